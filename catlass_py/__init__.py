@@ -1,0 +1,1 @@
+"""Compose, check and run CATLASS matmul epilogues and schedulers on a CPU."""

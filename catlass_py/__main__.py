@@ -1,0 +1,5 @@
+import sys
+
+from catlass_py.cli import main
+
+sys.exit(main())

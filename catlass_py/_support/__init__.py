@@ -1,0 +1,1 @@
+"""Small helpers that every package shares. Nothing here is public."""

@@ -1,0 +1,48 @@
+"""Checks of plain arguments, with errors that name the mend."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+from collections.abc import Collection, Iterable
+from typing import TypeVar
+
+from catlass_py.errors import ArgumentError
+
+Choice = TypeVar("Choice", bound=str)
+
+
+def did_you_mean(given: object, known: Iterable[str]) -> str:
+    """A sentence with a leading space that names the nearest known name, or nothing."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(str(given)[:100].lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
+
+
+def unknown_name(what: str, given: object, known: Collection[str]) -> ArgumentError:
+    """The error for a name that is not among `known`."""
+    return ArgumentError(
+        f"Unknown {what} {given!r}.{did_you_mean(given, known)} Choose from: {', '.join(known)}.",
+        given=given,
+        known=tuple(known),
+    )
+
+
+def one_of(what: str, given: object, known: Collection[Choice]) -> Choice:
+    """The entry of `known` that `given` spells, in any case."""
+    for name in known:
+        if isinstance(given, str) and name.lower() == given.lower():
+            return name
+    raise unknown_name(what, given, known)
+
+
+def whole_number(what: str, given: object, *, least: int = 0, most: int | None = None) -> int:
+    """`given` as an int within the bounds. Booleans and floats are refused."""
+    if isinstance(given, bool) or not isinstance(given, numbers.Integral):
+        raise ArgumentError(f"{what} must be a whole number, got {given!r}.", given=given)
+    number = int(given)
+    if number < least:
+        raise ArgumentError(f"{what} must be at least {least}, got {number}.", given=number)
+    if most is not None and number > most:
+        raise ArgumentError(f"{what} is {number}, past the limit of {most}.", given=number)
+    return number

@@ -1,0 +1,1 @@
+"""Matmul kernels: BlockMmad, BlockEpilogue, and the engines behind Gemm and GroupedGemm."""

@@ -1,0 +1,79 @@
+"""Picks the subcommand, and turns a user's mistake into one message and exit status 2."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from catlass_py._support.validate import unknown_name
+from catlass_py._version import __version__
+from catlass_py.cli.user_code import describe_user_error
+from catlass_py.errors import ArgumentError, CatlassError
+
+# Each is a module of this package, with `add_arguments(parser)` and `run(args) -> int`.
+SUBCOMMANDS = {
+    "demo": "run CATLASS's seven epilogue examples and an MLP layer",
+    "explain": "show the graph, UB map, schedule and findings of an epilogue",
+    "emit": "write an epilogue as CATLASS C++",
+    "run": "run an epilogue and write inputs and golden outputs",
+    "compare": "rank schedulers for a shape by estimated time",
+    "tune": "search for the best scheduler and tile for a shape",
+    "broadcast": "plan the tiling of an element-wise operator",
+    "collective": "check the design of a matmul fused with a collective",
+    "tla": "run and race-check a TLA DSL script",
+}
+_MISTAKE = 2
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ArgumentError(f"{message}. See '{self.prog} --help'.")
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    parser = _Parser(
+        prog="catlass-py", description="Compose, check and run CATLASS kernels on a CPU."
+    )
+    parser.add_argument("--version", action="version", version=f"catlass-py {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    if argv and not argv[0].startswith("-") and argv[0] not in SUBCOMMANDS:
+        raise unknown_name("command", argv[0], SUBCOMMANDS)
+    for name, summary in SUBCOMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        # Only the chosen subcommand is imported, so that the others cost nothing.
+        if name in argv[:1]:
+            module = importlib.import_module(f"catlass_py.cli.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    args = parser.parse_args(argv or ["--help"])
+    status: int = args.run(args)
+    sys.stdout.flush()
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        print("catlass-py: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain about the closed pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except Exception as error:
+        message = describe_user_error(error)
+        if message is None and not isinstance(error, (CatlassError, OSError, MemoryError)):
+            raise
+        print(f"catlass-py: error: {message or error}", file=sys.stderr)
+        return _MISTAKE

@@ -1,0 +1,50 @@
+"""Options that several subcommands share, so that each is spelt and read one way."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+
+from catlass_py.errors import ArgumentError
+
+
+def parse_extents(text: str | Sequence[str], what: str = "shape") -> tuple[int, ...]:
+    """Whole numbers parted by commas, `x` or spaces, with or without brackets round them."""
+    joined = text if isinstance(text, str) else " ".join(text)
+    bare = joined.strip().strip("()[]").strip().removesuffix(",")
+    words = re.split(r"\s*[,，xX×*]\s*|\s+", bare) if bare else []  # noqa: RUF001
+    if not all(re.fullmatch(r"[0-9]{1,18}", word) for word in words):
+        raise ArgumentError(
+            f"Cannot read the {what} {joined!r}: write whole numbers as in 4096,4096,1024."
+        )
+    return tuple(map(int, words))
+
+
+def parse_shape(text: str | Sequence[str]) -> tuple[int, int, int]:
+    """A problem shape, always (M, N, K)."""
+    extents = parse_extents(text)
+    if len(extents) != 3:
+        raise ArgumentError(
+            f"A shape is M,N,K, as in 4096,4096,1024; got {len(extents)} numbers: {extents}."
+        )
+    m, n, k = extents
+    return m, n, k
+
+
+def add_shape(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    """`--shape`, to be read with `parse_shape`."""
+    parser.add_argument(
+        "--shape", nargs="+", required=required, metavar="M,N,K", help="also MxNxK or M N K"
+    )
+
+
+def add_dtype(parser: argparse.ArgumentParser, default: str = "float16") -> None:
+    parser.add_argument("--dtype", default=default, help=f"type of A and B (default: {default})")
+
+
+def add_chip(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--arch", default="Ascend950", help="chip, such as 910B3 (default: Ascend950)"
+    )
+    parser.add_argument("--cores", type=int, help="cores to use (default: all of the chip's)")

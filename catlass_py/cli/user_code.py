@@ -1,0 +1,51 @@
+"""Loads `FILE.py:NAME`, and points errors inside that file at their line."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+import types
+from pathlib import Path
+from typing import Any
+
+from catlass_py._support.source import SourceLine
+from catlass_py._support.validate import did_you_mean
+from catlass_py.errors import ArgumentError, CatlassError
+
+_MODULE_PREFIX = "_catlass_py_user_"
+
+
+def load_object(reference: str) -> Any:
+    """The object that `FILE.py:NAME` names. The file can import its siblings."""
+    filename, _, name = reference.rpartition(":")
+    if not filename or not name.isidentifier():
+        raise ArgumentError(f"Expected FILE.py:NAME, got {reference!r}.")
+    path = Path(filename)
+    if not path.is_file():
+        raise ArgumentError(f"There is no file {filename}.")
+    module = types.ModuleType(_MODULE_PREFIX + path.stem.replace(".", "_"))
+    module.__file__ = filename
+    code = compile(path.read_bytes(), filename, "exec", dont_inherit=True)
+    # Dataclasses and pickle look a class's module up by name.
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(path.resolve().parent))
+    exec(code, vars(module))
+    if not hasattr(module, name):
+        public = (known for known in vars(module) if not known.startswith("_"))
+        raise ArgumentError(f"{filename} defines no {name!r}.{did_you_mean(name, public)}")
+    return getattr(module, name)
+
+
+def describe_user_error(error: Exception) -> str | None:
+    """One message with the user's line, if the error arose inside a loaded file."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{SourceLine(error.filename, error.lineno or 1)}: SyntaxError: {error.msg}"
+    lines = [
+        SourceLine(frame.f_code.co_filename, lineno)
+        for frame, lineno in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX)
+    ]
+    if not lines:
+        return None
+    message = str(error) if isinstance(error, CatlassError) else f"{type(error).__name__}: {error}"
+    return message if str(lines[-1]) in message else f"{lines[-1]}: {message}"

@@ -1,0 +1,1 @@
+"""Recorded instructions as host loops (NumPy or machine code) and as CATLASS C++."""

@@ -1,0 +1,1 @@
+"""The chip: architectures, number formats and casts, vector instructions, on-chip memory."""

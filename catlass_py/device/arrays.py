@@ -1,0 +1,118 @@
+"""The one way to take an array from a caller, and its stand-in for planning."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from catlass_py._support.validate import whole_number
+from catlass_py.device.formats import Array, DType, DTypeLike, Format, Number, as_format
+from catlass_py.errors import ArgumentError
+
+
+def _as_shape(shape: Iterable[int] | int) -> tuple[int, ...]:
+    extents = shape if isinstance(shape, Iterable) else (shape,)
+    return tuple(whole_number("An extent of a shape", extent) for extent in extents)
+
+
+@attrs.frozen(init=False, repr=False)
+class TensorSpec:
+    """The shape and type of a tensor, for planning without data.
+
+    `mx=True` describes an `MxTensor`; a 4-bit type implies it.
+    """
+
+    shape: tuple[int, ...]
+    format: Format
+    mx: bool
+
+    def __init__(self, shape: Iterable[int] | int, dtype: DTypeLike, *, mx: bool = False) -> None:
+        entry = as_format(dtype)
+        self.__attrs_init__(_as_shape(shape), entry, mx or entry.bits == 4)
+
+    @property
+    def dtype(self) -> DType:
+        """The NumPy type that holds the values."""
+        return self.format.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"TensorSpec({self.shape}, {self.format.name!r}{', mx=True' if self.mx else ''})"
+
+
+def _view_torch(tensor: Any, name: str) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+        raise ArgumentError(
+            f"{name} is a {tensor.layout} tensor on {tensor.device}; pass a dense one on the CPU."
+        )
+    tensor = tensor.detach().resolve_neg()
+    try:
+        return np.asarray(tensor.numpy())
+    except TypeError:
+        # Torch cannot hand NumPy bfloat16 or fp8, so they travel as integers of the same width.
+        entry = as_format(tensor.dtype)
+        return np.asarray(tensor.view(getattr(torch, f"int{entry.bits}")).numpy()).view(entry.dtype)
+
+
+def view_array(value: object, name: str) -> Array:
+    """`value` as a NumPy array that shares its memory where it has any."""
+    if type(value) is np.ndarray:
+        return value
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return _view_torch(value, name)
+    if isinstance(value, TensorSpec):
+        raise ArgumentError(f"{name} is a TensorSpec, which only planning takes; pass an array.")
+    if isinstance(value, np.ma.MaskedArray):
+        raise ArgumentError(f"{name} is a masked array; pass {name}.filled(value) instead.")
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} cannot be read as an array: {error}") from error
+
+
+def as_array(value: object, name: str) -> Array:
+    """An input as a NumPy array of numbers in native byte order, copied only if it must be."""
+    array = view_array(value, name)
+    if array.dtype.kind in "OSUcMm" or array.dtype.names:
+        what = f"an array of {array.dtype}" if array.ndim else type(value).__name__
+        raise ArgumentError(f"{name} must be an array of real numbers, got {what}.")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_output(value: object, name: str) -> Array:
+    """A caller's array to write into. It keeps its byte order, since a copy would be lost."""
+    array = view_array(value, name)
+    if array is not value and array.flags.owndata:
+        raise ArgumentError(f"{name} must be an array to write into, got {type(value).__name__}.")
+    if not array.flags.writeable:
+        raise ArgumentError(f"{name} is read-only; pass a writable array.")
+    reach = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if array.size and extent > 1 and stride < reach:
+            raise ArgumentError(f"Elements of {name} share memory; pass an ordinary array.")
+        reach += stride * (extent - 1)
+    return array
+
+
+def as_number(value: object, name: str) -> Number:
+    """A Python int or float from a number, a NumPy scalar or a 0-d array."""
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    array = view_array(value, name)
+    if array.ndim or array.dtype.kind in "OSUcMm":
+        what = f"an array of shape {array.shape}" if array.ndim else repr(value)
+        raise ArgumentError(f"{name} must be a real number, got {what}.")
+    return int(array) if array.dtype.kind in "iub" else float(array)

@@ -1,0 +1,138 @@
+"""Number formats: their facts, and the names they go by."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import attrs
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from catlass_py._support.validate import did_you_mean
+from catlass_py.errors import ArgumentError
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+DTypeLike: TypeAlias = Any
+"""A NumPy, ml_dtypes or torch type, a `Format`, or a name such as `"bfloat16"` or `"bf16"`."""
+Number: TypeAlias = int | float
+
+
+@attrs.frozen(eq=False)
+class Format:
+    """A number format. There is one object a format, so compare with `is` or `==`."""
+
+    name: str
+    bits: int
+    dtype: DType = attrs.field(converter=np.dtype, repr=False)
+    """The NumPy type that holds its values: float32 for float4_e1m2, which NumPy lacks."""
+    aliases: tuple[str, ...] = attrs.field(default=(), repr=False)
+
+    @property
+    def is_integer(self) -> bool:
+        return self.dtype.kind in "iu"
+
+    def nbytes(self, count: int) -> int:
+        """Device bytes of `count` elements; two 4-bit ones share a byte."""
+        return (count * self.bits + 7) // 8
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_format, (self.name,)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+FORMATS = MappingProxyType(
+    {
+        entry.name: entry
+        for entry in (
+            Format("float64", 64, np.float64, ("f64", "fp64", "double")),
+            Format("float32", 32, np.float32, ("f32", "fp32", "float", "single")),
+            Format("float16", 16, np.float16, ("f16", "fp16", "half")),
+            Format("bfloat16", 16, ml_dtypes.bfloat16, ("bf16", "bfloat16_t")),
+            Format(
+                "float8_e4m3fn",
+                8,
+                ml_dtypes.float8_e4m3fn,
+                ("e4m3", "e4m3fn", "fp8_e4m3", "fp8_e4m3fn", "f8e4m3fn"),
+            ),
+            Format("float8_e5m2", 8, ml_dtypes.float8_e5m2, ("e5m2", "fp8_e5m2", "f8e5m2")),
+            Format("float8_e8m0fnu", 8, ml_dtypes.float8_e8m0fnu, ("e8m0", "fp8_e8m0", "f8e8m0")),
+            Format("float4_e2m1fn", 4, ml_dtypes.float4_e2m1fn, ("e2m1", "fp4_e2m1", "f4e2m1")),
+            Format("float4_e1m2", 4, np.float32, ("e1m2", "fp4_e1m2", "f4e1m2")),
+            *(
+                Format(f"{kind}{bits}", bits, f"{kind}{bits}", (f"{kind[0]}{bits}",))
+                for kind in ("int", "uint")
+                for bits in (64, 32, 16, 8)
+            ),
+        )
+    }
+)
+_BY_SPELLING = MappingProxyType(
+    {spelling: entry for entry in FORMATS.values() for spelling in (entry.name, *entry.aliases)}
+)
+_BY_DTYPE = MappingProxyType(
+    {entry.dtype: entry for entry in FORMATS.values() if entry.dtype.name == entry.name}
+)
+
+FLOAT64 = FORMATS["float64"].dtype
+FLOAT32 = FORMATS["float32"].dtype
+FLOAT16 = FORMATS["float16"].dtype
+BFLOAT16 = FORMATS["bfloat16"].dtype
+FLOAT8_E4M3 = FORMATS["float8_e4m3fn"].dtype
+FLOAT8_E5M2 = FORMATS["float8_e5m2"].dtype
+INT32 = FORMATS["int32"].dtype
+INT16 = FORMATS["int16"].dtype
+INT8 = FORMATS["int8"].dtype
+
+ELEMENT_TYPES = (FLOAT32, FLOAT16, BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, INT32, INT16, INT8)
+"""What a node's UB buffer can hold."""
+
+
+def _name_of(dtype: DTypeLike) -> str:
+    if isinstance(dtype, str) or type(dtype).__module__ == "torch":
+        return str(dtype).strip().lower().removeprefix("torch.")
+    try:
+        # NumPy would read None as float64.
+        return "None" if dtype is None else str(np.dtype(dtype).name)
+    except (TypeError, ValueError):
+        return repr(dtype)
+
+
+def as_format(dtype: DTypeLike) -> Format:
+    """The format that a type or a name means. Names are read in any case."""
+    if isinstance(dtype, Format):
+        return dtype
+    if isinstance(dtype, np.dtype) and dtype in _BY_DTYPE:
+        return _BY_DTYPE[dtype]
+    name = _name_of(dtype)
+    if name not in _BY_SPELLING:
+        raise ArgumentError(
+            f"Unknown type {name!r}.{did_you_mean(name, _BY_SPELLING)} "
+            f"Choose from: {', '.join(FORMATS)}.",
+            given=dtype,
+        )
+    return _BY_SPELLING[name]
+
+
+def as_element_type(dtype: DTypeLike) -> DType:
+    """The NumPy type of a node's elements."""
+    entry = as_format(dtype)
+    if entry.name not in (element.name for element in ELEMENT_TYPES):
+        raise ArgumentError(
+            f"A node cannot hold {entry}. Choose from: {', '.join(map(str, ELEMENT_TYPES))}.",
+            given=dtype,
+        )
+    return entry.dtype
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def wide_type(dtype: DType) -> DType:
+    """The 32-bit type in which values of `dtype` are summed."""
+    return INT32 if is_integer(dtype) else FLOAT32

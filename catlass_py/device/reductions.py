@@ -1,0 +1,40 @@
+"""Sum, max and min, in the form that every engine folds its partial results with."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+
+import numpy as np
+
+from catlass_py.device import lanewise
+from catlass_py.device.formats import Array, DType, Number, is_integer, wide_type
+
+REDUCTIONS = MappingProxyType({"sum": np.add, "max": np.maximum, "min": np.minimum})
+
+
+def identity(op: str, dtype: DType) -> Number:
+    """The result of `op` over no elements of `dtype`."""
+    if op == "sum":
+        return 0
+    if is_integer(dtype):
+        return int(np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max)
+    return -np.inf if op == "max" else np.inf
+
+
+def reduce(op: str, values: Array, axis: int | tuple[int, ...] | None) -> Array:
+    """`op` along `axis`, which stays with extent 1, in the values' wide type. NaN propagates."""
+    wide = wide_type(values.dtype)
+    result: Array = REDUCTIONS[op].reduce(
+        values.astype(wide, copy=False),
+        axis=axis,
+        dtype=wide,
+        keepdims=True,
+        initial=identity(op, values.dtype),
+    )
+    return result
+
+
+def accumulate(op: str, running: Array, partial: Array) -> None:
+    """Fold `partial` into `running`, in place."""
+    fold = {"sum": np.add, "max": lanewise.maximum, "min": lanewise.minimum}[op]
+    fold(running, partial, out=running)
