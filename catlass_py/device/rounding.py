@@ -1,10 +1,13 @@
-"""Round modes, and which of them each chip offers for a pair of types."""
+"""Round modes, and what each does to a number."""
 
 from __future__ import annotations
 
 import enum
 
+import numpy as np
+
 from catlass_py._support.validate import one_of
+from catlass_py.device.formats import Array
 
 
 class RoundMode(enum.Enum):
@@ -23,8 +26,50 @@ class RoundMode(enum.Enum):
     """Truncate, then set the last kept bit if anything was lost."""
 
 
+NEAREST_EVEN = (RoundMode.NONE, RoundMode.RINT)
+_UFUNCS: dict[RoundMode, np.ufunc] = {
+    RoundMode.NONE: np.rint,
+    RoundMode.RINT: np.rint,
+    RoundMode.FLOOR: np.floor,
+    RoundMode.CEIL: np.ceil,
+    RoundMode.TRUNC: np.trunc,
+}
+
+
 def as_round_mode(mode: RoundMode | str) -> RoundMode:
     if isinstance(mode, RoundMode):
         return mode
     name = mode.lower().removeprefix("cast_") if isinstance(mode, str) else mode
     return RoundMode(one_of("round mode", name, [known.value for known in RoundMode]))
+
+
+def round_to_whole(x: Array, mode: RoundMode) -> Array:
+    """Floats rounded to whole numbers, in a new array. Signs of zero are kept."""
+    if mode in _UFUNCS:
+        return np.asarray(_UFUNCS[mode](x))
+    whole = np.trunc(x)
+    if mode is RoundMode.ROUND:
+        away = np.abs(x - whole) >= 0.5
+    else:
+        away = (x != whole) & (np.trunc(whole / 2) * 2 == whole)
+    return np.asarray(whole + np.copysign(away.astype(x.dtype), x))
+
+
+def settle(nearest: Array, error: Array, mode: RoundMode) -> Array:
+    """`nearest + error` rounded to float64, where `nearest` is its ties-to-even rounding."""
+    neighbour = np.nextafter(nearest, np.copysign(np.inf, error))
+    outward = np.signbit(error) == np.signbit(nearest)
+    match mode:
+        case RoundMode.NONE | RoundMode.RINT:
+            return nearest
+        case RoundMode.FLOOR:
+            move = error < 0
+        case RoundMode.CEIL:
+            move = error > 0
+        case RoundMode.TRUNC:
+            move = ~outward
+        case RoundMode.ROUND:
+            move = outward & (2 * error == neighbour - nearest)
+        case RoundMode.ODD:
+            move = nearest.view(np.uint64) % 2 == 0
+    return np.where(move & (error != 0), neighbour, nearest)
