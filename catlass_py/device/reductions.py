@@ -8,8 +8,16 @@ import numpy as np
 
 from catlass_py.device import lanewise
 from catlass_py.device.formats import Array, DType, Number, is_integer, wide_type
+from catlass_py.errors import ArgumentError
 
 REDUCTIONS = MappingProxyType({"sum": np.add, "max": np.maximum, "min": np.minimum})
+
+
+def as_axis(axis: object) -> int | None:
+    """An axis of a matrix as 0, 1 or None for both."""
+    if axis is not None and axis not in (0, 1, -1, -2):
+        raise ArgumentError(f"axis must be 0, 1 or None, got {axis!r}.")
+    return None if axis is None else int(axis in (1, -1))
 
 
 def identity(op: str, dtype: DType) -> Number:

@@ -1,0 +1,209 @@
+"""What `vec` calls turn into, and where those go: to a recorder, or to a vector core."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import ClassVar, TypeAlias
+
+import attrs
+import numpy as np
+
+from catlass_py._support.source import SourceLine
+from catlass_py.device import reductions
+from catlass_py.device.casts import cast_into, scalar_as
+from catlass_py.device.formats import Array, Number
+from catlass_py.device.instructions import Instruction
+from catlass_py.device.rounding import RoundMode
+from catlass_py.device.tensors import GlobalTensor, LocalTensor
+from catlass_py.errors import GraphError
+
+Span: TypeAlias = tuple[LocalTensor, int]
+"""A buffer, and how many of its lanes are touched."""
+
+
+def _lanes(ub: Array, tensor: LocalTensor, count: int) -> Array:
+    return np.ndarray((count,), tensor.dtype, ub, tensor.offset)
+
+
+def _matrix(ub: Array, tensor: LocalTensor, shape: tuple[int, ...], pitch: int) -> Array:
+    size = tensor.dtype.itemsize
+    return np.ndarray(shape, tensor.dtype, ub, tensor.offset, (pitch * size, size))
+
+
+def _span(tensor: LocalTensor, shape: tuple[int, ...], pitch: int) -> Span:
+    rows, cols = shape
+    return tensor, (rows - 1) * pitch + cols if rows and cols else 0
+
+
+@attrs.frozen
+class Command:
+    """One call of a `vec` function."""
+
+    pipe: ClassVar[str] = "V"
+    line: SourceLine = attrs.field(kw_only=True, eq=False)
+
+    @property
+    def name(self) -> str:
+        """The `vec` function that issues it."""
+        raise NotImplementedError
+
+    def reads(self) -> list[Span]:
+        return []
+
+    def writes(self) -> list[Span]:
+        return []
+
+    def run(self, ub: Array) -> None:
+        """Act on a UB's bytes. The caller silences NumPy's floating-point warnings."""
+
+
+@attrs.frozen
+class Barrier(Command):
+    name = "pipe_barrier"
+
+
+@attrs.frozen
+class Step(Command):
+    """A lane-wise instruction."""
+
+    instruction: Instruction
+    dst: LocalTensor
+    operands: tuple[LocalTensor | Number, ...]
+    count: int
+
+    @property
+    def name(self) -> str:
+        return self.instruction.name
+
+    def reads(self) -> list[Span]:
+        return [(each, self.count) for each in self.operands if isinstance(each, LocalTensor)]
+
+    def writes(self) -> list[Span]:
+        return [(self.dst, self.count)]
+
+    def run(self, ub: Array) -> None:
+        self.evaluate(lambda tensor: _lanes(ub, tensor, self.count))
+
+    def evaluate(self, data_of: Callable[[LocalTensor], Array]) -> None:
+        """Compute on the arrays that stand for its buffers."""
+        operands = [
+            data_of(each) if isinstance(each, LocalTensor) else scalar_as(each, self.dst.dtype)
+            for each in self.operands
+        ]
+        self.instruction.execute(data_of(self.dst), operands)
+
+
+@attrs.frozen
+class Conversion(Command):
+    name = "cast"
+    dst: LocalTensor
+    src: LocalTensor
+    round_mode: RoundMode
+    saturate: bool | None
+    count: int
+
+    def reads(self) -> list[Span]:
+        return [(self.src, self.count)]
+
+    def writes(self) -> list[Span]:
+        return [(self.dst, self.count)]
+
+    def run(self, ub: Array) -> None:
+        dst, src = _lanes(ub, self.dst, self.count), _lanes(ub, self.src, self.count)
+        cast_into(dst, src, self.round_mode, self.saturate)
+
+
+@attrs.frozen
+class Broadcast(Command):
+    name = "broadcast"
+    buffer: LocalTensor
+    shape: tuple[int, int]
+    axis: int | None
+
+    def writes(self) -> list[Span]:
+        return [_span(self.buffer, self.shape, self.shape[1])]
+
+    def run(self, ub: Array) -> None:
+        tile = _matrix(ub, self.buffer, self.shape, self.shape[1])
+        tile[...] = tile[: None if self.axis == 1 else 1, : None if self.axis == 0 else 1].copy()
+
+
+@attrs.frozen
+class Reduction(Command):
+    name = "reduce"
+    dst: LocalTensor
+    src: LocalTensor
+    op: str
+    shape: tuple[int, int]
+    pitch: int
+    axis: int | None
+
+    def reads(self) -> list[Span]:
+        return [_span(self.src, self.shape, self.pitch)]
+
+    def writes(self) -> list[Span]:
+        return [(self.dst, 1 if self.axis is None else self.shape[1 - self.axis])]
+
+    def run(self, ub: Array) -> None:
+        tile = _matrix(ub, self.src, self.shape, self.pitch)
+        _lanes(ub, *self.writes()[0])[...] = reductions.reduce(self.op, tile, self.axis).ravel()
+
+
+@attrs.frozen
+class CopyIn(Command):
+    pipe = "MTE2"
+    name = "copy_gm_to_ub"
+    dst: LocalTensor
+    src: GlobalTensor
+    pitch: int
+
+    def writes(self) -> list[Span]:
+        return [_span(self.dst, self.src.shape, self.pitch)]
+
+    def run(self, ub: Array) -> None:
+        _matrix(ub, self.dst, self.src.shape, self.pitch)[...] = self.src.data
+
+
+@attrs.frozen
+class CopyOut(Command):
+    pipe = "MTE3"
+    name = "copy_ub_to_gm"
+    dst: GlobalTensor
+    src: LocalTensor
+    pitch: int
+    atomic: str | None
+
+    def reads(self) -> list[Span]:
+        return [_span(self.src, self.dst.shape, self.pitch)]
+
+    def run(self, ub: Array) -> None:
+        tile = _matrix(ub, self.src, self.dst.shape, self.pitch)
+        if self.atomic is None:
+            self.dst.data[...] = tile
+        else:
+            reductions.accumulate(self.atomic, self.dst.data, tile)
+
+
+_receiver: ContextVar[Callable[[Command], None] | None] = ContextVar("receiver", default=None)
+
+
+@contextlib.contextmanager
+def issuing_to(receiver: Callable[[Command], None]) -> Iterator[None]:
+    """Send this thread's `vec` calls to `receiver` for the length of the block."""
+    token = _receiver.set(receiver)
+    try:
+        yield
+    finally:
+        _receiver.reset(token)
+
+
+def issue(command: Command) -> None:
+    receiver = _receiver.get()
+    if receiver is None:
+        raise GraphError(
+            f"vec.{command.name} runs only inside a ComputeFn or a node's visit, at "
+            f"{command.line}. To try an op on arrays, call op.apply(x)."
+        )
+    receiver(command)

@@ -1,0 +1,115 @@
+"""Handles on memory, as ops and nodes see it: a buffer in UB, and a tensor in GM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+import attrs
+
+from catlass_py._support.source import user_line
+from catlass_py.device.formats import Array, DType, DTypeLike, as_format
+from catlass_py.device.ordering import AccessLog
+from catlass_py.device.regions import Region
+from catlass_py.errors import GraphError, HazardError
+
+
+@attrs.frozen(cache_hash=True)
+class LocalTensor:
+    """`size` elements of `dtype` at byte `offset` of UB. Only `vec` instructions reach the data."""
+
+    dtype: DType
+    offset: int
+    size: int
+
+    @property
+    def nbytes(self) -> int:
+        """The size in bytes."""
+        return self.size * self.dtype.itemsize
+
+    def __getitem__(self, lanes: int | slice) -> LocalTensor:
+        """`buffer[k]`, as in AscendC, and `buffer[k:]` are the buffer from lane `k` on."""
+        chosen = range(self.size)[lanes if isinstance(lanes, slice) else slice(lanes, None)]
+        if chosen.step != 1:
+            raise GraphError(f"The lanes of a UB buffer cannot be strided, at {user_line()}.")
+        return LocalTensor(
+            self.dtype, self.offset + chosen.start * self.dtype.itemsize, len(chosen)
+        )
+
+    def _refuse_data(self, *_: object, **__: object) -> NoReturn:
+        line = user_line()
+        raise GraphError(
+            f"A UB buffer holds no data that Python can read, write or branch on, at {line}. "
+            "Work on it with `vec` instructions, as in vec.add(dst, a, b, compute_length).",
+            rule="F1",
+            line=line,
+        )
+
+    __array__ = __iter__ = __setitem__ = __float__ = __neg__ = __abs__ = _refuse_data
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = _refuse_data
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_data
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse_data
+
+
+@attrs.frozen(eq=False)
+class GlobalTensor:
+    """A row-major tensor in GM, or a tile of one. Nodes move its data with `vec` copies."""
+
+    name: str
+    data: Array = attrs.field(repr=False)
+    log: AccessLog | None = attrs.field(default=None, repr=False)
+    """Watches an output or the workspace. An input has none, and cannot be written."""
+    start: int = attrs.field(default=0, repr=False)
+    """Where it starts in the log's memory, in bytes."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extents."""
+        return self.data.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self.data.dtype
+
+    @property
+    def region(self) -> Region:
+        """The bytes of a tile."""
+        rows, cols = self.data.shape
+        return Region.strided(self.start, cols * self.data.itemsize, rows, self.data.strides[0])
+
+    def __getitem__(self, index: int) -> GlobalTensor:
+        """One item along the first axis, such as the tensor of one group."""
+        return GlobalTensor(
+            self.name, self.data[index], self.log, self.start + index * self.data.strides[0]
+        )
+
+    def tile(self, offset: Sequence[int], shape: Sequence[int]) -> GlobalTensor:
+        """`shape` (rows, cols) elements from `offset` (row, col). A vector counts as one row."""
+        matrix = self.data.reshape(1, -1) if self.data.ndim < 2 else self.data
+        (row, col), (rows, cols) = offset, shape
+        if matrix.ndim > 2 or not (
+            0 <= row <= row + rows <= matrix.shape[0] and 0 <= col <= col + cols <= matrix.shape[1]
+        ):
+            raise HazardError(
+                f"A {rows}x{cols} tile at ({row}, {col}) lies outside {self.name}, which has shape "
+                f"{self.shape}, at {user_line()}. A layout describes the whole tensor.",
+                rule="N3",
+            )
+        start = self.start + row * matrix.strides[0] + col * matrix.itemsize
+        return GlobalTensor(self.name, matrix[row : row + rows, col : col + cols], self.log, start)
+
+    def view(self, dtype: DTypeLike, shape: Sequence[int], offset: int = 0) -> GlobalTensor:
+        """Workspace bytes from byte `offset` on, as a tensor of `dtype` and `shape`."""
+        element = as_format(dtype).dtype
+        stop = offset + math.prod(shape) * element.itemsize
+        if offset < 0 or stop > self.data.nbytes:
+            raise HazardError(
+                f"Workspace overrun: a {element} view of shape {tuple(shape)} ends at byte {stop} "
+                f"of {self.name}, which has {self.data.nbytes}, at {user_line()}. "
+                "Ask for more in get_workspace_size.",
+                rule="workspace",
+            )
+        data = self.data.reshape(-1).view("uint8")[offset:stop].view(element).reshape(shape)
+        return GlobalTensor(self.name, data, self.log, self.start + offset)

@@ -1,0 +1,278 @@
+"""The instructions of a vector core, with AscendC's names and argument order.
+
+A ComputeFn calls the lane-wise ones and `pipe_barrier`. A node may also cast, broadcast, reduce
+and copy to and from GM. `count` is a number of lanes; a scalar is rounded to the type of `dst`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from catlass_py._support.validate import one_of
+from catlass_py.device import commands
+from catlass_py.device.formats import wide_type
+from catlass_py.device.instructions import COMPARISONS
+from catlass_py.device.issuing import VecCall
+from catlass_py.device.reductions import REDUCTIONS, as_axis
+from catlass_py.device.rounding import RoundMode, as_round_mode
+from catlass_py.device.tensors import GlobalTensor, LocalTensor
+
+__all__ = [
+    "abs",
+    "add",
+    "adds",
+    "broadcast",
+    "cast",
+    "compare",
+    "copy",
+    "copy_gm_to_ub",
+    "copy_ub_to_gm",
+    "div",
+    "divs",
+    "duplicate",
+    "erf",
+    "exp",
+    "leaky_relu",
+    "ln",
+    "max",
+    "maxs",
+    "min",
+    "mins",
+    "mul",
+    "muls",
+    "pipe_barrier",
+    "prelu",
+    "reciprocal",
+    "reduce",
+    "relu",
+    "rsqrt",
+    "select",
+    "sigmoid",
+    "silu",
+    "sqrt",
+    "sub",
+    "tanh",
+]
+
+
+def pipe_barrier() -> None:
+    """Finish the steps so far before the next one starts: `PipeBarrier<PIPE_V>`."""
+    commands.issue(commands.Barrier(line=VecCall("pipe_barrier").line))
+
+
+def add(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = src0 + src1. Integers wrap."""
+    VecCall("add").step(dst, (src0, src1), count)
+
+
+def sub(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = src0 - src1. Integers wrap."""
+    VecCall("sub").step(dst, (src0, src1), count)
+
+
+def mul(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = src0 * src1. Integers wrap."""
+    VecCall("mul").step(dst, (src0, src1), count)
+
+
+def div(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = src0 / src1. Integers truncate."""
+    VecCall("div").step(dst, (src0, src1), count)
+
+
+def max(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = the larger of src0 and src1. NaN propagates."""
+    VecCall("max").step(dst, (src0, src1), count)
+
+
+def min(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = the smaller of src0 and src1. NaN propagates."""
+    VecCall("min").step(dst, (src0, src1), count)
+
+
+def prelu(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = src0 where it is not negative, else src0 * src1. Ascend950 only."""
+    VecCall("prelu").step(dst, (src0, src1), count)
+
+
+def adds(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
+    """dst = src + scalar."""
+    VecCall("adds").step(dst, (src, scalar), count)
+
+
+def muls(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
+    """dst = src * scalar."""
+    VecCall("muls").step(dst, (src, scalar), count)
+
+
+def maxs(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
+    """dst = the larger of src and scalar. NaN propagates."""
+    VecCall("maxs").step(dst, (src, scalar), count)
+
+
+def mins(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
+    """dst = the smaller of src and scalar. NaN propagates."""
+    VecCall("mins").step(dst, (src, scalar), count)
+
+
+def leaky_relu(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
+    """dst = src where it is not negative, else src * scalar."""
+    VecCall("leaky_relu").step(dst, (src, scalar), count)
+
+
+def divs(
+    dst: LocalTensor, src0: LocalTensor | float, src1: LocalTensor | float, count: int
+) -> None:
+    """dst = src0 / src1, one of which is a scalar. Ascend950 only."""
+    VecCall("divs").step(dst, (src0, src1), count)
+
+
+def abs(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = |src|."""
+    VecCall("abs").step(dst, (src,), count)
+
+
+def relu(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = max(src, 0). NaN propagates."""
+    VecCall("relu").step(dst, (src,), count)
+
+
+def sqrt(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = sqrt(src)."""
+    VecCall("sqrt").step(dst, (src,), count)
+
+
+def rsqrt(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = 1 / sqrt(src)."""
+    VecCall("rsqrt").step(dst, (src,), count)
+
+
+def reciprocal(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = 1 / src."""
+    VecCall("reciprocal").step(dst, (src,), count)
+
+
+def exp(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = exp(src)."""
+    VecCall("exp").step(dst, (src,), count)
+
+
+def ln(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = the natural logarithm of src."""
+    VecCall("ln").step(dst, (src,), count)
+
+
+def silu(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = src / (1 + exp(-src))."""
+    VecCall("silu").step(dst, (src,), count)
+
+
+def sigmoid(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = 1 / (1 + exp(-src))."""
+    VecCall("sigmoid").step(dst, (src,), count)
+
+
+def tanh(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = tanh(src). Its types and cost are unconfirmed."""
+    VecCall("tanh").step(dst, (src,), count)
+
+
+def erf(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = erf(src). Its types and cost are unconfirmed."""
+    VecCall("erf").step(dst, (src,), count)
+
+
+def copy(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = src, within UB."""
+    VecCall("copy").step(dst, (src,), count)
+
+
+def duplicate(dst: LocalTensor, scalar: float, count: int) -> None:
+    """dst = scalar. Its types and cost are unconfirmed."""
+    VecCall("duplicate").step(dst, (scalar,), count)
+
+
+def compare(
+    dst: LocalTensor, src0: LocalTensor, src1: LocalTensor | float, mode: str, count: int
+) -> None:
+    """dst = a mask for `select`, set where src0 is `lt`, `le`, `gt`, `ge`, `eq` or `ne` src1.
+
+    Here a mask lane is 1 or 0. A device packs the mask into bits, so feed it only to `select`.
+    """
+    VecCall(f"compare_{one_of('comparison', mode, COMPARISONS)}").step(dst, (src0, src1), count)
+
+
+def select(
+    dst: LocalTensor, mask: LocalTensor, src0: LocalTensor, src1: LocalTensor | float, count: int
+) -> None:
+    """dst = src0 where `mask` is set, else src1. Its types and cost are unconfirmed."""
+    VecCall("select").step(dst, (mask, src0, src1), count)
+
+
+def cast(
+    dst: LocalTensor,
+    src: LocalTensor,
+    round_mode: RoundMode | str,
+    count: int,
+    *,
+    saturate: bool | None = None,
+) -> None:
+    """dst = src, converted to the type of dst. For nodes only."""
+    call = VecCall("cast")
+    buffers = call.buffer(dst, "dst"), call.buffer(src, "src")
+    mode = as_round_mode(round_mode)
+    commands.issue(
+        commands.Conversion(*buffers, mode, saturate, call.length(count), line=call.line)
+    )
+
+
+def broadcast(buffer: LocalTensor, aligned_shape: Sequence[int], axis: int | None) -> None:
+    """Fill a tile from its own first row (axis 0), column (1) or lane (None). For nodes only."""
+    call = VecCall("broadcast")
+    rows, pitch = (call.length(extent, "an extent") for extent in aligned_shape)
+    target = call.buffer(buffer, "buffer")
+    commands.issue(commands.Broadcast(target, (rows, pitch), as_axis(axis), line=call.line))
+
+
+def reduce(
+    dst: LocalTensor, src: LocalTensor, op: str, shape: Sequence[int], pitch: int, axis: int | None
+) -> None:
+    """dst = the `sum`, `max` or `min` along `axis` of a tile's live lanes. For nodes only.
+
+    The tile has `shape`, and its rows lie `pitch` lanes apart. `dst` is float32, or int32 for an
+    integer tile, and its results are packed.
+    """
+    call = VecCall("reduce")
+    buffers = call.buffer(dst, "dst"), call.buffer(src, "src")
+    if dst.dtype != wide_type(src.dtype):
+        raise call.refuse(f"of {src.dtype} needs a {wide_type(src.dtype)} dst", "type")
+    rows, cols = (call.length(extent, "an extent") for extent in shape)
+    op, pitch = one_of("reduction", op, REDUCTIONS), call.length(pitch, "pitch", cols)
+    commands.issue(
+        commands.Reduction(*buffers, op, (rows, cols), pitch, as_axis(axis), line=call.line)
+    )
+
+
+def copy_gm_to_ub(dst: LocalTensor, src: GlobalTensor, pitch: int) -> None:
+    """Load a GM tile, putting its rows `pitch` lanes apart. For a node's LOAD stage."""
+    call = VecCall("copy_gm_to_ub")
+    tile = call.tile(src, "src", call.buffer(dst, "dst"))
+    pitch = call.length(pitch, "pitch", tile.shape[1])
+    commands.issue(commands.CopyIn(dst, tile, pitch, line=call.line))
+
+
+def copy_ub_to_gm(
+    dst: GlobalTensor, src: LocalTensor, pitch: int, *, atomic: str | None = None
+) -> None:
+    """Store a GM tile from rows that lie `pitch` lanes apart. For a node's STORE stage.
+
+    With `atomic` (`sum`, `max` or `min`) the tile is folded into what GM holds.
+    """
+    call = VecCall("copy_ub_to_gm")
+    tile = call.tile(dst, "dst", call.buffer(src, "src"))
+    if tile.log is None:
+        problem = f"writes to {tile.name}, an input; declare an output with get_output_spec"
+        raise call.refuse(problem, "input")
+    op = None if atomic is None else one_of("atomic operation", atomic, REDUCTIONS)
+    pitch = call.length(pitch, "pitch", tile.shape[1])
+    commands.issue(commands.CopyOut(tile, src, pitch, op, line=call.line))

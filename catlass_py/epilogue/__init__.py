@@ -1,0 +1,39 @@
+"""Epilogue graphs: ops, nodes, the two kinds of visitor, and their plan in UB."""
+
+from catlass_py.epilogue import ops
+from catlass_py.epilogue.compute_fn import ComputeFn
+from catlass_py.epilogue.contract import VisitorImpl, VisitStage
+from catlass_py.epilogue.nodes import (
+    VisitorAccLoad,
+    VisitorAuxLoad,
+    VisitorAuxStore,
+    VisitorCast,
+    VisitorColBroadcast,
+    VisitorCompute,
+    VisitorReduce,
+    VisitorRowBroadcast,
+    VisitorScalarBroadcast,
+)
+from catlass_py.epilogue.scalar import Scalar
+from catlass_py.epilogue.ub_plan import plan_ub
+from catlass_py.epilogue.visitors import TopologicalVisitor, TreeVisitor
+
+__all__ = [
+    "ComputeFn",
+    "Scalar",
+    "TopologicalVisitor",
+    "TreeVisitor",
+    "VisitStage",
+    "VisitorAccLoad",
+    "VisitorAuxLoad",
+    "VisitorAuxStore",
+    "VisitorCast",
+    "VisitorColBroadcast",
+    "VisitorCompute",
+    "VisitorImpl",
+    "VisitorReduce",
+    "VisitorRowBroadcast",
+    "VisitorScalarBroadcast",
+    "ops",
+    "plan_ub",
+]

@@ -1,0 +1,178 @@
+"""The record of a ComputeFn, made by one call on symbolic buffers, and the rules it must keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from catlass_py._support.limits import MAX_STEPS
+from catlass_py._support.source import SourceLine
+from catlass_py.device.arch import FAMILIES, Arch
+from catlass_py.device.casts import scalar_as
+from catlass_py.device.commands import Barrier, Command, Conversion, Step, issuing_to
+from catlass_py.device.formats import Array, DType
+from catlass_py.device.ordering import AccessLog, Pipe, Race
+from catlass_py.device.regions import Region
+from catlass_py.device.tensors import LocalTensor
+from catlass_py.errors import ArgumentError, GraphError, HazardError, UnsupportedError
+
+RECORDED_LENGTH = 32 * 251
+"""The `compute_length` of a recording: one that no op would hard-code."""
+
+
+@attrs.frozen
+class Program:
+    """The steps and barriers of one op, on one type and number of inputs."""
+
+    name: str
+    dst: LocalTensor
+    inputs: tuple[LocalTensor, ...]
+    commands: tuple[Step | Barrier, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.dst.dtype
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(command for command in self.commands if isinstance(command, Step))
+
+    def cycles(self, count: int, arch: Arch) -> int:
+        """Estimated vector cycles for `count` lanes."""
+        return sum(step.instruction.cycles(count, self.dtype, arch) for step in self.steps)
+
+    def check_chip(self, arch: Arch) -> None:
+        for step in self.steps:
+            check_step(step, arch, self.name)
+
+    def on(self, dst: LocalTensor, inputs: Sequence[LocalTensor], count: int) -> list[Command]:
+        """The same commands on other buffers."""
+        actual: dict[object, LocalTensor] = dict(zip(self.inputs, inputs, strict=True))
+        actual[self.dst] = dst
+        return [
+            attrs.evolve(
+                command,
+                dst=dst,
+                operands=tuple(actual.get(each, each) for each in command.operands),
+                count=count,
+            )
+            if isinstance(command, Step)
+            else command
+            for command in self.commands
+        ]
+
+    def run_steps(self, inputs: Sequence[Array]) -> Iterator[tuple[Step, Array]]:
+        """Each step with `dst` as it leaves it, on whole arrays of the program's type."""
+        arrays = np.broadcast_arrays(*inputs)
+        result = np.empty(arrays[0].shape if arrays else (), self.dtype)
+        data = dict(zip(self.inputs, map(np.atleast_1d, arrays), strict=True))
+        data[self.dst] = np.atleast_1d(result)
+        for step in self.steps:
+            with np.errstate(all="ignore"):
+                step.evaluate(data.__getitem__)
+            yield step, result
+
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        """The result on whole arrays of the program's type."""
+        *_, (_, result) = self.run_steps(inputs)
+        return result
+
+
+def check_step(step: Step, arch: Arch, owner: str) -> None:
+    """Refuse an instruction, or a type for it, that the chip lacks."""
+    instruction, dtype = step.instruction, step.dst.dtype
+    if instruction.supports(dtype, arch):
+        return
+    mends = [f"use arch={family}" for family in FAMILIES if dtype in instruction.types[family]]
+    if types := instruction.types[arch.family]:
+        mends.insert(0, f"cast to {' or '.join(map(str, types))}")
+    raise UnsupportedError(
+        f"{owner} needs {instruction.cpp_name} on {dtype}, which {arch} lacks: "
+        f"{', or '.join(mends) or 'no chip has it'}. The step is at {step.line}.",
+        rule="chip",
+        line=step.line,
+        instruction=instruction.name,
+        dtype=dtype,
+    )
+
+
+def record(
+    op: Callable[..., object], dtype: DType, input_count: int, length: int = RECORDED_LENGTH
+) -> Program:
+    """Call `op` on symbolic buffers and hold what it issues to the rules of a ComputeFn."""
+    # Gaps between the buffers keep a slice of one from passing for the next.
+    dst, *inputs = (
+        LocalTensor(dtype, 2 * index * length * dtype.itemsize, length)
+        for index in range(input_count + 1)
+    )
+    recorder = _Recorder(str(op), dst, inputs)
+    with issuing_to(recorder.add):
+        op(dst, length, *inputs)
+    if not recorder.has_written:
+        raise GraphError(f"{op} never writes dst; issue a `vec` instruction.", rule="dst")
+    return Program(recorder.name, dst, tuple(inputs), tuple(recorder.commands))
+
+
+class _Recorder:
+    def __init__(self, name: str, dst: LocalTensor, inputs: Sequence[LocalTensor]) -> None:
+        self.name = name
+        self.commands: list[Step | Barrier] = []
+        self.has_written = False
+        self._dst = dst
+        self._inputs = frozenset(inputs)
+        self._pipe = Pipe("V")
+        self._log = AccessLog("dst", self._missing_barrier)
+
+    def add(self, command: Command) -> None:
+        if len(self.commands) >= MAX_STEPS:
+            raise self._broken("size", f"passes the limit of {MAX_STEPS} steps", command.line)
+        if isinstance(command, Barrier):
+            self._pipe.barrier()
+        elif isinstance(command, Step):
+            self._check(command)
+            self._log.write(self._pipe.begin(command), Region(0, self._dst.nbytes))
+            self.has_written = True
+        elif isinstance(command, Conversion):
+            problem = "casts, but an op has one type: mixed types take a VisitorCast"
+            raise self._broken("F2", problem, command.line)
+        else:
+            problem = f"calls vec.{command.name}, but an op knows no GM or layout: write a node"
+            raise self._broken("F1", problem, command.line)
+        self.commands.append(command)
+
+    def _check(self, step: Step) -> None:
+        tensors = [each for each in step.operands if isinstance(each, LocalTensor)]
+        if step.dst in self._inputs:
+            raise self._broken("input", "writes to an input; only dst may be written", step.line)
+        if any(each != self._dst and each not in self._inputs for each in (step.dst, *tensors)):
+            problem = "uses part of a buffer or one of its own, but an op has only its whole dst "
+            raise self._broken("F1", problem + "and inputs, and must not mix lanes", step.line)
+        if step.count != self._dst.size:
+            problem = f"passes a length of {step.count} when compute_length is {self._dst.size}"
+            raise self._broken("length", problem, step.line)
+        if self._dst in tensors and not self.has_written:
+            raise self._broken("dst", "reads dst before writing it", step.line)
+        for scalar in (each for each in step.operands if not isinstance(each, LocalTensor)):
+            try:
+                scalar_as(scalar, self._dst.dtype)
+            except ArgumentError as error:
+                message = f"{self.name}: {error} The step is at {step.line}."
+                raise ArgumentError(message, rule="scalar", line=step.line) from None
+
+    def _broken(self, rule: str, problem: str, line: SourceLine) -> GraphError:
+        cited = f" (rule {rule})" if rule.startswith("F") else ""
+        return GraphError(f"{self.name} {problem}{cited}, at {line}.", rule=rule, line=line)
+
+    def _missing_barrier(self, race: Race) -> None:
+        first, second = race.first.operation.label, race.second.operation.label
+        assert isinstance(first, Step)
+        assert isinstance(second, Step)
+        raise HazardError(
+            f"{self.name} has no barrier between {first.name} at {first.line} and {second.name} "
+            f"at {second.line} (rule F3). Put vec.pipe_barrier() between them.",
+            rule="F3",
+            line=second.line,
+            race=race,
+        )

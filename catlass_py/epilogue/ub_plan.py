@@ -1,0 +1,159 @@
+"""Where each node's buffers lie in UB, and the largest `compute_length` that fits."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from catlass_py._support.text import format_table
+from catlass_py._support.validate import whole_number
+from catlass_py.device.arch import A950, Arch, Ascend950, get_arch
+from catlass_py.device.cube import LANE_ALIGNMENT, resident_size
+from catlass_py.device.tensors import LocalTensor
+from catlass_py.epilogue.building import build_graph
+from catlass_py.epilogue.contract import Callbacks, Resource, VisitorImpl
+from catlass_py.epilogue.graph import Graph
+from catlass_py.epilogue.visitors import Visitor
+from catlass_py.errors import ArgumentError, BudgetError, GraphError, UnsupportedError
+
+BUFFER_SETS = 2
+_ROWS_IN_A_MESSAGE = 40
+
+
+class UbBuffer(NamedTuple):
+    """Bytes of UB that one node holds. `member` is the node's number in its graph."""
+
+    node: VisitorImpl
+    offset: int
+    nbytes: int
+    member: int
+
+
+@attrs.frozen
+class UbPlan:
+    """The UB of one vector core."""
+
+    compute_length: int
+    buffers: tuple[tuple[UbBuffer, ...], ...]
+    """Set 0 and set 1, each in the order of allocation."""
+    base: int
+    """Where set 0 starts: after the accumulator on the UB path, else at 0."""
+    end: int
+    """The first byte after set 1."""
+    budget: int
+
+    def __str__(self) -> str:
+        rows: list[tuple[object, ...]] = [
+            (first.member, first.node, first.offset, second.offset, first.nbytes)
+            for first, second in zip(*self.buffers, strict=True)
+        ]
+        if self.base:
+            rows.insert(0, ("", "resident accumulator", 0, "", self.base))
+        header = ("#", "node", "set 0 at", "set 1 at", "bytes")
+        return (
+            f"compute_length {self.compute_length}: {self.end} of {self.budget} bytes of UB\n"
+            + format_table(header, rows, right=("#", *header[2:]))
+        )
+
+
+class Claim(NamedTuple):
+    """What one node made of its turn at the UB."""
+
+    callbacks: Callbacks
+    buffers: list[LocalTensor]
+
+
+def claim_set(
+    graph: Graph, resource: Resource, compute_length: int, params: Sequence[Any] | None = None
+) -> list[Claim]:
+    """Let every node take one buffer set, in member order."""
+    claims = []
+    for member, node in enumerate(graph.nodes):
+        before = len(resource.taken)
+        callbacks = node.get_callbacks(resource, compute_length, params and params[member])
+        if not hasattr(callbacks, "visit"):
+            raise GraphError(f"get_callbacks of {node} must return an object with a visit method.")
+        claims.append(Claim(callbacks, resource.taken[before:]))
+    return claims
+
+
+def plan_ub(
+    visitor: Visitor | Graph,
+    *,
+    arch: Arch | str = Ascend950,
+    compute_length: int | None = None,
+    acc_in_ub: bool = False,
+    budget: int | None = None,
+) -> UbPlan:
+    """Lay out both buffer sets of a graph, at the largest `compute_length` unless one is given.
+
+    `budget` is the bytes of UB to stay within, by default all of them. This is pure accounting:
+    whether the chip has the graph's instructions is checked by `Gemm`.
+
+    Raises `BudgetError`, with the bytes of each node and the largest length that fits.
+    """
+    chip = get_arch(arch)
+    graph = visitor if isinstance(visitor, Graph) else build_graph(visitor)
+    if acc_in_ub and chip.family != A950:
+        raise UnsupportedError(f"acc_in_ub needs Ascend950; the cube of {chip} cannot write to UB.")
+    limit = chip.ub_size if budget is None else whole_number("budget", budget, most=chip.ub_size)
+    base = resident_size(chip) if acc_in_ub else 0
+
+    def end_at(length: int) -> int:
+        resource = Resource(chip, acc_in_ub, 0)
+        claim_set(graph, resource, length)
+        return base + BUFFER_SETS * resource.ub_offset
+
+    def largest() -> int:
+        lengths = range(LANE_ALIGNMENT, (limit - base) // BUFFER_SETS + 1, LANE_ALIGNMENT)
+        return LANE_ALIGNMENT * bisect.bisect_right(lengths, limit, key=end_at)
+
+    length = check_compute_length(compute_length) or largest() or LANE_ALIGNMENT
+    resource = Resource(chip, acc_in_ub, base)
+    buffers = tuple(
+        tuple(
+            UbBuffer(graph.nodes[member], buffer.offset, buffer.nbytes, member)
+            for member, claim in enumerate(claim_set(graph, resource, length))
+            for buffer in claim.buffers
+        )
+        for _ in range(BUFFER_SETS)
+    )
+    plan = UbPlan(length, buffers, base, resource.ub_offset, limit)
+    if plan.end > limit:
+        raise _overflow(plan, chip, largest() if compute_length else 0)
+    return plan
+
+
+def check_compute_length(compute_length: int | None) -> int | None:
+    if compute_length is None:
+        return None
+    length = whole_number("compute_length", compute_length, least=LANE_ALIGNMENT)
+    if length % LANE_ALIGNMENT:
+        raise ArgumentError(f"compute_length must be a multiple of {LANE_ALIGNMENT}, got {length}.")
+    return length
+
+
+def _overflow(plan: UbPlan, arch: Arch, largest: int) -> BudgetError:
+    buffers = plan.buffers[0]
+    rows = [(each.member, each.node, each.nbytes) for each in buffers[:_ROWS_IN_A_MESSAGE]]
+    table = format_table(("#", "node", "bytes in each set"), rows, right=("#", "bytes in each set"))
+    rest = len(buffers) - len(rows)
+    resident = f", {plan.base} of them for the accumulator" if plan.base else ""
+    mend = (
+        f"The largest compute_length that fits is {largest}."
+        if largest
+        else "No compute_length fits: use fewer nodes, or fold chains with Gemm(..., fold=True)."
+    )
+    return BudgetError(
+        f"At compute_length {plan.compute_length} the graph needs {plan.end} bytes of UB"
+        f"{resident}, but has {plan.budget} on {arch}. {mend}\n{table}"
+        + (f"\nand {rest} more" if rest else ""),
+        memory="UB",
+        needed=plan.end,
+        available=plan.budget,
+        largest_compute_length=largest,
+        buffers=buffers,
+    )
