@@ -1,0 +1,168 @@
+"""The threads that fast mode runs on. They last for the process, and start afresh after a fork."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Generic, TypeAlias, TypeVar
+
+Item = TypeVar("Item")
+Progress: TypeAlias = Callable[[int, int], None]
+"""Called with the items done and their total."""
+
+_WAKE_SECONDS = 0.05  # How often a waiting caller reports progress and looks for Ctrl-C.
+
+
+def usable_cores() -> int:
+    """The CPU cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def run_batches(
+    batches: Sequence[Sequence[Item]],
+    new_worker: Callable[[], AbstractContextManager[Callable[[Item], None]]],
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Work through every item on up to `threads` threads, of which the caller is one.
+
+    Each thread enters `new_worker()` once, and gives the items of one batch after another, in
+    order, to the function that it yields. The first exception, Ctrl-C included, stops all threads
+    after their current item and is raised here. No thread is at work once this returns or raises.
+    """
+    helpers = min(threads or usable_cores(), len(batches)) - 1
+    job = _Job(batches, new_worker)
+    try:
+        _POOL.offer(job, helpers)
+        job.lead(progress)
+    finally:
+        job.close()
+
+
+class _Job(Generic[Item]):
+    def __init__(
+        self,
+        batches: Sequence[Sequence[Item]],
+        new_worker: Callable[[], AbstractContextManager[Callable[[Item], None]]],
+    ) -> None:
+        self._waiting = list(reversed(batches))
+        self._new_worker = new_worker
+        self._total = sum(map(len, batches))
+        self._lock = threading.Lock()
+        self._departures: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._done = self._helpers = 0
+        self._stopped = False
+        self._error: BaseException | None = None
+
+    def _work(self, after_item: Callable[[], None]) -> None:
+        with self._new_worker() as work:
+            while batch := self._take():
+                for item in batch:
+                    if self._stopped:
+                        return
+                    work(item)
+                    with self._lock:
+                        self._done += 1
+                    after_item()
+
+    def _take(self) -> Sequence[Item]:
+        with self._lock:
+            return self._waiting.pop() if self._waiting else ()
+
+    def help(self) -> None:
+        """Join in from a thread of the pool, unless it is too late."""
+        with self._lock:
+            if self._stopped or not self._waiting:
+                return
+            self._helpers += 1
+        try:
+            self._work(lambda: None)
+        except BaseException as error:
+            self._error = self._error or error
+            self._stopped = True
+        finally:
+            with self._lock:
+                self._helpers -= 1
+            self._departures.put(None)
+
+    def lead(self, progress: Progress | None) -> None:
+        """The caller's part: work, report, and wait for the helpers."""
+        reported = 0
+
+        def report() -> None:
+            nonlocal reported
+            if progress is not None and self._done > reported:
+                reported = self._done
+                progress(reported, self._total)
+
+        self._work(report)
+        while self._wait():
+            report()
+        if self._error is not None:
+            raise self._error
+        report()
+
+    def _wait(self) -> bool:
+        """Wait a little for a helper to leave. False if none was at work."""
+        if not self._helpers:
+            return False
+        with contextlib.suppress(queue.Empty):
+            self._departures.get(timeout=_WAKE_SECONDS)
+        return True
+
+    def close(self) -> None:
+        """Stop the helpers and wait for them, even through another Ctrl-C."""
+        interrupt = None
+        while True:
+            try:
+                with self._lock:
+                    self._stopped = True
+                if not self._wait():
+                    break
+            except KeyboardInterrupt as again:
+                interrupt = again
+        # The pool's queue may hold on to this job, which must not keep the caller's arrays alive.
+        del self._waiting, self._new_worker, self._error
+        if interrupt is not None:
+            raise interrupt
+
+
+class _Pool:
+    """As many threads as the largest request so far, shared by all callers."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: queue.SimpleQueue[_Job[Any]] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._size = 0
+
+    def offer(self, job: _Job[Any], helpers: int) -> None:
+        if self._size < helpers:
+            self._grow(helpers)
+        for _ in range(min(helpers, self._size)):
+            self._jobs.put(job)
+
+    def _grow(self, size: int) -> None:
+        # Where the system refuses a thread, the caller does the work with those it has.
+        with self._lock, contextlib.suppress(RuntimeError):
+            while self._size < size:
+                name = f"catlass_py-{self._size}"
+                threading.Thread(target=self._serve, name=name, daemon=True).start()
+                self._size += 1
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get().help()
+
+
+_POOL = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_POOL.reset)
