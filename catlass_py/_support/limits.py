@@ -1,6 +1,7 @@
 """Sizes past which a request is refused at once. All lie well above real use."""
 
 MAX_CORES = 4096
+MAX_EXTENT = 2**40
 MAX_NODES = 10_000
 MAX_STEPS = 20_000
 MAX_TILES = 1_000_000

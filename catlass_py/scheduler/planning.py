@@ -1,0 +1,104 @@
+"""From a scheduler and a problem to a proved schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from catlass_py.device.arch import Arch, Ascend950, core_count, get_arch
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import DTypeLike, as_format
+from catlass_py.errors import ArgumentError
+from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.coverage import prove_coverage
+from catlass_py.scheduler.problem import Problem, as_problem_shape, group_counts
+from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
+from catlass_py.scheduler.schedule import K_SIZE, M_SIZE, N_SIZE, Schedule
+from catlass_py.scheduler.walk import walk
+
+
+def make_schedule(
+    scheduler: SchedulerLike,
+    shape: Iterable[int],
+    *,
+    cores: int | None = None,
+    dtype: DTypeLike = "float16",
+    arch: Arch | str = Ascend950,
+    groups: object = None,
+    group_list_type: str = "count",
+    **params: Any,
+) -> Schedule:
+    """Run a scheduler on the shape (M, N, K) and prove that it covers the output exactly once.
+
+    `scheduler` is a name, a class or a configured one, and `params` are its parameters. `dtype` and
+    `arch` only guide the defaults: tile sizes that you give are not held to the chip here.
+    `groups` lists each group's rows, as counts or, with `group_list_type="cumsum"`, running totals.
+
+    Raises `ArgumentError` for a bad argument and `ScheduleError` for settings that do not suit the
+    shape or tiles that are not exact; the latter's `missed` and `repeated` list the regions.
+    """
+    configured = as_scheduler(scheduler).configure(**params)
+    chip, operand, extents = get_arch(arch), as_format(dtype), as_problem_shape(shape)
+    counts = group_counts(() if groups is None else groups, group_list_type, extents[0])
+    problem = Problem(
+        extents,
+        Operands(operand, operand, mx=operand.bits == 4),
+        chip,
+        core_count(cores, chip),
+        groups=None if groups is None else counts,
+    )
+    return plan_schedule(configured, problem)
+
+
+def fill_params(scheduler: ConfiguredScheduler, problem: Problem) -> Any:
+    """The scheduler's `Params` for this problem, checked. No tile is listed."""
+    cls, given = scheduler.cls, dict(scheduler.settings)
+    defaults = cls.default_params(problem, dict(given))
+    values = dict(cls.configure(**(dict(defaults) | given)).settings)
+    for field in attrs.fields(cls.Params):
+        if field.init and field.default is attrs.NOTHING and field.alias not in values:
+            raise ArgumentError(
+                f"{cls.name} has no value for its parameter {field.alias}. "
+                "Pass it to configure(), or return it from default_params()."
+            )
+    params = cls.Params(**values)
+    cls.check_params(problem, params)
+    return params
+
+
+def plan_schedule(scheduler: SchedulerLike, problem: Problem) -> Schedule:
+    """The proved schedule of a problem."""
+    configured = as_scheduler(scheduler)
+    cls, params = configured.cls, fill_params(configured, problem)
+    m, n, k = problem.shape
+    # With K = 0 each tile must still come once, for the epilogue. Schedulers that count steps of
+    # K would issue none, so they are shown K = 1.
+    shown = problem if k else attrs.evolve(problem, shape=(m, n, 1))
+    table, rounds, cube_tile = walk(cls, params, shown)
+    prove_coverage(cls.name, table, shown, cube_tile)
+    if k == 0:
+        table[:, K_SIZE] = 0
+    table.flags.writeable = False
+
+    partial = table[table[:, K_SIZE] != k]
+    partial_area = int(partial[:, M_SIZE].astype(object) @ partial[:, N_SIZE].astype(object))
+    partial_elements = cls._partial_elements(problem, params, partial_area) if partial_area else 0
+    settings = tuple(
+        (field.alias, getattr(params, field.name))
+        for field in attrs.fields(cls.Params)
+        if field.init
+    )
+    return Schedule(
+        scheduler=ConfiguredScheduler(cls, settings),
+        params=params,
+        shape=problem.shape,
+        cores=problem.cores,
+        groups=problem.groups,
+        cube_tile=cube_tile,
+        rounds=rounds,
+        splits_k=partial_area > 0,
+        partial_elements=partial_elements * problem.operands.b_panels,
+        table=table,
+    )

@@ -1,0 +1,98 @@
+"""What a scheduler is asked to cover, and the group lists that describe its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from catlass_py._support.integers import ceil_div
+from catlass_py._support.limits import MAX_EXTENT, MAX_TILES
+from catlass_py._support.validate import one_of, whole_number
+from catlass_py.device.arch import Arch
+from catlass_py.device.arrays import as_array
+from catlass_py.device.cube import Operands
+from catlass_py.errors import ArgumentError
+
+Shape: TypeAlias = tuple[int, int, int]
+
+
+def as_problem_shape(shape: Iterable[int]) -> Shape:
+    """`shape` as three plain integers."""
+    try:
+        m, n, k = shape
+    except (TypeError, ValueError):
+        raise ArgumentError(f"shape must be (M, N, K), got {shape!r}.", given=shape) from None
+    return (
+        whole_number("M", m, most=MAX_EXTENT),
+        whole_number("N", n, most=MAX_EXTENT),
+        whole_number("K", k, most=MAX_EXTENT),
+    )
+
+
+@attrs.frozen
+class Problem:
+    """What `BlockScheduler.default_params` chooses for.
+
+    `shape` is (M, N, K), with N the width of the output. `operands.a` and `operands.b` are the
+    formats of A and B. `groups` holds the rows of each group, or is None for a plain matmul.
+    """
+
+    shape: Shape = attrs.field(converter=as_problem_shape)
+    operands: Operands
+    arch: Arch
+    cores: int
+    acc_in_ub: bool = False
+    groups: tuple[int, ...] | None = None
+
+    @property
+    def row_counts(self) -> tuple[int, ...]:
+        """The rows of each group; a plain matmul is one group."""
+        return (self.shape[0],) if self.groups is None else self.groups
+
+    def count_cells(self, base_m: int, base_n: int) -> int:
+        """The cells of all groups' grids at that tile size."""
+        grid_rows = sum(ceil_div(rows, base_m) for rows in self.row_counts)
+        return grid_rows * ceil_div(self.shape[1], base_n)
+
+
+def group_counts(groups: object, group_list_type: str, m: int) -> tuple[int, ...]:
+    """The rows of each group, from a list of counts or of cumulative sums."""
+    cumulative = one_of("group_list_type", group_list_type, ("count", "cumsum")) == "cumsum"
+    entries = _group_entries(groups)
+    counts = entries
+    if cumulative:
+        counts = [end - start for start, end in zip([0, *entries], entries, strict=False)]
+    if min(counts, default=0) < 0:
+        index = next(index for index, count in enumerate(counts) if count < 0)
+        rule = "a count of rows cannot be negative"
+        if cumulative:
+            rule = f"cumulative sums cannot fall below {entries[index - 1] if index else 0}"
+        raise ArgumentError(
+            f"groups[{index}] is {entries[index]}, but {rule}.", index=index, given=entries[index]
+        )
+    total = sum(counts)
+    if total > m:
+        could_be_sums = not cumulative and entries == sorted(entries) and entries[-1] <= m
+        mend = ' For cumulative sums, pass group_list_type="cumsum".' if could_be_sums else ""
+        raise ArgumentError(f"The groups hold {total} rows, but M is {m}.{mend}", total=total, m=m)
+    return tuple(counts)
+
+
+def _group_entries(groups: object) -> list[int]:
+    if isinstance(groups, list | tuple | range):
+        whole_number("The number of groups", len(groups), most=MAX_TILES)
+        if any(type(entry) is bool for entry in groups):
+            raise ArgumentError("groups must hold whole numbers, got bool.")
+    array = as_array(groups, "groups")
+    if array.ndim != 1:
+        raise ArgumentError(
+            f"groups must be a flat list with one entry a group, got shape {array.shape}."
+        )
+    whole_number("The number of groups", array.size, most=MAX_TILES)
+    if array.size and not np.issubdtype(array.dtype, np.integer):
+        raise ArgumentError(f"groups must hold whole numbers, got {array.dtype}.")
+    entries: list[int] = array.tolist()
+    return entries
