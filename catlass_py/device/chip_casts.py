@@ -101,7 +101,7 @@ def check_cast(arch: Arch, source: DTypeLike, target: DTypeLike, mode: RoundMode
     if pair == _SCALED:
         return (
             f"On a device, the cast from {start} to {goal} ignores the round mode and multiplies "
-            "by a preset dequantisation scale. Here the scale is 1; a cast through float32 has none."
+            "by a preset dequantisation scale. Here it is 1. To avoid it, cast through float32."
         )
     if start is goal or mode in _LISTED[arch.family][pair]:
         return None

@@ -12,6 +12,7 @@ import numpy as np
 from catlass_py._support.integers import ceil_div
 from catlass_py.device import lanewise
 from catlass_py.device.arch import A2, A950, Arch, Family
+from catlass_py.device.casts import cast_into
 from catlass_py.device.formats import (
     BFLOAT16,
     ELEMENT_TYPES,
@@ -23,6 +24,7 @@ from catlass_py.device.formats import (
     Array,
     DType,
 )
+from catlass_py.device.rounding import RoundMode
 
 VECTOR_BYTES = 256
 """What a full-rate instruction handles in one cycle."""
@@ -79,14 +81,22 @@ class Instruction:
             return
         # Float32 has over twice the bits of the 16-bit types, so rounding twice does no harm.
         wide = np.empty(out.shape, FLOAT32)
-        self.meaning(*(operand.astype(FLOAT32) for operand in operands), out=wide)
-        out[...] = wide
+        self.meaning(*map(_widened, operands), out=wide)
+        cast_into(out, wide, RoundMode.NONE, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.name,)
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _widened(operand: Any) -> Any:
+    if not operand.ndim:
+        return operand.astype(FLOAT32)
+    wide = np.empty(operand.shape, FLOAT32)
+    cast_into(wide, operand, RoundMode.NONE, None)
+    return wide
 
 
 def _named(name: str) -> Instruction:

@@ -26,9 +26,13 @@ from catlass_py.device.rounding import NEAREST_EVEN, RoundMode, round_to_whole
 Converter: TypeAlias = Callable[[Array, Array], None]
 """`converter(out, x)`, on arrays of one shape with at least one axis, in native byte order."""
 
+_FEW = 2048  # Below this many elements, the number of NumPy calls matters more than their speed.
+
 
 @functools.lru_cache(maxsize=128)
 def converter(source: DType, target: Format, mode: RoundMode, saturate: bool | None) -> Converter:
+    if source == FLOAT32 and target.dtype == FLOAT16 and mode in NEAREST_EVEN and not saturate:
+        return _narrow_to_float16
     if _numpy_agrees(source, target, mode, saturate):
         return _assign
     if source.itemsize <= 2:
@@ -54,7 +58,7 @@ def _numpy_agrees(source: DType, target: Format, mode: RoundMode, saturate: bool
     if source == target.dtype:
         return source != FLOAT32 or mode is RoundMode.NONE
     if target.bits <= 16:
-        return source == FLOAT32 and target.dtype in (FLOAT16, BFLOAT16) and mode in NEAREST_EVEN
+        return source == FLOAT32 and target.dtype == BFLOAT16 and mode in NEAREST_EVEN
     if source.itemsize <= 2:
         return is_integer(source) or source == BFLOAT16
     if target.dtype == FLOAT64:
@@ -86,6 +90,31 @@ def _look_up_by_top_half(table: Array, out: Array, x: Array) -> None:
     index |= bits
     index >>= np.uint32(16)
     look_up(table, out, index)
+
+
+@functools.cache
+def _float16_addends() -> Array:
+    """For each sign and exponent of float32, what to add to leave its float16 bits at the low end.
+
+    The addend is 2 ** 13 times as large, so the sum's last place is float16's and the addition
+    does the rounding. Its own low bits supply the sign and the exponent. NaN marks overflow.
+    """
+    sign, exponent = np.divmod(np.arange(512, dtype=np.uint32), np.uint32(256))
+    smallest, largest = 127 - 14, 127 + 15
+    binade = exponent.clip(smallest, largest)
+    addends = sign << 31 | (binade + 13) << 23 | sign << 15 | (binade - smallest) << 10
+    return np.where(exponent > largest, np.float32(np.nan), addends.view(FLOAT32))
+
+
+def _narrow_to_float16(out: Array, x: Array) -> None:
+    """Ties to even, without the branch on every element that slows NumPy's own conversion."""
+    if x.size >= _FEW:
+        sums = _float16_addends().take(x.view(np.uint32) >> np.uint32(23), mode="wrap")
+        sums += x
+        if not np.isnan(sums.max()):
+            out.view(np.uint16)[...] = sums.view(np.uint32)
+            return
+    out[...] = x
 
 
 def _clamp(mode: RoundMode | None, low: np.float32, high: np.float32, out: Array, x: Array) -> None:
