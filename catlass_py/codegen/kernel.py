@@ -37,4 +37,7 @@ def compile_loop(loop: Loop, backend: str) -> Kernel:
     """The kernel that runs `loop`. Recent ones are kept, and an evicted one stays usable."""
     if resolve_backend(backend) == "numpy":
         return NumpyKernel(loop)
-    return NumpyKernel(loop)
+    _require_llvmlite()
+    from catlass_py.codegen.llvm.kernel import LlvmKernel
+
+    return LlvmKernel(loop)

@@ -11,7 +11,7 @@ import numpy as np
 
 from catlass_py._support.integers import ceil_div
 from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Parameter, Reduce, Value
-from catlass_py.codegen.staging import Kernel, window
+from catlass_py.codegen.staging import Kernel, operands_of, window
 from catlass_py.device import reductions
 from catlass_py.device.casts import cast_into
 from catlass_py.device.formats import Array, DType, wide_type
@@ -130,19 +130,13 @@ def _fold(reduction: Reduce, values: Array, running: Array) -> None:
     )
 
 
-def _operands(value: Value) -> tuple[int, ...]:
-    if isinstance(value, Apply):
-        return value.operands
-    return (value.operand,) if isinstance(value, Convert) else ()
-
-
 def _varying_axes(loop: Loop, repeated: frozenset[int]) -> list[int]:
     axes: list[int] = []
     for value in loop.values:
         own = 0
         if isinstance(value, Load):
             own = (0 if value.slot in repeated else _DOWN) | (0 if value.per_row else _ACROSS)
-        for operand in _operands(value):
+        for operand in operands_of(value):
             own |= axes[operand]
         axes.append(own)
     return axes
@@ -153,7 +147,7 @@ def _last_readers(loop: Loop, axes: Sequence[int]) -> dict[int, int]:
     last = {}
     kept = {store.value for store in loop.stores} | {fold.value for fold in loop.reductions}
     for number, value in enumerate(loop.values):
-        for operand in _operands(value):
+        for operand in operands_of(value):
             last[operand] = number
             if (axes[number] ^ axes[operand]) & _DOWN:
                 kept.add(operand)  # Computed once, and read by every strip.
@@ -165,7 +159,7 @@ def _can_store_directly(loop: Loop, axes: Sequence[int]) -> bool:
     return (
         [store.value for store in loop.stores] == [len(loop.values) - 1]
         and axes[-1] == _DOWN | _ACROSS
-        and bool(_operands(loop.values[-1]))
+        and bool(operands_of(loop.values[-1]))
         and not any(isinstance(loop.values[fold.value], Load) for fold in loop.reductions)
     )
 
@@ -182,14 +176,14 @@ def _plan(loop: Loop, repeated: frozenset[int]) -> _Program:
     free: dict[tuple[DType, int], list[int]] = collections.defaultdict(list)
     steps: list[_Step] = []
     for number, value in enumerate(loop.values):
-        for operand in dict.fromkeys(_operands(value)):
+        for operand in dict.fromkeys(operands_of(value)):
             if last_reader.get(operand) == number and (dead := steps[operand].buffer) is not None:
                 free[buffers[dead]].append(dead)
         buffer = None
         if isinstance(value, Load):
             needs_buffer = number in copied
         else:
-            needs_buffer = bool(_operands(value)) and not (direct and number == len(axes) - 1)
+            needs_buffer = bool(operands_of(value)) and not (direct and number == len(axes) - 1)
         if needs_buffer:
             kind = value.dtype, axes[number]
             if not free[kind]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from catlass_py._support.integers import round_up
-from catlass_py.codegen.loop import Load, Loop
+from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Value
 from catlass_py.device.formats import Array, DType, wide_type
 
 _STAGED_COLS = 256
@@ -40,6 +40,12 @@ def slots_of(loop: Loop) -> tuple[Slot, ...]:
     for slot, value, _, axis in loop.reductions:
         slots[slot] = Slot(slot, wide_type(loop.values[value].dtype), axis == 1, True, True)
     return tuple(slots.values())
+
+
+def operands_of(value: Value) -> tuple[int, ...]:
+    if isinstance(value, Apply):
+        return value.operands
+    return (value.operand,) if isinstance(value, Convert) else ()
 
 
 def window(array: Array, rows: slice, cols: slice) -> Array:

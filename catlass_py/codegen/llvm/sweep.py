@@ -1,0 +1,206 @@
+"""A `Loop` as an LLVM module with one function: `sweep(rows, cols, table)`.
+
+`table` is 64-bit words: an address and a row stride in bytes for each of `slots_of(loop)`, then a
+word for each of `parameters_of(loop)` with its bytes at the start. `rows` and `cols` are positive,
+and each row is read and written in whole vectors.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from catlass_py.codegen.llvm.arithmetic import FOLDS, apply
+from catlass_py.codegen.llvm.conversions import convert, kind_of, widen
+from catlass_py.codegen.llvm.vectors import DOUBLE, I32, Code, Vec, where
+from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Parameter, Reduce
+from catlass_py.codegen.staging import operands_of, slots_of
+from catlass_py.device import reductions
+from catlass_py.device.formats import DType, is_integer, wide_type
+
+ENTRY_POINT = "sweep"
+
+# LLVM's time grows faster than the length of a block. So after this many lines, each operation
+# that is longer than a call is written once, as a function.
+_MOST_INLINE_LINES = 1000
+_LINES_OF_A_CALL = 4
+_ONCE, _EACH_ROW, _EACH_VECTOR = range(3)
+
+
+def parameters_of(loop: Loop) -> tuple[Parameter, ...]:
+    return tuple(dict.fromkeys(value for value in loop.values if isinstance(value, Parameter)))
+
+
+def write_module(loop: Loop, lanes: int, has_half: bool) -> str:
+    code = Code(lanes, has_half)
+    _Writer(loop, code).write()
+    signature = f"void @{ENTRY_POINT}(i64 %rows, i64 %cols, ptr noalias readonly %table)"
+    return "\n".join([*code.declarations.values(), _define(signature, code.lines)])
+
+
+def _define(signature: str, lines: Sequence[str]) -> str:
+    # A large frame would otherwise call the runtime's stack probe on some systems.
+    attributes = 'nounwind "probe-stack"="inline-asm"'
+    return "\n".join([f"define {signature} {attributes} {{", "entry:", *lines, "}"])
+
+
+def _compute(value: Apply | Convert, source: DType, operands: Sequence[Vec]) -> Vec:
+    if isinstance(value, Apply):
+        return apply(value.instruction, value.dtype, operands)
+    return convert(operands[0], source, value.dtype, value.round_mode, value.saturate)
+
+
+def _levels(loop: Loop) -> list[int]:
+    """How often each value is computed."""
+    levels: list[int] = []
+    for value in loop.values:
+        if isinstance(value, Load):
+            levels.append(_EACH_ROW if value.per_row else _EACH_VECTOR)
+        else:
+            levels.append(max((levels[number] for number in operands_of(value)), default=_ONCE))
+    return levels
+
+
+class _Writer:
+    def __init__(self, loop: Loop, code: Code) -> None:
+        self._loop = loop
+        self._code = code
+        slots = slots_of(loop)
+        self._slot_words = {slot.position: 2 * place for place, slot in enumerate(slots)}
+        self._parameter_words = {
+            parameter: word for word, parameter in enumerate(parameters_of(loop), 2 * len(slots))
+        }
+        self._levels = _levels(loop)
+        self._row_addresses: dict[int, str] = {}
+        self._values: dict[int, Vec] = {}
+
+    def write(self) -> None:
+        code = self._code
+        along_rows = [fold for fold in self._loop.reductions if fold.axis == 1]
+        self._evaluate(_ONCE)
+        with self._counting("row", "%rows", 1, after="entry"):
+            self._row_addresses = {slot: self._row_address(slot) for slot in self._slot_words}
+            self._evaluate(_EACH_ROW)
+            with self._counting("col", "%cols", code.lanes, after="row.loop"):
+                head = len(code.lines)
+                self._evaluate(_EACH_VECTOR)
+                totals = [self._fold_lanes(fold, head) for fold in along_rows]
+                for fold in self._loop.reductions:
+                    if fold.axis == 0:
+                        self._fold_down(fold)
+                for slot, number in self._loop.stores:
+                    self._store(slot, self._values[number])
+            for fold, total in zip(along_rows, totals, strict=True):
+                self._finish_row(fold, total)
+        code.lines.append("ret void")
+
+    def _evaluate(self, level: int) -> None:
+        for number, value in enumerate(self._loop.values):
+            if self._levels[number] == level:
+                self._values[number] = self._value(value)
+
+    @contextlib.contextmanager
+    def _counting(self, name: str, end: str, step: int, after: str) -> Iterator[None]:
+        """A loop over `%name` that follows the block `after`."""
+        lines = self._code.lines
+        lines += [
+            f"br label %{name}.loop",
+            f"{name}.loop:",
+            f"%{name} = phi i64 [0, %{after}], [%{name}.next, %{name}.latch]",
+        ]
+        yield
+        lines += [
+            f"br label %{name}.latch",
+            f"{name}.latch:",
+            f"%{name}.next = add nuw nsw i64 %{name}, {step}",
+            f"%{name}.more = icmp slt i64 %{name}.next, {end}",
+            f"br i1 %{name}.more, label %{name}.loop, label %{name}.done",
+            f"{name}.done:",
+        ]
+
+    def _word(self, word: int, kind: str) -> str:
+        address = self._code.emit(f"getelementptr i64, ptr %table, i64 {word}")
+        return self._code.emit(f"load {kind}, ptr {address}, align 1")
+
+    def _row_address(self, slot: int) -> str:
+        word = self._slot_words[slot]
+        offset = self._code.emit(f"mul i64 %row, {self._word(word + 1, 'i64')}")
+        return self._code.emit(f"getelementptr i8, ptr {self._word(word, 'ptr')}, i64 {offset}")
+
+    def _address(self, slot: int, kind: str) -> str:
+        return self._code.emit(f"getelementptr {kind}, ptr {self._row_addresses[slot]}, i64 %col")
+
+    def _load(self, slot: int, kind: str) -> Vec:
+        address = self._address(slot, kind)
+        return self._code.vector(kind, f"load {self._code.type_of(kind)}, ptr {address}, align 1")
+
+    def _load_for_row(self, slot: int, kind: str) -> Vec:
+        scalar = self._code.emit(f"load {kind}, ptr {self._row_addresses[slot]}, align 1")
+        return self._code.splat(kind, scalar)
+
+    def _store(self, slot: int, x: Vec) -> None:
+        self._code.lines.append(f"store {x}, ptr {self._address(slot, x.kind)}, align 1")
+
+    def _value(self, value: Load | Parameter | Apply | Convert) -> Vec:
+        kind = kind_of(value.dtype)
+        if isinstance(value, Load):
+            return (self._load_for_row if value.per_row else self._load)(value.slot, kind)
+        if isinstance(value, Parameter):
+            return self._code.splat(kind, self._word(self._parameter_words[value], kind))
+        numbers = operands_of(value)
+        source = self._loop.values[numbers[0]].dtype
+        operands = [self._values[number] for number in numbers]
+        if len(self._code.lines) > _MOST_INLINE_LINES and (name := self._outline(value, source)):
+            return self._code.call(kind, name, operands)
+        return _compute(value, source, operands)
+
+    def _outline(self, value: Apply | Convert, source: DType) -> str | None:
+        """The name of a function that does as `value` does, unless that is not worth a call."""
+        if isinstance(value, Apply):
+            name = f"{value.instruction.name}.{source}"
+        else:
+            name = f"cast.{source}.{value.dtype}.{value.round_mode.value}.{value.saturate}"
+        declarations = self._code.declarations
+        if name not in declarations:
+            body = Code(self._code.lanes, self._code.has_half, declarations)
+            arguments = [Vec(body, kind_of(source), body.fresh()) for _ in operands_of(value)]
+            result = _compute(value, source, arguments)
+            signature = (
+                f"internal {body.type_of(result.kind)} @{name}({', '.join(map(str, arguments))})"
+            )
+            is_long = len(body.lines) > _LINES_OF_A_CALL
+            declarations[name] = (
+                _define(signature, [*body.lines, f"ret {result}"]) if is_long else ""
+            )
+        return name if declarations[name] else None
+
+    def _widened(self, fold: Reduce) -> Vec:
+        return widen(self._values[fold.value], self._loop.values[fold.value].dtype)
+
+    def _fold_down(self, fold: Reduce) -> None:
+        x = self._widened(fold)
+        self._store(fold.slot, FOLDS[fold.op](self._load(fold.slot, x.kind), x))
+
+    def _fold_lanes(self, fold: Reduce, head: int) -> Vec:
+        """Keep a running result in each lane. `head` is where the inner loop has its phi nodes."""
+        code, dtype = self._code, self._loop.values[fold.value].dtype
+        identity = reductions.identity(fold.op, dtype)
+        col, cols = (code.splat(I32, code.emit(f"trunc i64 %{n} to i32")) for n in ("col", "cols"))
+        x = where(code.integers(range(code.lanes)) < cols - col, self._widened(fold), identity)
+        if fold.op == "sum" and not is_integer(dtype):
+            x = x.to("fpext", DOUBLE)  # So that a long row loses nothing.
+        before = Vec(code, x.kind, code.fresh())
+        after = FOLDS[fold.op](before, x)
+        incoming = f"[{x.like(identity).name}, %row.loop], [{after.name}, %col.latch]"
+        code.lines.insert(head, f"{before.name} = phi {code.type_of(x.kind)} {incoming}")
+        return after
+
+    def _finish_row(self, fold: Reduce, total: Vec) -> None:
+        code, combine = self._code, FOLDS[fold.op]
+        distance = code.lanes
+        while distance := distance // 2:
+            total = combine(total, total.shuffle([lane ^ distance for lane in range(code.lanes)]))
+        kind = kind_of(wide_type(self._loop.values[fold.value].dtype))
+        total = combine(self._load_for_row(fold.slot, kind), total.to("fptrunc", kind))
+        scalar = code.emit(f"extractelement {total}, i32 0")
+        code.lines.append(f"store {kind} {scalar}, ptr {self._row_addresses[fold.slot]}, align 1")

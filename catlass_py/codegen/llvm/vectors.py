@@ -1,0 +1,208 @@
+"""Writing LLVM IR on SIMD vectors with Python's operators.
+
+No instruction carries a fast-math flag, so LLVM neither contracts nor reorders the arithmetic.
+Every operation here is native on all hosts: none turns into a call of a runtime helper.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import attrs
+
+FLOAT, DOUBLE, HALF = "float", "double", "half"
+I1, I8, I16, I32 = "i1", "i8", "i16", "i32"
+SIGN_BIT = 1 << 31
+MAGNITUDE_BITS = SIGN_BIT - 1
+MANTISSA_WIDTH = 23
+EXPONENT_BIAS = 127
+INFINITY_BITS = 0xFF << MANTISSA_WIDTH
+
+_FLOAT_TESTS = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}
+_INTEGER_TESTS = {"lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge", "eq": "eq", "ne": "ne"}
+
+Operand: TypeAlias = "Vec | float"
+
+
+@attrs.define(eq=False)
+class Code:
+    """The body of a function, as it is written."""
+
+    lanes: int
+    has_half: bool
+    """Whether the CPU converts between float32 and float16 by itself."""
+    declarations: dict[str, str] = attrs.field(factory=dict)
+    """By name, the intrinsics and the other functions of the module."""
+    lines: list[str] = attrs.field(factory=list)
+    _count: int = 0
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"%v{self._count}"
+
+    def emit(self, instruction: str) -> str:
+        """Append an instruction, and give the name of its result."""
+        name = self.fresh()
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def type_of(self, kind: str) -> str:
+        return f"<{self.lanes} x {kind}>"
+
+    def vector(self, kind: str, instruction: str) -> Vec:
+        return Vec(self, kind, self.emit(instruction))
+
+    def constant(self, kind: str, number: float) -> Vec:
+        if kind == FLOAT:
+            (number,) = struct.unpack("f", struct.pack("f", number))
+        text = f"0x{struct.pack('>d', number).hex()}" if kind in (FLOAT, DOUBLE) else number
+        return Vec(self, kind, f"splat ({kind} {text})")
+
+    def integers(self, numbers: Sequence[int]) -> Vec:
+        return Vec(self, I32, "<" + ", ".join(f"i32 {number}" for number in numbers) + ">")
+
+    def splat(self, kind: str, scalar: str) -> Vec:
+        first = self.vector(
+            kind, f"insertelement {self.type_of(kind)} poison, {kind} {scalar}, i32 0"
+        )
+        return first.shuffle([0] * self.lanes)
+
+    def call(self, kind: str, name: str, operands: Sequence[Vec]) -> Vec:
+        return self.vector(
+            kind, f"call {self.type_of(kind)} @{name}({', '.join(map(str, operands))})"
+        )
+
+
+@attrs.frozen(eq=False)
+class Vec:
+    """A vector in a function. Integers wrap, compare as signed, and shift right as unsigned."""
+
+    code: Code
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.code.type_of(self.kind)} {self.name}"
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind in (FLOAT, DOUBLE)
+
+    def like(self, other: Operand) -> Vec:
+        """`other`, made a vector of this kind if it is a number."""
+        return other if isinstance(other, Vec) else self.code.constant(self.kind, other)
+
+    def _binary(self, operation: str, other: Operand) -> Vec:
+        prefix = "f" if self.is_float else ""
+        return self.code.vector(self.kind, f"{prefix}{operation} {self}, {self.like(other).name}")
+
+    def __add__(self, other: Operand) -> Vec:
+        return self._binary("add", other)
+
+    def __sub__(self, other: Operand) -> Vec:
+        return self._binary("sub", other)
+
+    def __rsub__(self, other: float) -> Vec:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Vec:
+        return self._binary("mul", other)
+
+    def __truediv__(self, other: Operand) -> Vec:
+        return self._binary("div", other)
+
+    def __rtruediv__(self, other: float) -> Vec:
+        return self.like(other) / self
+
+    def __and__(self, other: Operand) -> Vec:
+        return self._binary("and", other)
+
+    def __or__(self, other: Operand) -> Vec:
+        return self._binary("or", other)
+
+    def __xor__(self, other: Operand) -> Vec:
+        return self._binary("xor", other)
+
+    def __lshift__(self, other: Operand) -> Vec:
+        return self._binary("shl", other)
+
+    def __rshift__(self, other: Operand) -> Vec:
+        return self._binary("lshr", other)
+
+    def __neg__(self) -> Vec:
+        return self.code.vector(self.kind, f"fneg {self}") if self.is_float else 0 - self
+
+    def __invert__(self) -> Vec:
+        return self ^ -1
+
+    def __abs__(self) -> Vec:
+        return self.intrinsic("fabs") if self.is_float else where(self < 0, -self, self)
+
+    def compare(self, test: str, other: Operand) -> Vec:
+        """One of `lt`, `le`, `gt`, `ge`, `eq` and `ne`. Only `ne` holds for NaN."""
+        how = f"fcmp {_FLOAT_TESTS[test]}" if self.is_float else f"icmp {_INTEGER_TESTS[test]}"
+        return self.code.vector(I1, f"{how} {self}, {self.like(other).name}")
+
+    def __lt__(self, other: Operand) -> Vec:
+        return self.compare("lt", other)
+
+    def __le__(self, other: Operand) -> Vec:
+        return self.compare("le", other)
+
+    def __gt__(self, other: Operand) -> Vec:
+        return self.compare("gt", other)
+
+    def __ge__(self, other: Operand) -> Vec:
+        return self.compare("ge", other)
+
+    def is_nan(self) -> Vec:
+        return self.compare("ne", self)
+
+    def at_least(self, bound: Operand) -> Vec:
+        """NaN stays NaN."""
+        return where(self < bound, bound, self)
+
+    def at_most(self, bound: Operand) -> Vec:
+        """NaN stays NaN."""
+        return where(self > bound, bound, self)
+
+    def to(self, conversion: str, kind: str) -> Vec:
+        """An LLVM conversion such as `sext`. To the vector's own kind, it is the identity."""
+        if kind == self.kind:
+            return self
+        return self.code.vector(kind, f"{conversion} {self} to {self.code.type_of(kind)}")
+
+    def bits(self) -> Vec:
+        return self.to("bitcast", I32)
+
+    def as_float(self) -> Vec:
+        return self.to("bitcast", FLOAT)
+
+    def with_sign_of(self, other: Vec) -> Vec:
+        return self.intrinsic("copysign", other)
+
+    def multiply_add(self, factor: Operand, addend: Operand) -> Vec:
+        """Fused if the CPU has FMA. Only for instructions that need not be exact."""
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def intrinsic(self, name: str, *others: Operand) -> Vec:
+        operands = [self, *map(self.like, others)]
+        full_name, own = f"llvm.{name}.v{self.code.lanes}f32", self.code.type_of(FLOAT)
+        signature = ", ".join([own] * len(operands))
+        self.code.declarations[full_name] = f"declare {own} @{full_name}({signature})"
+        return self.code.call(FLOAT, full_name, operands)
+
+    def shuffle(self, order: Sequence[int]) -> Vec:
+        return self.code.vector(
+            self.kind, f"shufflevector {self}, {self}, {self.code.integers(order)}"
+        )
+
+
+def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
+    """A choice in each lane. Two plain numbers are taken as 32-bit integers."""
+    vectors = [choice for choice in (chosen, otherwise) if isinstance(choice, Vec)]
+    model = vectors[0] if vectors else condition.code.constant(I32, 0)
+    choices = f"{model.like(chosen)}, {model.like(otherwise)}"
+    return condition.code.vector(model.kind, f"select {condition}, {choices}")
