@@ -120,9 +120,8 @@ class MxTensor:
         """A view repeated over new or unit axes. The block axis keeps its extent."""
         shape = TensorSpec(shape, self.format).shape
         if len(shape) < self.ndim or any(
-            old != new and (old != 1 or axis == self.axis)
-            for axis in range(-self.ndim, 0)
-            for old, new in [(self.shape[axis], shape[axis])]
+            extent != shape[axis] and (extent != 1 or axis == self.axis)
+            for axis, extent in enumerate(self.shape, -self.ndim)
         ):
             raise ArgumentError(f"{self!r} does not broadcast to {shape}.")
         scales = np.broadcast_to(self.scales, _scale_shape(shape, self.axis))
@@ -212,7 +211,7 @@ class MxTensor:
         return cls(np.moveaxis(codes, -1, axis), np.moveaxis(shared, -1, axis), entry, axis)
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise ArgumentError("an MxTensor is only for matmul operands; pass its dequantize().")
+        raise ArgumentError("An MxTensor is only for matmul operands; pass its dequantize().")
 
     def __repr__(self) -> str:
         return f"MxTensor(shape={self.shape}, format={self.format.name!r}, axis={self.axis})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 
 import numpy as np
@@ -11,6 +12,9 @@ from catlass_py.device.formats import Array, DType, Number, is_integer, wide_typ
 from catlass_py.errors import ArgumentError
 
 REDUCTIONS = MappingProxyType({"sum": np.add, "max": np.maximum, "min": np.minimum})
+_FOLDS: Mapping[str, Callable[..., object]] = MappingProxyType(
+    {"sum": np.add, "max": lanewise.maximum, "min": lanewise.minimum}
+)
 
 
 def as_axis(axis: object) -> int | None:
@@ -32,17 +36,22 @@ def identity(op: str, dtype: DType) -> Number:
 def reduce(op: str, values: Array, axis: int | tuple[int, ...] | None) -> Array:
     """`op` along `axis`, which stays with extent 1, in the values' wide type. NaN propagates."""
     wide = wide_type(values.dtype)
+    values = values.astype(wide, copy=False)
     result: Array = REDUCTIONS[op].reduce(
-        values.astype(wide, copy=False),
+        values,
         axis=axis,
         dtype=wide,
         keepdims=True,
         initial=identity(op, values.dtype),
     )
+    if op != "sum" and not is_integer(wide) and not result.all():
+        # Which zero NumPy picks depends on the CPU; on the device +0 is above -0.
+        merge_signs = np.all if op == "max" else np.any
+        negative = merge_signs(np.signbit(values), axis=axis, keepdims=True)
+        np.copysign(result, np.where(negative, -1, 1), out=result, where=result == 0)
     return result
 
 
 def accumulate(op: str, running: Array, partial: Array) -> None:
     """Fold `partial` into `running`, in place."""
-    fold = {"sum": np.add, "max": lanewise.maximum, "min": lanewise.minimum}[op]
-    fold(running, partial, out=running)
+    _FOLDS[op](running, partial, out=running)

@@ -71,5 +71,5 @@ def settle(nearest: Array, error: Array, mode: RoundMode) -> Array:
         case RoundMode.ROUND:
             move = outward & (2 * error == neighbour - nearest)
         case RoundMode.ODD:
-            move = nearest.view(np.uint64) % 2 == 0
+            move = nearest.view(np.int64) % 2 == 0
     return np.where(move & (error != 0), neighbour, nearest)
