@@ -256,7 +256,8 @@ def quantize_mx(x: object, dtype: DTypeLike, axis: int = -1) -> MxTensor:
 
 def _normalise(blocks: Array, top_exponent: int) -> Array:
     """Divide each block by its scale, in place, and give the scales' codes."""
-    peak = np.maximum(blocks.max(axis=-1, keepdims=True), -blocks.min(axis=-1, keepdims=True))
+    # Magnitudes rank as their bits do, NaN on top, and short runs of integers reduce faster.
+    peak = np.abs(blocks).view(f"i{blocks.itemsize}").max(axis=-1, keepdims=True).view(blocks.dtype)
     exponent = np.where(peak > 0, np.frexp(peak)[1] - 1 - top_exponent, -_SCALE_BIAS)
     exponent = exponent.clip(-_SCALE_BIAS, _SCALE_BIAS)
     finite = np.isfinite(peak)
