@@ -90,6 +90,7 @@ class BlockScheduler(abc.ABC):
         """Values for the parameters that are not in `given`; here, tile sizes that fit the chip.
 
         What the user gave always wins, and a field named by neither keeps its declared default.
+        No extent of `problem.shape` is 0.
         """
         return choose_tile(problem, cls._with_declared_sizes(given))
 

@@ -9,7 +9,7 @@ import attrs
 
 from catlass_py._support.validate import unknown_name
 from catlass_py.errors import ArgumentError
-from catlass_py.scheduler.params import TILE_SIZES, clean_setting
+from catlass_py.scheduler.params import TILE_SIZES, clean_setting, settable_fields
 
 if TYPE_CHECKING:
     from catlass_py.scheduler.base import BlockScheduler
@@ -54,8 +54,7 @@ def _fields_of(cls: type[BlockScheduler]) -> dict[str, attrs.Attribute[Any]]:
         missing = " and ".join(sorted(cls.__abstractmethods__))
         raise ArgumentError(f"{cls.__name__} cannot schedule until it defines {missing}.")
     # An undecorated subclass inherits the mark of an attrs class, but gains no fields.
-    decorated = "__attrs_attrs__" in vars(cls.Params)
-    fields = {field.alias: field for field in attrs.fields(cls.Params)} if decorated else {}
+    fields = settable_fields(cls.Params) if "__attrs_attrs__" in vars(cls.Params) else {}
     if not all(name in fields for name in TILE_SIZES):
         raise ArgumentError(
             f"{cls.__name__}.Params must derive from BlockScheduler.Params and be decorated "

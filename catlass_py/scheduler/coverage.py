@@ -16,6 +16,7 @@ from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from catlass_py._support.text import counted
 from catlass_py.device.cube import CubeTile
@@ -136,7 +137,7 @@ def _excess_cover(
     return [np.append(line, end) for line, end in zip(lines, ends, strict=True)], excess
 
 
-def _boxes_in(faulty: Table, lines: list[Table]) -> Iterator[list[range]]:
+def _boxes_in(faulty: NDArray[np.bool_], lines: list[Table]) -> Iterator[list[range]]:
     """The marked cells, gathered into boxes. It clears the marks as it goes."""
     while faulty.any():
         seed = np.unravel_index(faulty.argmax(), faulty.shape)

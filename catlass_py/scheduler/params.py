@@ -25,6 +25,10 @@ def flag_field(default: bool) -> Any:
     return _checked_field(default, _as_flag)
 
 
+def settable_fields(params_class: type[Any]) -> dict[str, attrs.Attribute[Any]]:
+    return {field.name: field for field in attrs.fields(params_class) if field.init}
+
+
 def clean_setting(field: attrs.Attribute[Any], value: object) -> object:
     """`value` as a plain, hashable Python value that the field accepts."""
     if _CLEAN in field.metadata:

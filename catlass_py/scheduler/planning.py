@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
-from catlass_py.device.arch import Arch, Ascend950, core_count, get_arch
-from catlass_py.device.cube import Operands
-from catlass_py.device.formats import DTypeLike, as_format
+from catlass_py.device.arch import Arch, Ascend950
+from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.scheduler.coverage import prove_coverage
-from catlass_py.scheduler.problem import Problem, as_problem_shape, group_counts
+from catlass_py.scheduler.params import settable_fields
+from catlass_py.scheduler.problem import Problem, make_problem
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.scheduler.schedule import K_SIZE, M_SIZE, N_SIZE, Schedule
 from catlass_py.scheduler.walk import walk
@@ -40,14 +40,8 @@ def make_schedule(
     shape or tiles that are not exact; the latter's `missed` and `repeated` list the regions.
     """
     configured = as_scheduler(scheduler).configure(**params)
-    chip, operand, extents = get_arch(arch), as_format(dtype), as_problem_shape(shape)
-    counts = group_counts(() if groups is None else groups, group_list_type, extents[0])
-    problem = Problem(
-        extents,
-        Operands(operand, operand, mx=operand.bits == 4),
-        chip,
-        core_count(cores, chip),
-        groups=None if groups is None else counts,
+    problem = make_problem(
+        shape, cores=cores, dtype=dtype, arch=arch, groups=groups, group_list_type=group_list_type
     )
     return plan_schedule(configured, problem)
 
@@ -55,17 +49,28 @@ def make_schedule(
 def fill_params(scheduler: ConfiguredScheduler, problem: Problem) -> Any:
     """The scheduler's `Params` for this problem, checked. No tile is listed."""
     cls, given = scheduler.cls, dict(scheduler.settings)
-    defaults = cls.default_params(problem, dict(given))
+    defaults = cls.default_params(_without_zeros(problem), dict(given))
+    if not isinstance(defaults, Mapping):
+        raise ArgumentError(
+            f"{cls.name}.default_params() must return a dict of parameters, got {defaults!r}."
+        )
     values = dict(cls.configure(**(dict(defaults) | given)).settings)
-    for field in attrs.fields(cls.Params):
-        if field.init and field.default is attrs.NOTHING and field.alias not in values:
+    for name, field in settable_fields(cls.Params).items():
+        if field.default is attrs.NOTHING and name not in values:
             raise ArgumentError(
-                f"{cls.name} has no value for its parameter {field.alias}. "
+                f"{cls.name} has no value for its parameter {name}. "
                 "Pass it to configure(), or return it from default_params()."
             )
     params = cls.Params(**values)
     cls.check_params(problem, params)
     return params
+
+
+def _without_zeros(problem: Problem) -> Problem:
+    """Spares every rule for defaults a division by zero: an empty problem is shown 1 wide."""
+    if 0 not in problem.shape:
+        return problem
+    return attrs.evolve(problem, shape=[max(extent, 1) for extent in problem.shape])
 
 
 def plan_schedule(scheduler: SchedulerLike, problem: Problem) -> Schedule:
@@ -85,11 +90,7 @@ def plan_schedule(scheduler: SchedulerLike, problem: Problem) -> Schedule:
     partial = table[table[:, K_SIZE] != k]
     partial_area = int(partial[:, M_SIZE].astype(object) @ partial[:, N_SIZE].astype(object))
     partial_elements = cls._partial_elements(problem, params, partial_area) if partial_area else 0
-    settings = tuple(
-        (field.alias, getattr(params, field.name))
-        for field in attrs.fields(cls.Params)
-        if field.init
-    )
+    settings = tuple((name, getattr(params, name)) for name in settable_fields(cls.Params))
     return Schedule(
         scheduler=ConfiguredScheduler(cls, settings),
         params=params,

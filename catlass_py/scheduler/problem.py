@@ -11,9 +11,10 @@ import numpy as np
 from catlass_py._support.integers import ceil_div
 from catlass_py._support.limits import MAX_EXTENT, MAX_TILES
 from catlass_py._support.validate import one_of, whole_number
-from catlass_py.device.arch import Arch
+from catlass_py.device.arch import Arch, core_count, get_arch
 from catlass_py.device.arrays import as_array
 from catlass_py.device.cube import Operands
+from catlass_py.device.formats import DTypeLike, as_format
 from catlass_py.errors import ArgumentError
 
 Shape: TypeAlias = tuple[int, int, int]
@@ -56,6 +57,27 @@ class Problem:
         """The cells of all groups' grids at that tile size."""
         grid_rows = sum(ceil_div(rows, base_m) for rows in self.row_counts)
         return grid_rows * ceil_div(self.shape[1], base_n)
+
+
+def make_problem(
+    shape: Iterable[int],
+    *,
+    dtype: DTypeLike,
+    arch: Arch | str,
+    cores: int | None = None,
+    groups: object = None,
+    group_list_type: str = "count",
+) -> Problem:
+    """A problem from a caller's arguments, with one type for A and B."""
+    chip, operand, extents = get_arch(arch), as_format(dtype), as_problem_shape(shape)
+    counts = group_counts(() if groups is None else groups, group_list_type, extents[0])
+    return Problem(
+        extents,
+        Operands(operand, operand, mx=operand.bits == 4),
+        chip,
+        core_count(cores, chip),
+        groups=None if groups is None else counts,
+    )
 
 
 def group_counts(groups: object, group_list_type: str, m: int) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ from catlass_py.scheduler.host_rules import (
     host_tail_split,
     last_window,
 )
-from catlass_py.scheduler.params import flag_field, whole_field
+from catlass_py.scheduler.params import TILE_SIZES, flag_field, settable_fields, whole_field
 from catlass_py.scheduler.problem import Problem, Shape
 
 
@@ -95,7 +95,7 @@ class SwatScheduler(SnakeScheduler):
     @classmethod
     def default_params(cls, problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
         """The host's rule. Tails are left alone if both sides or any tail parameter are given."""
-        if problem.groups is not None or 0 in problem.shape[:2]:
+        if problem.groups is not None:
             return super().default_params(problem, given)
         given = cls._with_declared_sizes(given)
         sides = host_sides(problem, given)
@@ -131,9 +131,7 @@ class SwatScheduler(SnakeScheduler):
         return (m_cuts, n_cuts) if m_cuts * n_cuts <= sharers else (1, 1)
 
 
-_TAIL_PARAMETERS = frozenset(
-    field.name for field in attrs.fields(SwatScheduler.Params) if not field.inherited
-)
+_TAIL_PARAMETERS = frozenset(settable_fields(SwatScheduler.Params)).difference(TILE_SIZES)
 
 
 def _check_merge(axis: str, extent: int, base: int, merged: int, main: int) -> None:

@@ -29,7 +29,7 @@ def sides_fit(problem: Problem, base_m: int, base_n: int, given: Mapping[str, An
 def choose_sides(problem: Problem, given: Mapping[str, Any]) -> tuple[int, int]:
     """The largest useful (base_m, base_n), the longer free side halved until the tile fits."""
     unit = side_unit(problem)
-    m, n, _ = (round_up(min(max(extent, 1), LARGEST_SIDE), unit) for extent in problem.shape)
+    m, n, _ = (round_up(min(extent, LARGEST_SIDE), unit) for extent in problem.shape)
     m, n = given.get("base_m", m), given.get("base_n", n)
     while not sides_fit(problem, m, n, given):
         m_is_free = "base_m" not in given and m > unit
