@@ -100,6 +100,6 @@ def plan_schedule(scheduler: SchedulerLike, problem: Problem) -> Schedule:
         cube_tile=cube_tile,
         rounds=rounds,
         splits_k=partial_area > 0,
-        partial_elements=partial_elements * problem.operands.b_panels,
+        partial_elements=partial_elements,
         table=table,
     )

@@ -50,7 +50,7 @@ class Schedule:
     splits_k: bool
     """Whether some tile covers only a part of K."""
     partial_elements: int
-    """Accumulator elements of workspace that the partial sums take."""
+    """Accumulator elements of workspace that the partial sums take, for each panel of B."""
     table: Table = attrs.field(eq=attrs.cmp_using(eq=np.array_equal), hash=False)
     """A read-only row for each tile: the fields of `Tile`, then the core. By core, then round."""
 
