@@ -1,0 +1,159 @@
+"""`@fuse`: a Python function as an epilogue, and as its own reference."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from catlass_py.device.arch import Arch, get_arch
+from catlass_py.device.arrays import TensorSpec
+from catlass_py.epilogue.building import build_graph
+from catlass_py.epilogue.folding import fold_members
+from catlass_py.epilogue.graph import Graph
+from catlass_py.epilogue.nodes import VisitorAccLoad
+from catlass_py.epilogue.tracing.capture import InputSpec, capture, name_of, named_parameters
+from catlass_py.epilogue.tracing.layout import Layout
+from catlass_py.epilogue.tracing.legalise import legalise
+from catlass_py.epilogue.tracing.operations import exact_type
+from catlass_py.epilogue.tracing.placement import place
+from catlass_py.epilogue.tracing.rooting import with_one_root
+from catlass_py.epilogue.tracing.trace import unused_name
+from catlass_py.epilogue.tracing.values import Value, as_value
+from catlass_py.errors import ArgumentError
+
+
+class FusedFunction:
+    """A function in the language of `fn`, as `fuse` returns it."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if isinstance(function, FusedFunction):
+            function = function.function
+        if isinstance(function, np.ufunc) and function.nin == 1:
+            self.__name__ = self.__qualname__ = function.__name__
+            function = functools.partial(_call_on, function)
+        else:
+            self.__name__ = self.__qualname__ = name_of(function)
+            functools.update_wrapper(self, function, updated=())
+        try:
+            self.__signature__ = inspect.signature(function)
+        except (TypeError, ValueError):
+            raise ArgumentError(f"fuse takes a Python function, got {function!r}.") from None
+        self.function: Callable[..., Any] = function
+        """The function as it was written."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The reference: the result on whole arrays in float64, rounded only by its own casts.
+
+        Within another fused function, it becomes part of that one.
+        """
+        try:
+            bound = self.__signature__.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(f"{self.__name__}{self.__signature__}: {error}.") from None
+        if any(isinstance(each, Value) for each in (*args, *kwargs.values())):
+            return self.function(*args, **kwargs)
+        names = iter(bound.arguments)
+        given = [_as_reference(each, next(names, None)) for each in args]
+        for each in named_parameters(self.__signature__):
+            is_left_out = each.name not in bound.arguments and each.kind is not each.POSITIONAL_ONLY
+            if is_left_out and isinstance(each.default, np.ndarray):
+                kwargs[each.name] = each.default
+        result = self.function(*given, **{k: _as_reference(v, k) for k, v in kwargs.items()})
+        return tuple(map(_plain, result)) if isinstance(result, (tuple, list)) else _plain(result)
+
+    def trace(
+        self,
+        acc: TensorSpec,
+        inputs: Mapping[str, InputSpec],
+        *,
+        arch: Arch | str,
+        fold: bool = True,
+    ) -> Graph:
+        """The graph for an accumulator of shape (..., M, N), which is the first parameter.
+
+        Each input is a `TensorSpec`, or `int` or `float` for a number that comes with each call.
+        """
+        acc_name = self._accumulator_name(inputs)
+        outputs, returns_tuple, captured = capture(self.function, {acc_name: acc, **inputs})
+        layout = Layout(outputs, acc.shape)
+        values = legalise([write.value for write in layout.writes], get_arch(arch))
+        writes = [w._replace(value=value) for w, value in zip(layout.writes, values, strict=True)]
+        taken = {*inputs, *self.__signature__.parameters}
+        suffixes = range(len(outputs)) if returns_tuple else [""]
+        names = [unused_name(f"output{suffix}", taken) for suffix in suffixes]
+        members = place(writes, names, acc_name, layout.width)
+        if fold:
+            members = fold_members(members, list(members))
+        spare = VisitorAccLoad(acc.dtype, half=0 if layout.is_gated else None)
+        graph = build_graph(with_one_root(members, spare))
+        by_name = {output.name: output for output in graph.outputs}
+        return attrs.evolve(
+            graph,
+            outputs=tuple(by_name[name] for name in names),
+            returns_tuple=returns_tuple,
+            captured=captured,
+        )
+
+    def _accumulator_name(self, inputs: Mapping[str, InputSpec]) -> str:
+        first = next(iter(self.__signature__.parameters.values()), None)
+        if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+            raise ArgumentError(
+                f"The first parameter of an epilogue is the accumulator, as in def f(acc, bias); "
+                f"got {self.__name__}{self.__signature__}."
+            )
+        if first.name in inputs:
+            raise ArgumentError(
+                f"{first.name!r} is the first parameter of {self.__name__}, so it is the "
+                "accumulator, which the matmul supplies. Leave it out of the inputs."
+            )
+        return first.name
+
+    def __get__(self, instance: object, owner: type | None = None) -> FusedFunction:
+        bind = getattr(self.function, "__get__", None)
+        return self if instance is None or bind is None else FusedFunction(bind(instance, owner))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator it takes the function's name, so the function itself cannot be looked up.
+        if getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self:
+            return self.__qualname__
+        return FusedFunction, (self.function,)
+
+    def __repr__(self) -> str:
+        return f"<fused {self.__name__}{self.__signature__}>"
+
+
+def fuse(function: Callable[..., Any]) -> FusedFunction:
+    """Make an epilogue of a function whose first parameter is the accumulator.
+
+    The function uses arithmetic, `fn` and NumPy's ufuncs, and returns one value or a tuple.
+    Called on plain arrays, the result is its own float64 reference.
+    """
+    return FusedFunction(function)
+
+
+def _call_on(ufunc: np.ufunc, acc: Any) -> Any:
+    return ufunc(acc)
+
+
+def _as_reference(argument: object, name: str | None) -> object:
+    """Arrays and numbers as values. Options, such as None or a string, stay as they are."""
+    if not isinstance(argument, (int, float, list)) and not hasattr(argument, "__array__"):
+        return argument
+    if isinstance(argument, type):
+        return argument
+    value = as_value(argument, name)
+    data = np.asarray(value.content)
+    return Value(data.astype(exact_type(data.dtype)), value.dtype, None, name)
+
+
+def _plain(result: object) -> object:
+    return np.asarray(result) if isinstance(result, Value) and not result.trace else result
