@@ -29,6 +29,8 @@ from catlass_py.device.formats import FLOAT32, Array, wide_type
 # when several threads work on the segment, and when one does.
 _PRIVATE_AMONG_SEVERAL = 128 * 1024
 _PRIVATE_ALONE = 4 * 1024 * 1024
+# Multiply-adds. Threads with less to do in each panel would only queue for the GIL.
+_LEAST_THREADED_PANEL = 1024 * 1024
 
 
 class _Panel(NamedTuple):
@@ -67,10 +69,7 @@ class FastEngine:
         self._widener = Widener(backend, arch if operands.hf32 else None)
         self._cores = usable_cores()
         self._threads = threads or self._cores
-
-    @functools.cached_property
-    def _kernel(self) -> Kernel:
-        return compile_loop(self._loop, self._backend)
+        self._kernel: Kernel | None = None  # Compiled by the first run: planning alone needs none.
 
     def run(
         self,
@@ -89,7 +88,9 @@ class FastEngine:
         cores = panels.shares(work, self._cores)
         phases = self._phases(sized, [ceil_div(cores * cost, work) for cost in costs])
         total = sum(len(c.rows) * len(c.cols) for phase in phases for _, c in phase.segments)
-        threads = panels.shares(work, self._threads)
+        threads = panels.shares(work, self._threads) if work >= total * _LEAST_THREADED_PANEL else 1
+        if self._kernel is None:
+            self._kernel = compile_loop(self._loop, self._backend)
         folder = _OrderedFolder()
         new_worker = functools.partial(self._worker, self._kernel, parameters, folder)
         done = 0
@@ -110,7 +111,9 @@ class FastEngine:
         phases: list[_Phase] = []
         last_place = None
         for (segment, shape), share in zip(sized, cores, strict=True):
-            cuts = panels.cut(*shape, self._halves, share, self._deepest)
+            of_a = panels.streams_a(shape[0], segment.b.shape[1])
+            runs_along_k = is_column_major(segment.a if of_a else segment.b) != of_a
+            cuts = panels.cut(shape, self._halves, share, self._deepest, runs_along_k)
             resident = segment.b if cuts.streams_a else segment.a
             private = _PRIVATE_ALONE if share == 1 else _PRIVATE_AMONG_SEVERAL
             is_shared = elements_of(resident).size > private and not self._widener.is_ready(
@@ -133,7 +136,7 @@ class FastEngine:
             else:
                 strips = [[(rows, cols) for rows in cuts.rows] for cols in cuts.cols]
             streamed = segment.a if cuts.streams_a else segment.b
-            together = len(strips[0]) > 1 and not self._widener.is_ready(streamed)
+            together = cuts.keeps_strips and not self._widener.is_ready(streamed)
             together = together and len(strips) * len(phase.segments) >= threads
             for strip in strips:
                 for place, (rows, cols) in enumerate(strip):
@@ -180,12 +183,16 @@ class FastEngine:
             resident = multiplier.widened("resident", b if cuts.streams_a else a)
         a, b = (a, resident) if cuts.streams_a else (resident, b)
         n = b.shape[1] // self._halves
-        return [
-            multiplier.product(
-                a[rows], b[:, half * n + cols.start : half * n + cols.stop], cuts.depths, half
-            )
-            for half in range(self._halves)
-        ]
+        a = a[rows]
+        if cuts.keeps_strips and cuts.streams_a:
+            a = multiplier.widened("a", a)
+        products = []
+        for half in range(self._halves):
+            part = b[:, half * n + cols.start : half * n + cols.stop]
+            if cuts.keeps_strips and not cuts.streams_a:
+                part = multiplier.widened(("b", half), part)
+            products.append(multiplier.product(a, part, cuts.depths, half))
+        return products
 
     def _detach_reductions(self, arrays: list[Array], rows: int, cols: int) -> list[_Partial]:
         """Put a fresh partial result in place of each running one, which threads would race on."""

@@ -19,7 +19,8 @@ _SHALLOW = 128  # Up to this K the epilogue outweighs BLAS's repacking of the op
 _STRIP_ELEMENTS = 4 * 1024 * 1024
 _CACHED_STRIP_ELEMENTS = 128 * 1024
 _THIN = 64  # A resident operand this narrow leaves the time to reading the streamed one.
-_THIN_STRIP = 512
+_THIN_RUN = 2048  # Elements of it to read in one piece.
+_TALLEST = 8192  # Rows that a column sum adds one by one.
 _DEEPEST_CHUNK = 8192
 _EPILOGUE_MACS = 32  # What finishing an element costs, in multiply-adds.
 _CONVERSION_MACS = 16  # Likewise for fetching an element of an operand.
@@ -34,6 +35,8 @@ class Cuts(NamedTuple):
     depths: tuple[slice, ...]
     """The chunks of K whose products add up to a panel."""
     streams_a: bool
+    keeps_strips: bool
+    """Whether a converted strip is kept whole, for the next panel along it."""
 
 
 def cost(m: int, n: int, k: int) -> int:
@@ -54,26 +57,41 @@ def split(extent: int, most: int) -> tuple[slice, ...]:
     return tuple(slice(start, min(start + size, extent)) for start in range(0, extent, size))
 
 
+def streams_a(m: int, n: int) -> bool:
+    return m >= n
+
+
 @functools.lru_cache(maxsize=1024)
-def cut(m: int, n: int, k: int, halves: int, cores: int, deepest: int | None) -> Cuts:
-    """Panels for `cores` threads. B is `halves` × N wide, and no chunk of K exceeds `deepest`."""
-    streams_a = m >= n * halves
-    streamed, resident = (m, n) if streams_a else (n, m)
+def cut(
+    shape: tuple[int, int, int], halves: int, cores: int, deepest: int | None, runs_along_k: bool
+) -> Cuts:
+    """Panels for `cores` threads, where B is `halves` × N wide.
+
+    No chunk of K exceeds `deepest`. `runs_along_k` tells how the streamed operand lies in memory.
+    """
+    m, n, k = shape
+    of_a = streams_a(m, n * halves)
+    streamed, resident = (m, n) if of_a else (n, m)
+    budget = _STRIP_ELEMENTS // (1 if of_a else halves)
     depth = min(max(k, 1), deepest or _DEEPEST_CHUNK)
-    area = min(_CACHED_AREA * max(1, k // _SHALLOW) ** 2, _LARGEST_AREA) // halves
-    # Wide panels give the epilogue long runs of memory; square ones spare BLAS the most packing.
-    side = math.isqrt(area)
-    width = min(n, max(side * 2 if k <= 2 * _SHALLOW else side, area // m))
-    strip = max(area // width, 1) if streams_a else width
-    strip_halves = 1 if streams_a else halves
+    rows, cols = _ideal_panel(m, n, k, halves)
+    strip = min(rows if of_a else cols, budget // depth)
     if resident <= _THIN and k > _SHALLOW:
-        strip = _THIN_STRIP
-        depth = min(depth, _CACHED_STRIP_ELEMENTS // _THIN_STRIP)
-    elif k <= depth or resident > side:
-        strip = min(strip, max(_STRIP_ELEMENTS // (max(k, 1) * strip_halves), 4 * _GRANULE))
-    strip = min(strip, _STRIP_ELEMENTS // depth // strip_halves)
+        run = min(depth if runs_along_k else streamed, _THIN_RUN)
+        across = _CACHED_STRIP_ELEMENTS // run
+        strip, depth = (across, run) if runs_along_k else (run, min(depth, across))
     strips = split(streamed, ceil_div(streamed, round_up(ceil_div(streamed, strip), cores)))
-    crossing = min(max(area // strips[0].stop, 1), ceil_div(resident, ceil_div(cores, len(strips))))
-    crossings = split(resident, crossing)
-    rows, cols = (strips, crossings) if streams_a else (crossings, strips)
-    return Cuts(rows, cols, split(k, depth), streams_a)
+    size = strips[0].stop
+    for_each_core = ceil_div(resident, ceil_div(cores, len(strips)))
+    crossings = split(resident, min(max(rows * cols // size, 1), for_each_core, _TALLEST))
+    keeps_strips = len(crossings) > 1 and (size - _GRANULE) * k <= budget and k <= _DEEPEST_CHUNK
+    grid = (strips, crossings) if of_a else (crossings, strips)
+    return Cuts(*grid, split(k, depth), of_a, keeps_strips)
+
+
+def _ideal_panel(m: int, n: int, k: int, halves: int) -> tuple[int, int]:
+    """Wide panels give the epilogue long runs of memory; square ones spare BLAS most packing."""
+    area = min(_CACHED_AREA * max(1, k // _SHALLOW) ** 2, _LARGEST_AREA) // halves
+    side = math.isqrt(area)
+    cols = min(n, max(side * 2 if k <= 2 * _SHALLOW else side, area // m))
+    return min(area // cols, _TALLEST), cols

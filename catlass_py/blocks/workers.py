@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import queue
 import threading
@@ -37,6 +38,11 @@ def run_batches(
     after their current item and is raised here. No thread is at work once this returns or raises.
     """
     helpers = min(threads or usable_cores(), len(batches)) - 1
+    if helpers < 1 and progress is None:
+        with new_worker() as work:
+            for item in itertools.chain.from_iterable(batches):
+                work(item)
+        return
     job = _Job(batches, new_worker)
     try:
         _POOL.offer(job, helpers)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import abc
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from catlass_py._support.integers import round_up
 from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Value
 from catlass_py.device.formats import Array, DType, wide_type
 
@@ -59,9 +59,6 @@ def window(array: Array, rows: slice, cols: slice) -> Array:
 class Kernel(abc.ABC):
     """A compiled `Loop`. It holds no state of a call, so threads may share it."""
 
-    lanes = 1
-    """`_sweep` reads and writes whole multiples of this many columns."""
-
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.slots = slots_of(loop)
@@ -70,7 +67,7 @@ class Kernel(abc.ABC):
     def _sweep(
         self, rows: int, cols: int, arrays: Sequence[Array], parameters: Sequence[np.generic]
     ) -> None:
-        """`run` on arrays in native byte order whose rows are dense and padded to `lanes`."""
+        """`run` on arrays in native byte order whose rows are dense."""
 
     def run(
         self, rows: int, cols: int, arrays: Sequence[Array], parameters: Sequence[np.generic]
@@ -81,47 +78,42 @@ class Kernel(abc.ABC):
         odd = [
             slot for slot in self.slots if not _is_plain(slot, arrays[slot.position], rows, cols)
         ]
-        whole = cols - cols % self.lanes
-        if whole and odd:
-            self._run_staged(rows, range(whole), arrays, parameters, odd)
-        elif whole:
-            self._sweep(rows, whole, arrays, parameters)
-        if whole < cols:
-            padded = [slot for slot in self.slots if not slot.per_row or slot in odd]
-            self._run_staged(rows, range(whole, cols), arrays, parameters, padded)
+        if odd:
+            self._run_staged(rows, cols, arrays, parameters, odd)
+        else:
+            self._sweep(rows, cols, arrays, parameters)
 
     def _run_staged(
         self,
         rows: int,
-        cols: range,
+        cols: int,
         arrays: Sequence[Array],
         parameters: Sequence[np.generic],
         staged: Sequence[Slot],
     ) -> None:
         """Tile by tile, with the arrays of `staged` copied into buffers and back."""
-        width = round_up(min(len(cols), _STAGED_COLS), self.lanes)
-        row_bytes = width * sum(slot.dtype.itemsize for slot in staged)
-        height = min(rows, max(_STAGED_BYTES // row_bytes, _FEWEST_STAGED_ROWS))
+        elements = _STAGED_BYTES // sum(slot.dtype.itemsize for slot in staged)
+        width = min(cols, max(elements // rows, _STAGED_COLS))
+        height = min(rows, max(elements // width, _FEWEST_STAGED_ROWS))
         buffers = [
-            np.zeros((min(height, len(arrays[at])), 1 if per_row else width), dtype)
+            np.empty((min(height, len(arrays[at])), 1 if per_row else width), dtype)
             for at, dtype, per_row, _, _ in staged
         ]
-        for top in range(0, rows, height):
-            down = slice(top, min(top + height, rows))
-            for left in cols[::width]:
-                across = slice(left, min(left + width, cols.stop))
-                tile = [window(array, down, across) for array in arrays]
-                results = []
-                for slot, buffer in zip(staged, buffers, strict=True):
-                    given = tile[slot.position]
-                    tile[slot.position] = used = buffer[: len(given), : across.stop - left]
-                    if slot.read:
-                        _copy(used, given)
-                    if slot.written:
-                        results.append((given, used))
-                self._sweep(down.stop - top, across.stop - left, tile, parameters)
-                for given, used in results:
-                    _copy(given, used)
+        for top, left in itertools.product(range(0, rows, height), range(0, cols, width)):
+            down, across = slice(top, top + height), slice(left, left + width)
+            tile = [window(array, down, across) for array in arrays]
+            tile_cols = min(width, cols - left)
+            results = []
+            for slot, buffer in zip(staged, buffers, strict=True):
+                given = tile[slot.position]
+                tile[slot.position] = used = buffer[: len(given), :tile_cols]
+                if slot.read:
+                    _copy(used, given)
+                if slot.written:
+                    results.append((given, used))
+            self._sweep(min(height, rows - top), tile_cols, tile, parameters)
+            for given, used in results:
+                _copy(given, used)
 
 
 def _copy(target: Array, source: Array) -> None:

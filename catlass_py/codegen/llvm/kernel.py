@@ -24,7 +24,6 @@ class LlvmKernel(Kernel):
     def __init__(self, loop: Loop, target: Target | None = None) -> None:
         super().__init__(loop)
         target = target or host()
-        self.lanes = target.lanes
         self._parameters = parameters_of(loop)
         self._table = struct.Struct("Qq" * len(self.slots) + "8s" * len(self._parameters))
         text = write_module(loop, target.lanes, target.has_half)

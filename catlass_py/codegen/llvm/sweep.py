@@ -1,8 +1,7 @@
 """A `Loop` as an LLVM module with one function: `sweep(rows, cols, table)`.
 
 `table` is 64-bit words: an address and a row stride in bytes for each of `slots_of(loop)`, then a
-word for each of `parameters_of(loop)` with its bytes at the start. `rows` and `cols` are positive,
-and each row is read and written in whole vectors.
+word for each of `parameters_of(loop)` with its bytes at the start. `rows` and `cols` are positive.
 """
 
 from __future__ import annotations
@@ -10,9 +9,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
+from catlass_py.codegen.llvm import memory
 from catlass_py.codegen.llvm.arithmetic import FOLDS, apply
 from catlass_py.codegen.llvm.conversions import convert, kind_of, widen
-from catlass_py.codegen.llvm.vectors import DOUBLE, I32, Code, Vec, where
+from catlass_py.codegen.llvm.vectors import DOUBLE, Code, Vec, where
 from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Parameter, Reduce
 from catlass_py.codegen.staging import operands_of, slots_of
 from catlass_py.device import reductions
@@ -24,7 +24,11 @@ ENTRY_POINT = "sweep"
 # that is longer than a call is written once, as a function.
 _MOST_INLINE_LINES = 1000
 _LINES_OF_A_CALL = 4
+# Values and slots. A longer loop fetches addresses and scalars where it uses them, and loads and
+# stores through functions: LLVM is slow to find out that they would not fit in registers.
+_SHORT_LOOP = 256
 _ONCE, _EACH_ROW, _EACH_VECTOR = range(3)
+_PLACE = "ptr %address, i64 %left"
 
 
 def parameters_of(loop: Loop) -> tuple[Parameter, ...]:
@@ -34,7 +38,7 @@ def parameters_of(loop: Loop) -> tuple[Parameter, ...]:
 def write_module(loop: Loop, lanes: int, has_half: bool) -> str:
     code = Code(lanes, has_half)
     _Writer(loop, code).write()
-    signature = f"void @{ENTRY_POINT}(i64 %rows, i64 %cols, ptr noalias readonly %table)"
+    signature = f"void @{ENTRY_POINT}(i64 %rows, i64 %cols, ptr %table)"
     return "\n".join([*code.declarations.values(), _define(signature, code.lines)])
 
 
@@ -70,7 +74,8 @@ class _Writer:
         self._parameter_words = {
             parameter: word for word, parameter in enumerate(parameters_of(loop), 2 * len(slots))
         }
-        self._levels = _levels(loop)
+        self._is_short = len(loop.values) + len(slots) <= _SHORT_LOOP
+        self._levels = _levels(loop) if self._is_short else [_EACH_VECTOR] * len(loop.values)
         self._row_addresses: dict[int, str] = {}
         self._values: dict[int, Vec] = {}
 
@@ -79,10 +84,12 @@ class _Writer:
         along_rows = [fold for fold in self._loop.reductions if fold.axis == 1]
         self._evaluate(_ONCE)
         with self._counting("row", "%rows", 1, after="entry"):
-            self._row_addresses = {slot: self._row_address(slot) for slot in self._slot_words}
+            if self._is_short:
+                self._row_addresses = {slot: self._row_address(slot) for slot in self._slot_words}
             self._evaluate(_EACH_ROW)
             with self._counting("col", "%cols", code.lanes, after="row.loop"):
                 head = len(code.lines)
+                code.lines.append("%left = sub i64 %cols, %col")
                 self._evaluate(_EACH_VECTOR)
                 totals = [self._fold_lanes(fold, head) for fold in along_rows]
                 for fold in self._loop.reductions:
@@ -123,23 +130,43 @@ class _Writer:
         return self._code.emit(f"load {kind}, ptr {address}, align 1")
 
     def _row_address(self, slot: int) -> str:
+        if slot in self._row_addresses:
+            return self._row_addresses[slot]
         word = self._slot_words[slot]
         offset = self._code.emit(f"mul i64 %row, {self._word(word + 1, 'i64')}")
         return self._code.emit(f"getelementptr i8, ptr {self._word(word, 'ptr')}, i64 {offset}")
 
     def _address(self, slot: int, kind: str) -> str:
-        return self._code.emit(f"getelementptr {kind}, ptr {self._row_addresses[slot]}, i64 %col")
+        return self._code.emit(f"getelementptr {kind}, ptr {self._row_address(slot)}, i64 %col")
 
     def _load(self, slot: int, kind: str) -> Vec:
-        address = self._address(slot, kind)
-        return self._code.vector(kind, f"load {self._code.type_of(kind)}, ptr {address}, align 1")
+        code, address = self._code, self._address(slot, kind)
+        if self._is_short:
+            return memory.load(code, kind, address, "%left")
+        own, name = code.type_of(kind), f"load.{kind}"
+        if name not in code.declarations:
+            body = code.new_function()
+            body.lines.append(f"ret {memory.load(body, kind, '%address', '%left')}")
+            code.declarations[name] = _define(f"internal {own} @{name}({_PLACE})", body.lines)
+        return code.vector(kind, f"call {own} @{name}(ptr {address}, i64 %left)")
 
     def _load_for_row(self, slot: int, kind: str) -> Vec:
-        scalar = self._code.emit(f"load {kind}, ptr {self._row_addresses[slot]}, align 1")
+        scalar = self._code.emit(f"load {kind}, ptr {self._row_address(slot)}, align 1")
         return self._code.splat(kind, scalar)
 
     def _store(self, slot: int, x: Vec) -> None:
-        self._code.lines.append(f"store {x}, ptr {self._address(slot, x.kind)}, align 1")
+        code, address = self._code, self._address(slot, x.kind)
+        if self._is_short:
+            memory.store(x, address, "%left")
+            return
+        name = f"store.{x.kind}"
+        if name not in code.declarations:
+            body = code.new_function()
+            argument = Vec(body, x.kind, "%x")
+            memory.store(argument, "%address", "%left")
+            signature = f"internal void @{name}({argument}, {_PLACE})"
+            code.declarations[name] = _define(signature, [*body.lines, "ret void"])
+        code.lines.append(f"call void @{name}({x}, ptr {address}, i64 %left)")
 
     def _value(self, value: Load | Parameter | Apply | Convert) -> Vec:
         kind = kind_of(value.dtype)
@@ -162,7 +189,7 @@ class _Writer:
             name = f"cast.{source}.{value.dtype}.{value.round_mode.value}.{value.saturate}"
         declarations = self._code.declarations
         if name not in declarations:
-            body = Code(self._code.lanes, self._code.has_half, declarations)
+            body = self._code.new_function()
             arguments = [Vec(body, kind_of(source), body.fresh()) for _ in operands_of(value)]
             result = _compute(value, source, arguments)
             signature = (
@@ -185,8 +212,7 @@ class _Writer:
         """Keep a running result in each lane. `head` is where the inner loop has its phi nodes."""
         code, dtype = self._code, self._loop.values[fold.value].dtype
         identity = reductions.identity(fold.op, dtype)
-        col, cols = (code.splat(I32, code.emit(f"trunc i64 %{n} to i32")) for n in ("col", "cols"))
-        x = where(code.integers(range(code.lanes)) < cols - col, self._widened(fold), identity)
+        x = where(memory.live_lanes(code, "%left"), self._widened(fold), identity)
         if fold.op == "sum" and not is_integer(dtype):
             x = x.to("fpext", DOUBLE)  # So that a long row loses nothing.
         before = Vec(code, x.kind, code.fresh())
@@ -203,4 +229,4 @@ class _Writer:
         kind = kind_of(wide_type(self._loop.values[fold.value].dtype))
         total = combine(self._load_for_row(fold.slot, kind), total.to("fptrunc", kind))
         scalar = code.emit(f"extractelement {total}, i32 0")
-        code.lines.append(f"store {kind} {scalar}, ptr {self._row_addresses[fold.slot]}, align 1")
+        code.lines.append(f"store {kind} {scalar}, ptr {self._row_address(fold.slot)}, align 1")

@@ -38,6 +38,10 @@ class Code:
     lines: list[str] = attrs.field(factory=list)
     _count: int = 0
 
+    def new_function(self) -> Code:
+        """An empty body in the same module."""
+        return Code(self.lanes, self.has_half, self.declarations)
+
     def fresh(self) -> str:
         self._count += 1
         return f"%v{self._count}"
