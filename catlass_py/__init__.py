@@ -1,1 +1,20 @@
 """Compose, check and run CATLASS matmul epilogues and schedulers on a CPU."""
+
+from catlass_py._version import __version__
+from catlass_py.blocks import Gemm, GroupedGemm, Plan
+from catlass_py.device import Ascend950, AtlasA2, TensorSpec, get_arch
+from catlass_py.epilogue import fn
+from catlass_py.epilogue.tracing import fuse
+
+__all__ = [
+    "Ascend950",
+    "AtlasA2",
+    "Gemm",
+    "GroupedGemm",
+    "Plan",
+    "TensorSpec",
+    "__version__",
+    "fn",
+    "fuse",
+    "get_arch",
+]

@@ -29,7 +29,8 @@ class VectorCore:
         on_race: Callable[[Race], None] = raise_race,
     ) -> None:
         self.name = name
-        self.ub = np.full(ub_size, POISON, np.uint8)
+        # The dead lanes of a resident tile can run past the end of UB.
+        self.ub = np.full(2 * ub_size if resident else ub_size, POISON, np.uint8)
         self.log = AccessLog(f"the UB of {name}", on_race)
         self.pipes = {pipe: Pipe(pipe, name) for pipe in ("MTE2", "V", "MTE3")}
         self._resident = resident

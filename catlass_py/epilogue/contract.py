@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
 
@@ -103,6 +103,11 @@ class Callbacks(Protocol):
         """
 
 
+@attrs.frozen
+class NoArguments:
+    pass
+
+
 class VisitorImpl:
     """Base of every node. Write one for work that touches GM, a layout, a workspace or more UB.
 
@@ -116,11 +121,9 @@ class VisitorImpl:
     element_output: DTypeLike
     """The type of the buffer that `visit` returns."""
 
-    @attrs.frozen
-    class Arguments:
-        """What the caller supplies. Each array arrives as a `GlobalTensor`."""
-
-    Params: Any = Arguments
+    Arguments: ClassVar[Any] = NoArguments
+    """The class of what the caller supplies. Each array in it arrives as a `GlobalTensor`."""
+    Params: ClassVar[Any] = NoArguments
     """What execution needs, as `to_underlying_arguments` makes it."""
 
     def get_input_types(self, count: int) -> Sequence[DTypeLike]:

@@ -20,7 +20,7 @@ def check_name(_: object, __: object, name: Any) -> None:
 class Scalar:
     """Stands in a field of an op for the call's argument `name`: `ops.Muls(Scalar("alpha"))`.
 
-    A new value neither plans nor compiles again.
+    A new value never compiles again.
     """
 
     name: str = attrs.field(validator=check_name)

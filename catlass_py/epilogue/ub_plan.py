@@ -111,7 +111,10 @@ def plan_ub(
         lengths = range(LANE_ALIGNMENT, (limit - base) // BUFFER_SETS + 1, LANE_ALIGNMENT)
         return LANE_ALIGNMENT * bisect.bisect_right(lengths, limit, key=end_at)
 
-    length = check_compute_length(compute_length) or largest() or LANE_ALIGNMENT
+    if compute_length is None:
+        length = largest() or LANE_ALIGNMENT
+    else:
+        length = as_compute_length(compute_length)
     resource = Resource(chip, acc_in_ub, base)
     buffers = tuple(
         tuple(
@@ -127,9 +130,7 @@ def plan_ub(
     return plan
 
 
-def check_compute_length(compute_length: int | None) -> int | None:
-    if compute_length is None:
-        return None
+def as_compute_length(compute_length: int) -> int:
     length = whole_number("compute_length", compute_length, least=LANE_ALIGNMENT)
     if length % LANE_ALIGNMENT:
         raise ArgumentError(f"compute_length must be a multiple of {LANE_ALIGNMENT}, got {length}.")
