@@ -187,9 +187,15 @@ def test_thousands_of_values(backend):
         values.append(Parameter(FLOAT16, index))
         values += op("adds", last, last + 1, dtype=FLOAT16), op("max", last + 2, 0, dtype=FLOAT16)
         expected = np.maximum(expected + scalar, x)
-    out = np.empty_like(x)
-    kernel_for(Loop(tuple(values), (Store(1, 2100),)), backend).run(3, 21, [x, out], scalars)
-    np.testing.assert_array_equal(out, expected)
+    values += Load(FLOAT16, 1, per_row=True), op("sub", 2100, 2101, dtype=FLOAT16)
+    loop = Loop(
+        tuple(values), (Store(2, 2102),), (Reduce(3, 2102, "min", 0), Reduce(4, 2102, "min", 1))
+    )
+    out, down, across = np.empty_like(x), np.full((1, 21), 99, "f"), np.full((3, 1), 99, "f")
+    kernel_for(loop, backend).run(3, 21, [x, x[:, 4:5], out, down, across], scalars)
+    np.testing.assert_array_equal(out, expected - x[:, 4:5])
+    np.testing.assert_array_equal(down[0], out.min(axis=0))
+    np.testing.assert_array_equal(across[:, 0], out.min(axis=1))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from catlass_py.codegen.llvm.jit import MachineCode, Target, host
-from catlass_py.codegen.llvm.sweep import ENTRY_POINT, parameters_of, write_module
+from catlass_py.codegen.llvm.sweep import ENTRY_POINT, write_module
+from catlass_py.codegen.llvm.table import parameters_of
 from catlass_py.codegen.loop import Loop
 from catlass_py.codegen.staging import Kernel
 from catlass_py.device.formats import Array

@@ -1,8 +1,4 @@
-"""A `Loop` as an LLVM module with one function: `sweep(rows, cols, table)`.
-
-`table` is 64-bit words: an address and a row stride in bytes for each of `slots_of(loop)`, then a
-word for each of `parameters_of(loop)` with its bytes at the start. `rows` and `cols` are positive.
-"""
+"""A `Loop` as an LLVM module. Its entry point takes a positive `rows` and `cols`, and a table."""
 
 from __future__ import annotations
 
@@ -12,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from catlass_py.codegen.llvm import memory
 from catlass_py.codegen.llvm.arithmetic import FOLDS, apply
 from catlass_py.codegen.llvm.conversions import convert, kind_of, widen
+from catlass_py.codegen.llvm.table import Table
 from catlass_py.codegen.llvm.vectors import DOUBLE, Code, Vec, where
 from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Parameter, Reduce
-from catlass_py.codegen.staging import operands_of, slots_of
+from catlass_py.codegen.staging import operands_of
 from catlass_py.device import reductions
 from catlass_py.device.formats import DType, is_integer, wide_type
 
@@ -24,28 +21,17 @@ ENTRY_POINT = "sweep"
 # that is longer than a call is written once, as a function.
 _MOST_INLINE_LINES = 1000
 _LINES_OF_A_CALL = 4
-# Values and slots. A longer loop fetches addresses and scalars where it uses them, and loads and
-# stores through functions: LLVM is slow to find out that they would not fit in registers.
+# Values and outputs. A longer loop fetches each array and scalar by a call, where it is used:
+# they would not fit in registers, and LLVM is slow to find that out.
 _SHORT_LOOP = 256
 _ONCE, _EACH_ROW, _EACH_VECTOR = range(3)
-_PLACE = "ptr %address, i64 %left"
-
-
-def parameters_of(loop: Loop) -> tuple[Parameter, ...]:
-    return tuple(dict.fromkeys(value for value in loop.values if isinstance(value, Parameter)))
 
 
 def write_module(loop: Loop, lanes: int, has_half: bool) -> str:
     code = Code(lanes, has_half)
     _Writer(loop, code).write()
-    signature = f"void @{ENTRY_POINT}(i64 %rows, i64 %cols, ptr %table)"
-    return "\n".join([*code.declarations.values(), _define(signature, code.lines)])
-
-
-def _define(signature: str, lines: Sequence[str]) -> str:
-    # A large frame would otherwise call the runtime's stack probe on some systems.
-    attributes = 'nounwind "probe-stack"="inline-asm"'
-    return "\n".join([f"define {signature} {attributes} {{", "entry:", *lines, "}"])
+    code.define(ENTRY_POINT, "i64 %rows, i64 %cols, ptr %table", None, public=True)
+    return "\n".join(code.declarations.values())
 
 
 def _compute(value: Apply | Convert, source: DType, operands: Sequence[Vec]) -> Vec:
@@ -69,14 +55,9 @@ class _Writer:
     def __init__(self, loop: Loop, code: Code) -> None:
         self._loop = loop
         self._code = code
-        slots = slots_of(loop)
-        self._slot_words = {slot.position: 2 * place for place, slot in enumerate(slots)}
-        self._parameter_words = {
-            parameter: word for word, parameter in enumerate(parameters_of(loop), 2 * len(slots))
-        }
-        self._is_short = len(loop.values) + len(slots) <= _SHORT_LOOP
-        self._levels = _levels(loop) if self._is_short else [_EACH_VECTOR] * len(loop.values)
-        self._row_addresses: dict[int, str] = {}
+        is_long = len(loop.values) + len(loop.stores) + len(loop.reductions) > _SHORT_LOOP
+        self._table = Table(loop, code, by_calls=is_long)
+        self._levels = [_EACH_VECTOR] * len(loop.values) if is_long else _levels(loop)
         self._values: dict[int, Vec] = {}
 
     def write(self) -> None:
@@ -84,8 +65,7 @@ class _Writer:
         along_rows = [fold for fold in self._loop.reductions if fold.axis == 1]
         self._evaluate(_ONCE)
         with self._counting("row", "%rows", 1, after="entry"):
-            if self._is_short:
-                self._row_addresses = {slot: self._row_address(slot) for slot in self._slot_words}
+            self._table.begin_row()
             self._evaluate(_EACH_ROW)
             with self._counting("col", "%cols", code.lanes, after="row.loop"):
                 head = len(code.lines)
@@ -96,10 +76,9 @@ class _Writer:
                     if fold.axis == 0:
                         self._fold_down(fold)
                 for slot, number in self._loop.stores:
-                    self._store(slot, self._values[number])
+                    self._table.store(slot, self._values[number])
             for fold, total in zip(along_rows, totals, strict=True):
                 self._finish_row(fold, total)
-        code.lines.append("ret void")
 
     def _evaluate(self, level: int) -> None:
         for number, value in enumerate(self._loop.values):
@@ -125,55 +104,14 @@ class _Writer:
             f"{name}.done:",
         ]
 
-    def _word(self, word: int, kind: str) -> str:
-        address = self._code.emit(f"getelementptr i64, ptr %table, i64 {word}")
-        return self._code.emit(f"load {kind}, ptr {address}, align 1")
-
-    def _row_address(self, slot: int) -> str:
-        if slot in self._row_addresses:
-            return self._row_addresses[slot]
-        word = self._slot_words[slot]
-        offset = self._code.emit(f"mul i64 %row, {self._word(word + 1, 'i64')}")
-        return self._code.emit(f"getelementptr i8, ptr {self._word(word, 'ptr')}, i64 {offset}")
-
-    def _address(self, slot: int, kind: str) -> str:
-        return self._code.emit(f"getelementptr {kind}, ptr {self._row_address(slot)}, i64 %col")
-
-    def _load(self, slot: int, kind: str) -> Vec:
-        code, address = self._code, self._address(slot, kind)
-        if self._is_short:
-            return memory.load(code, kind, address, "%left")
-        own, name = code.type_of(kind), f"load.{kind}"
-        if name not in code.declarations:
-            body = code.new_function()
-            body.lines.append(f"ret {memory.load(body, kind, '%address', '%left')}")
-            code.declarations[name] = _define(f"internal {own} @{name}({_PLACE})", body.lines)
-        return code.vector(kind, f"call {own} @{name}(ptr {address}, i64 %left)")
-
-    def _load_for_row(self, slot: int, kind: str) -> Vec:
-        scalar = self._code.emit(f"load {kind}, ptr {self._row_address(slot)}, align 1")
-        return self._code.splat(kind, scalar)
-
-    def _store(self, slot: int, x: Vec) -> None:
-        code, address = self._code, self._address(slot, x.kind)
-        if self._is_short:
-            memory.store(x, address, "%left")
-            return
-        name = f"store.{x.kind}"
-        if name not in code.declarations:
-            body = code.new_function()
-            argument = Vec(body, x.kind, "%x")
-            memory.store(argument, "%address", "%left")
-            signature = f"internal void @{name}({argument}, {_PLACE})"
-            code.declarations[name] = _define(signature, [*body.lines, "ret void"])
-        code.lines.append(f"call void @{name}({x}, ptr {address}, i64 %left)")
-
     def _value(self, value: Load | Parameter | Apply | Convert) -> Vec:
         kind = kind_of(value.dtype)
         if isinstance(value, Load):
-            return (self._load_for_row if value.per_row else self._load)(value.slot, kind)
+            return (self._table.load_for_row if value.per_row else self._table.load)(
+                value.slot, kind
+            )
         if isinstance(value, Parameter):
-            return self._code.splat(kind, self._word(self._parameter_words[value], kind))
+            return self._table.parameter(value)
         numbers = operands_of(value)
         source = self._loop.values[numbers[0]].dtype
         operands = [self._values[number] for number in numbers]
@@ -187,26 +125,21 @@ class _Writer:
             name = f"{value.instruction.name}.{source}"
         else:
             name = f"cast.{source}.{value.dtype}.{value.round_mode.value}.{value.saturate}"
-        declarations = self._code.declarations
-        if name not in declarations:
+        if name not in self._code.declarations:
             body = self._code.new_function()
             arguments = [Vec(body, kind_of(source), body.fresh()) for _ in operands_of(value)]
             result = _compute(value, source, arguments)
-            signature = (
-                f"internal {body.type_of(result.kind)} @{name}({', '.join(map(str, arguments))})"
-            )
-            is_long = len(body.lines) > _LINES_OF_A_CALL
-            declarations[name] = (
-                _define(signature, [*body.lines, f"ret {result}"]) if is_long else ""
-            )
-        return name if declarations[name] else None
+            if len(body.lines) <= _LINES_OF_A_CALL:
+                return None
+            body.define(name, ", ".join(map(str, arguments)), result)
+        return name
 
     def _widened(self, fold: Reduce) -> Vec:
         return widen(self._values[fold.value], self._loop.values[fold.value].dtype)
 
     def _fold_down(self, fold: Reduce) -> None:
         x = self._widened(fold)
-        self._store(fold.slot, FOLDS[fold.op](self._load(fold.slot, x.kind), x))
+        self._table.store(fold.slot, FOLDS[fold.op](self._table.load(fold.slot, x.kind), x))
 
     def _fold_lanes(self, fold: Reduce, head: int) -> Vec:
         """Keep a running result in each lane. `head` is where the inner loop has its phi nodes."""
@@ -227,6 +160,5 @@ class _Writer:
         while distance := distance // 2:
             total = combine(total, total.shuffle([lane ^ distance for lane in range(code.lanes)]))
         kind = kind_of(wide_type(self._loop.values[fold.value].dtype))
-        total = combine(self._load_for_row(fold.slot, kind), total.to("fptrunc", kind))
-        scalar = code.emit(f"extractelement {total}, i32 0")
-        code.lines.append(f"store {kind} {scalar}, ptr {self._row_address(fold.slot)}, align 1")
+        total = combine(self._table.load_for_row(fold.slot, kind), total.to("fptrunc", kind))
+        self._table.store_for_row(fold.slot, total)

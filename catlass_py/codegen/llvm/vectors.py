@@ -42,6 +42,18 @@ class Code:
         """An empty body in the same module."""
         return Code(self.lanes, self.has_half, self.declarations)
 
+    def define(
+        self, name: str, arguments: str, result: Vec | None, *, public: bool = False
+    ) -> None:
+        """End this body, and add it to the module as a function."""
+        returned = "void" if result is None else self.type_of(result.kind)
+        linkage = "" if public else "internal "
+        # A large frame would otherwise call the runtime's stack probe on some systems.
+        head = f'define {linkage}{returned} @{name}({arguments}) nounwind "probe-stack"="inline-asm" {{'
+        self.declarations[name] = "\n".join(
+            [head, "entry:", *self.lines, f"ret {result or 'void'}", "}"]
+        )
+
     def fresh(self) -> str:
         self._count += 1
         return f"%v{self._count}"
