@@ -122,6 +122,8 @@ class Race:
     overlap: range
     first: Access
     second: Access
+    first_region: Region | None = None
+    """Every byte that the first access touched."""
 
     @property
     def mend(self) -> str:
@@ -146,12 +148,13 @@ def raise_race(race: Race) -> NoReturn:
 class _History:
     """The accesses to one exact region that can still race: its last write and later reads."""
 
-    __slots__ = ("neighbours", "reads", "region", "write")
+    __slots__ = ("neighbours", "reads", "region", "updates", "write")
 
     def __init__(self, region: Region) -> None:
         self.region = region
         self.write: Operation | None = None
         self.reads: dict[Pipe, Operation] = {}
+        self.updates: dict[Pipe, Operation] = {}
         self.neighbours = [self]
 
 
@@ -173,19 +176,38 @@ class AccessLog:
             for other in history.neighbours:
                 if other.write is not None and not _ordered(other.write, operation):
                     self._report(other, Access(other.write, True), region, Access(operation, False))
+                if other.updates:
+                    self._check_updates(other, region, Access(operation, False))
             history.reads[operation.pipe] = operation
 
     def write(self, operation: Operation, region: Region) -> None:
         if region.length:
-            history = self._histories.get(region) or self._open(region)
-            for other in history.neighbours:
-                for read in other.reads.values():
-                    if not _ordered(read, operation):
-                        self._report(other, Access(read, False), region, Access(operation, True))
-                if other.write is not None and not _ordered(other.write, operation):
-                    self._report(other, Access(other.write, True), region, Access(operation, True))
+            history = self._check_write(operation, region, atomic=False)
             history.write = operation
             history.reads.clear()
+            history.updates.clear()
+
+    def update(self, operation: Operation, region: Region) -> None:
+        """An atomic update. It conflicts with reads and writes, but not with other updates."""
+        if region.length:
+            self._check_write(operation, region, atomic=True).updates[operation.pipe] = operation
+
+    def _check_write(self, operation: Operation, region: Region, *, atomic: bool) -> _History:
+        history = self._histories.get(region) or self._open(region)
+        for other in history.neighbours:
+            for read in other.reads.values():
+                if not _ordered(read, operation):
+                    self._report(other, Access(read, False), region, Access(operation, True))
+            if other.write is not None and not _ordered(other.write, operation):
+                self._report(other, Access(other.write, True), region, Access(operation, True))
+            if other.updates and not atomic:
+                self._check_updates(other, region, Access(operation, True))
+        return history
+
+    def _check_updates(self, earlier: _History, region: Region, access: Access) -> None:
+        for update in earlier.updates.values():
+            if not _ordered(update, access.operation):
+                self._report(earlier, Access(update, True), region, access)
 
     def _open(self, region: Region) -> _History:
         history = self._histories[region] = _History(region)
@@ -198,7 +220,7 @@ class AccessLog:
     def _report(self, earlier: _History, first: Access, region: Region, second: Access) -> None:
         overlap = earlier.region.first_overlap(region)
         assert overlap is not None
-        self._on_race(Race(self.memory, overlap, first, second))
+        self._on_race(Race(self.memory, overlap, first, second, earlier.region))
 
 
 def _ordered(earlier: Operation, later: Operation) -> bool:
