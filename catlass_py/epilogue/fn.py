@@ -154,9 +154,8 @@ def cast(
         raise refusal(ArgumentError, f"saturate must be True, False or None, got {saturate!r}")
     if value.dtype == target.dtype == FLOAT32 and mode is not RoundMode.NONE:
         x, mode = apply("round", x, arg=mode), RoundMode.NONE
-    return apply(
-        "cast", x, arg=Cast(target.dtype, mode, saturate if saturate is None else bool(saturate))
-    )
+    saturate = None if saturate is None else bool(saturate)
+    return apply("cast", x, arg=Cast(target.dtype, mode, saturate))
 
 
 def call(op: ComputeFn | type[ComputeFn], *inputs: Any) -> Any:
@@ -209,7 +208,7 @@ def _reduce(op: str, x: Any, axis: _Axis, keepdims: bool) -> Any:
     every = range(-len(shape), 0)
     given = every if axis is None else axis if isinstance(axis, (tuple, list)) else (axis,)
     try:
-        axes = tuple(sorted({every[operator.index(each)] for each in given}))  # type: ignore[arg-type]
+        axes = tuple(sorted({every[operator.index(each)] for each in given}))
     except (IndexError, TypeError, ValueError):
         problem = f"A value of shape {shape} has no axis {axis!r}"
         mend = "" if op == "sum" else f"To compare two values, use fn.{op}imum."

@@ -49,7 +49,10 @@ def capture(function: Callable[..., Any], inputs: Mapping[str, InputSpec]) -> Ca
     positional = []
     for each in named_parameters(signature):
         if each.name not in values and isinstance(each.default, np.ndarray):
-            values[each.name] = as_value(each.default, each.name)
+            default = as_value(each.default)
+            values[each.name] = Value(
+                expression_of(default, trace), default.dtype, trace, each.name
+            )
         if each.kind is not each.KEYWORD_ONLY:
             positional.append(values.pop(each.name, each.default))
     result = function(*positional, **values)

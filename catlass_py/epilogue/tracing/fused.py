@@ -59,7 +59,7 @@ class FusedFunction:
             bound = self.__signature__.bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentError(f"{self.__name__}{self.__signature__}: {error}.") from None
-        if any(isinstance(each, Value) for each in (*args, *kwargs.values())):
+        if any(map(_holds_value, (*args, *kwargs.values()))):
             return self.function(*args, **kwargs)
         names = iter(bound.arguments)
         given = [_as_reference(each, next(names, None)) for each in args]
@@ -124,7 +124,7 @@ class FusedFunction:
     def __reduce__(self) -> str | tuple[Any, ...]:
         # As a decorator it takes the function's name, so the function itself cannot be looked up.
         if getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self:
-            return self.__qualname__
+            return str(self.__qualname__)
         return FusedFunction, (self.function,)
 
     def __repr__(self) -> str:
@@ -144,6 +144,11 @@ def _call_on(ufunc: np.ufunc, acc: Any) -> Any:
     return ufunc(acc)
 
 
+def _holds_value(argument: object) -> bool:
+    items = argument if isinstance(argument, (tuple, list)) else (argument,)
+    return any(isinstance(each, Value) for each in items)
+
+
 def _as_reference(argument: object, name: str | None) -> object:
     """Arrays and numbers as values. Options, such as None or a string, stay as they are."""
     if not isinstance(argument, (int, float, list)) and not hasattr(argument, "__array__"):
@@ -152,7 +157,7 @@ def _as_reference(argument: object, name: str | None) -> object:
         return argument
     value = as_value(argument, name)
     data = np.asarray(value.content)
-    return Value(data.astype(exact_type(data.dtype)), value.dtype, None, name)
+    return Value(data.astype(exact_type(data.dtype), copy=False), value.dtype, None, name)
 
 
 def _plain(result: object) -> object:

@@ -134,7 +134,8 @@ def result_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
 def _tensor_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
     match op:
         case "cast":
-            return np.dtype(arg.dtype)
+            target: DType = arg.dtype
+            return target
         case "half":
             return dtypes[0]
         case "reduce" if arg.op != "sum" and is_integer(dtypes[0]):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from catlass_py.device.chip_casts import check_cast, has_cast
+from catlass_py.device.exact_casts import GRIDS, Grid
 from catlass_py.device.formats import (
     BFLOAT16,
     FLOAT16,
@@ -14,6 +15,7 @@ from catlass_py.device.formats import (
     INT16,
     INT32,
     DType,
+    as_format,
     is_integer,
 )
 from catlass_py.device.rounding import NEAREST_EVEN, RoundMode
@@ -85,7 +87,26 @@ class Router(Emitter):
         if dtype == BFLOAT16 and mode is RoundMode.ODD:
             wide = self._odd(wide, lambda y, way: self._widen(self._direct(y, dtype, way)))
             mode = RoundMode.NONE
+        elif dtype.itemsize == 1 and mode not in NEAREST_EVEN:
+            wide, mode = self._round_to_grid(wide, GRIDS[as_format(dtype)], mode), RoundMode.NONE
         return self._direct(wide, dtype, mode, saturate or None)
+
+    def _round_to_grid(self, x: Expr, grid: Grid, mode: RoundMode) -> Expr:
+        """A float32 rounded to the values of fp8, whose own cast knows only RINT."""
+        # Only a mode that rounds away from zero on a side may overflow there.
+        low = -grid.largest * (2 if mode in (RoundMode.ROUND, RoundMode.FLOOR) else 1)
+        high = grid.largest * (2 if mode in (RoundMode.ROUND, RoundMode.CEIL) else 1)
+        inside = self.compute(ops.Clamp(low, high), x)
+        # The last place of this product is worth the leading bit of `inside`.
+        shifted = self.binary("mul", self.compute(ops.Abs(), inside), _ALWAYS_WHOLE + 1)
+        leading = self.binary("sub", shifted, self.binary("mul", shifted, 1 - 2.0**-24))
+        leading = self.binary("max", leading, 2.0**grid.min_exponent)
+        spacing = self.binary("mul", leading, 2.0**-grid.mantissa_bits)
+        steps = self.round_to_whole(self.binary("div", inside, spacing), mode)
+        return self.select(self._is_infinite(x), x, self.binary("mul", steps, spacing))
+
+    def _is_infinite(self, x: Expr) -> Expr:
+        return self.compare("eq", self.compute(ops.Abs(), x), math.inf)
 
     def _to_integer(self, x: Expr, dtype: DType, mode: RoundMode, *, wrap: bool) -> Expr:
         saturate = False if wrap else None
@@ -100,8 +121,7 @@ class Router(Emitter):
             return self._direct(x, dtype, mode, saturate)
         if wrap:
             # Infinities go to the limits even when finite values wrap.
-            is_infinite = self.compare("eq", self.compute(ops.Abs(), x), math.inf)
-            x = self.select(is_infinite, self.compute(ops.Clamp(-128, 127), x), x)
+            x = self.select(self._is_infinite(x), self.compute(ops.Clamp(-128, 127), x), x)
         return self._between_integers(self._direct(x, INT16, mode, saturate), INT8, saturate)
 
     def _between_integers(self, x: Expr, dtype: DType, saturate: bool | None) -> Expr:

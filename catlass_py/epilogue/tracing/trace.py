@@ -10,10 +10,10 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_NODES
 from catlass_py._support.source import user_line
-from catlass_py.device.formats import INT32, Array, DType, is_integer
+from catlass_py.device.formats import INT8, INT32, Array, DType, is_integer
 from catlass_py.epilogue.building import TWO_STEPS
 from catlass_py.epilogue.tracing.expressions import Expr, Input, Pool
-from catlass_py.epilogue.tracing.operations import device_type, is_number
+from catlass_py.epilogue.tracing.operations import BOOL, INT64, is_number
 from catlass_py.errors import ArgumentError, GraphError
 
 
@@ -29,12 +29,14 @@ class Trace:
         self.pool = Pool()
         self._taken = taken
         self._leaves: dict[Hashable, Expr] = {}
-        self._arrays: dict[str, tuple[Array, bytes]] = {}
+        self._arrays: dict[str, tuple[Array, bytes, DType]] = {}
         self._constants = 0
 
     def add(
         self, op: str, dtype: DType, shape: tuple[int, ...], operands: Sequence[Expr], arg: Any
     ) -> Expr:
+        if op == "cast" and operands[0].dtype == arg.dtype and not arg.saturate:
+            return operands[0]
         line = user_line()
         if any(operand.op == "reduce" for operand in operands):
             raise GraphError(
@@ -57,13 +59,16 @@ class Trace:
             constant = self.pool.add("constant", dtype, arg=data.item(), shape=())
             self._constants += len(self.pool) - before
             return constant
+        if dtype == BOOL:
+            zero = self.bring(np.array(0, INT64), INT64)
+            return self.add("ne", BOOL, data.shape, (self.bring(data, INT8), zero), None)
         # The bytes tell the states of an array apart, should the function change it as it runs.
         content = data.tobytes()
-        key = data.ctypes.data, data.shape, data.strides, data.dtype, content
+        key = data.ctypes.data, data.shape, data.strides, data.dtype, dtype, content
         if key not in self._leaves:
             _check_range(data)
             name = unused_name(f"captured{len(self._leaves)}", self._taken)
-            self._arrays[name] = data, content
+            self._arrays[name] = data, content, dtype
             self._leaves[key] = self.add("input", dtype, data.shape, (), Input(name))
         return self._leaves[key]
 
@@ -72,11 +77,11 @@ class Trace:
         return {name: _as_used(*each) for name, each in self._arrays.items() if name in used}
 
 
-def _as_used(array: Array, content: bytes) -> Array:
+def _as_used(array: Array, content: bytes, dtype: DType) -> Array:
     if array.tobytes() != content:
         array = np.frombuffer(content, array.dtype).reshape(array.shape)
     with np.errstate(over="ignore"):
-        return array.astype(device_type(array.dtype), copy=False)
+        return array.astype(dtype, copy=False)
 
 
 def _check_range(array: Array) -> None:

@@ -168,7 +168,8 @@ def as_value(operand: object, origin: str | None = None) -> Value:
         except ArgumentError as error:
             raise refusal(ArgumentError, str(error).rstrip(".")) from None
         if array.ndim:
-            return Value(array, device_type(array.dtype), None, origin)
+            dtype = BOOL if array.dtype == BOOL else device_type(array.dtype)
+            return Value(array, dtype, None, origin)
     number = number_array(as_number(operand, "An operand"))
     return Value(number, number.dtype, None, origin)
 
