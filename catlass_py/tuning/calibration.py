@@ -1,0 +1,80 @@
+"""The cost model's constants: those that the vendor publishes, and those fitted to timings."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import NamedTuple
+
+from catlass_py.device.arch import A2, A950, Arch, Ascend950, AtlasA2
+
+
+class Paths(NamedTuple):
+    """A chip family's data paths, from the vendor's documents. Rates are bytes a cycle."""
+
+    line: int
+    """The bytes that one request to L2 moves, however few are wanted."""
+    l0a_rate: int
+    l0b_rate: int
+    ub_rate: int
+    """Between one vector core and L2."""
+    gm_cores: int
+    """The cores for which `Arch.gm_rate` adds up to the memory's own bandwidth."""
+
+
+PATHS = MappingProxyType(
+    {A2: Paths(512, 256, 128, 64, AtlasA2.cores), A950: Paths(128, 256, 256, 128, Ascend950.cores)}
+)
+
+GM_RUN_OVERHEAD = 56
+"""Bytes' worth of GM time that a run costs to open: the vendor's copy benchmark takes 1.3 times as
+long in runs of 128 bytes as in runs of 512, on both families."""
+
+
+class Calibration(NamedTuple):
+    """What is fitted. A pair is (Atlas A2, Ascend 950)."""
+
+    launch_us: tuple[float, float]
+    """To start a kernel."""
+    vector_launch_us: tuple[float, float]
+    """More, if it also starts the vector cores."""
+    gm_efficiency: tuple[float, float]
+    """The memory's bandwidth on long runs, over the figure of the vendor's tiler."""
+    miss_delay: tuple[float, float]
+    """How much longer a core waits for a byte from GM, in units of a byte from L2."""
+    overlap_loss: tuple[float, float]
+    """The share of the shorter of loading and multiplying that the longer fails to hide."""
+    nz_miss_share: float
+    """The part of `miss_delay` that an operand in the NZ layout pays."""
+    straddle_lines: float
+    """The extra cost, in lines, of a run that starts inside one line and ends in another."""
+    step_cycles: float
+    """To issue the loads of one L1 step."""
+    ragged_write_delay: float
+    """How much longer Fixpipe takes, in aligned writes, when no row starts on a line."""
+    reduction_us: float
+    """For all cores to meet before partial sums are added."""
+    int8_launch_us: float
+    """More again for an int8 kernel on Atlas A2."""
+    mx_slowdown: float
+    """The share by which feeding scales slows the cube."""
+
+
+def of_chip(pair: tuple[float, float], arch: Arch) -> float:
+    return pair[arch.family == A950]
+
+
+# Printed by benchmarks/cost_model.py. Fit again after any change to the model.
+FITTED = Calibration(
+    launch_us=(4.0, 3.0),
+    vector_launch_us=(3.0, 1.0),
+    gm_efficiency=(1.1, 1.05),
+    miss_delay=(1.0, 0.5),
+    overlap_loss=(0.1, 0.05),
+    nz_miss_share=0.5,
+    straddle_lines=2.0,
+    step_cycles=50.0,
+    ragged_write_delay=2.0,
+    reduction_us=2.0,
+    int8_launch_us=6.0,
+    mx_slowdown=0.1,
+)

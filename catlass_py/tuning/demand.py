@@ -1,0 +1,177 @@
+"""What each tile of a schedule asks of the chip. No fitted constant enters here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from catlass_py.device.arch import SUB_BLOCKS
+from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, MX_BLOCK
+from catlass_py.device.formats import Array
+from catlass_py.scheduler.schedule import CORE, Schedule
+from catlass_py.tuning.calibration import PATHS
+from catlass_py.tuning.l2 import Reads, Replay, replay
+from catlass_py.tuning.transfers import Transfer, alignment, contiguous, strided
+from catlass_py.tuning.workload import Workload
+
+
+class Tiles(NamedTuple):
+    """The columns of `Schedule.table`."""
+
+    m_offset: Array
+    n_offset: Array
+    m: Array
+    n: Array
+    k_offset: Array
+    k: Array
+    group: Array
+    core: Array
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Demand:
+    """Arrays have an entry for each row of the schedule's table; pairs are for A and B."""
+
+    workload: Workload
+    schedule: Schedule
+    macs: Array
+    padded_macs: Array
+    steps: Array
+    """Loads into L1, of A and B together."""
+    cube_cycles: Array
+    """To multiply, or to feed L0 from L1 if that takes longer."""
+    loaded: Array
+    transfers: tuple[Transfer, Transfer]
+    is_partial: Array
+    written: Array
+    """Bytes that Fixpipe drains."""
+    ragged_share: Array
+    """The part of the rows written that do not start on a line."""
+    vector_cycles: Array
+    vector_loaded: Array
+    """Bytes of the epilogue's own inputs, which come from GM."""
+    l2: Replay
+    reduction_cycles: float
+
+
+def runs_of_cores(schedule: Schedule) -> Iterator[slice]:
+    """The rows of the table that belong to each busy core."""
+    bounds = np.searchsorted(schedule.table[:, CORE], np.arange(schedule.cores + 1)).tolist()
+    return (slice(*pair) for pair in zip(bounds, bounds[1:], strict=False) if pair[0] < pair[1])
+
+
+def back_to_back(duration: Array, schedule: Schedule) -> Array:
+    """When each tile starts, if every core runs its own without a pause."""
+    start = np.zeros(len(duration))
+    for run in runs_of_cores(schedule):
+        start[run][1:] = np.cumsum(duration[run][:-1])
+    return start
+
+
+def measure(schedule: Schedule, workload: Workload) -> Demand:
+    problem, stage = workload.problem, workload.stage
+    arch, operands, tiles = problem.arch, problem.operands, Tiles(*schedule.table.T)
+    paths, panels, size = PATHS[arch.family], operands.b_panels, operands.a.bits / 8
+
+    padded_m, padded_n = _padded(tiles.m, FRACTAL), _padded(tiles.n, FRACTAL) * panels
+    padded_k = _padded(tiles.k, BLOCK_BYTES * 8 // operands.a.bits)
+    padded_macs = padded_m * padded_n * padded_k
+    feeding = (padded_m / paths.l0a_rate + padded_n / paths.l0b_rate) * padded_k * size
+    cube_cycles = np.maximum(padded_macs / operands.macs_per_cycle(arch), feeding)
+
+    element_bytes = size + operands.mx / MX_BLOCK
+    reads = (
+        Reads(tiles.group, tiles.m_offset, tiles.m, element_bytes),
+        Reads(tiles.group, tiles.n_offset, tiles.n, element_bytes * panels),
+    )
+    loaded = np.array([each.size * each.element_bytes * tiles.k for each in reads])
+    transfers = _loads(tiles, schedule, workload)
+
+    is_partial = tiles.k != problem.shape[2]
+    area, whole_area = tiles.m * tiles.n, tiles.m * tiles.n * ~is_partial
+    c_size = workload.out.bits / 8 if stage is None else stage.c_size
+    partial_size = operands.accumulator.itemsize * panels
+    written = area * np.where(is_partial, partial_size, c_size)
+    through_l2, vector_cycles, vector_loaded = written, np.zeros(len(area)), np.zeros(len(area))
+    if stage is not None:
+        through_l2 = written + whole_area * (stage.stored_size - c_size + stage.workspace_size)
+        vector_cycles = stage.cycles(tiles.m, tiles.n, arch) * ~is_partial
+        vector_loaded = whole_area * stage.loaded_size
+    pitch, step = (int(np.ceil(n * c_size)) for n in (problem.shape[1], schedule.cube_tile.n))
+    ragged = 0 if problem.acc_in_ub else 1 - alignment(pitch, step, paths.line) / paths.line
+
+    # The order of the loads needs only a rough time, which keeps it free of fitted constants.
+    loading = (transfers[0].line_bytes + transfers[1].line_bytes) / arch.l2_read_rate
+    duration = np.maximum(cube_cycles, loading) + written / arch.l2_write_rate
+    return Demand(
+        workload=workload,
+        schedule=schedule,
+        macs=area * panels * tiles.k,
+        padded_macs=padded_macs,
+        steps=-(-tiles.k // schedule.cube_tile.l1_k),
+        cube_cycles=cube_cycles,
+        loaded=loaded,
+        transfers=transfers,
+        is_partial=is_partial,
+        written=written,
+        ragged_share=np.where(tiles.m > 1, ragged, 0),
+        vector_cycles=vector_cycles,
+        vector_loaded=vector_loaded,
+        l2=replay(
+            reads,
+            tiles.k_offset,
+            tiles.k,
+            through_l2,
+            start=back_to_back(duration, schedule),
+            duration=duration,
+            capacity=arch.l2_size,
+        ),
+        reduction_cycles=_reduction_cycles(tiles, is_partial, written, workload),
+    )
+
+
+def _padded(sizes: Array, multiple: int) -> Array:
+    return -(-sizes // multiple) * multiple
+
+
+def _loads(tiles: Tiles, schedule: Schedule, workload: Workload) -> tuple[Transfer, Transfer]:
+    operands, tile, (m, n, k) = workload.problem.operands, schedule.cube_tile, workload.shape
+    line, nbytes = PATHS[workload.problem.arch.family].line, operands.a.nbytes
+    size = operands.a.bits / 8
+
+    def load(layout: str, along_k: str, side: Array, base: int, extent: int) -> Transfer:
+        if layout == "nz":
+            moved = contiguous(side * size * tiles.k)
+        elif layout == along_k:
+            moved = strided(
+                side, tiles.k * size, step=nbytes(tile.l1_k), pitch=nbytes(k), line=line
+            )
+        else:
+            moved = strided(
+                tiles.k, side * size, step=nbytes(base), pitch=nbytes(extent), line=line
+            )
+        scales = side * tiles.k * (operands.mx / MX_BLOCK)
+        return moved._replace(line_bytes=moved.line_bytes + scales)
+
+    a = load(workload.layout_a, "row", tiles.m, tile.m, m)
+    b = load(workload.layout_b, "column", tiles.n, tile.n, n)
+    panels = operands.b_panels
+    return a, Transfer(b.line_bytes * panels, b.straddles * panels, b.gm_weight)
+
+
+def _reduction_cycles(tiles: Tiles, is_partial: Array, written: Array, workload: Workload) -> float:
+    """All vector cores share the adding of partial sums, and the epilogue that follows it."""
+    if not is_partial.any():
+        return 0.0
+    problem, stage = workload.problem, workload.stage
+    rate = PATHS[problem.arch.family].ub_rate * SUB_BLOCKS
+    first = is_partial & (tiles.k_offset == 0)
+    rows, cols = tiles.m[first], tiles.n[first]
+    if stage is None:
+        finishing = rows * cols * (workload.out.bits / 8 / rate)
+    else:
+        finishing = stage.cycles(rows, cols, problem.arch)
+    return float(written[is_partial].sum() / rate + finishing.sum()) / problem.cores

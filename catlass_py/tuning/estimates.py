@@ -1,0 +1,191 @@
+"""The estimate of one scheduler on one problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from catlass_py.blocks.options import Epilogue
+from catlass_py.device.arch import Arch
+from catlass_py.device.formats import Array, DTypeLike
+from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.planning import plan_schedule
+from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
+from catlass_py.scheduler.schedule import CORE, Schedule
+from catlass_py.tuning.calibration import FITTED
+from catlass_py.tuning.demand import Demand, measure, runs_of_cores
+from catlass_py.tuning.timing import Timeline, critical_path, make_timeline
+from catlass_py.tuning.workload import Workload, make_workload
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Estimate:
+    """What a schedule would cost on a chip. Counts are exact; L2 figures and times are modelled."""
+
+    schedule: Schedule
+    time_us: float
+    breakdown: Mapping[str, float] = attrs.field(hash=False)
+    """`time_us` by what the last core waits for: `cube`, `load` (its own path from L2), `write`,
+    `memory` (the chip's GM bandwidth), `epilogue`, `reduction` and `launch`."""
+    tiles_per_core: tuple[int, ...]
+    macs_per_core: tuple[int, ...]
+    padding_waste: float
+    """The share of the cube's work that is padding."""
+    loaded_bytes: int
+    """Of A and B, MX scales included, from L2 or GM into L1."""
+    gm_bytes: int
+    """The part of `loaded_bytes` that misses L2."""
+    workspace_bytes: int
+    """Written to the workspace and read back: partial sums, and C on its way to an epilogue."""
+    busy_us: Mapping[str, tuple[float, ...]] = attrs.field(hash=False)
+    """For `cube`, `load`, `write` and `epilogue`, how long that pipe works on each core."""
+    rank: int = 1
+    """The place in a comparison. Estimates too close to tell apart share one."""
+    _workload: Workload
+    _timeline: Timeline = attrs.field(eq=False)
+
+    @property
+    def scheduler(self) -> ConfiguredScheduler:
+        """The scheduler with every parameter filled, ready for `Gemm(scheduler=...)`."""
+        return self.schedule.scheduler
+
+    @property
+    def name(self) -> str:
+        """The variant's name, or the name of the user's class."""
+        return self.schedule.name
+
+    @property
+    def bound(self) -> str:
+        """The largest part of `breakdown`."""
+        return max(self.breakdown, key=self.breakdown.__getitem__)
+
+    @property
+    def rounds(self) -> int:
+        """The most rounds that any core runs."""
+        return max(self.schedule.rounds)
+
+    @property
+    def idle_cores(self) -> int:
+        """Cores that get no tile at all."""
+        return self.tiles_per_core.count(0)
+
+    @property
+    def l2_hit_rate(self) -> float:
+        """The share of `loaded_bytes` that L2 serves."""
+        return 1 - self.gm_bytes / self.loaded_bytes if self.loaded_bytes else 0.0
+
+    @property
+    def cube_utilisation(self) -> float:
+        """The useful MACs, over those that the cores could do in `time_us`."""
+        problem = self._workload.problem
+        rate = problem.operands.macs_per_cycle(problem.arch) * problem.arch.clock_mhz
+        return sum(self.macs_per_core) / (rate * problem.cores * self.time_us)
+
+    def __str__(self) -> str:
+        parts = sorted(self.breakdown.items(), key=lambda part: -part[1])
+        spent = ", ".join(f"{name} {time:.1f}" for name, time in parts if time >= 0.05)
+        return (
+            f"{self.schedule}\n"
+            f"{self.time_us:.1f} us, bound by {self.bound} ({spent})\n"
+            f"cube {self.cube_utilisation:.0%} used, {self.padding_waste:.0%} padding; "
+            f"{self.loaded_bytes / 1e6:.1f} MB loaded, {self.l2_hit_rate:.0%} of it from L2; "
+            f"{self.workspace_bytes / 1e6:.1f} MB of workspace traffic"
+        )
+
+    def __repr__(self) -> str:
+        return f"<Estimate of {self.time_us:.1f} us, bound by {self.bound}, for {self.schedule}>"
+
+
+def estimate(
+    scheduler: SchedulerLike,
+    shape: Iterable[int],
+    *,
+    dtype: DTypeLike,
+    arch: Arch | str,
+    cores: int | None = None,
+    groups: object = None,
+    group_list_type: str = "count",
+    layout_a: str = "row",
+    layout_b: str = "row",
+    out_dtype: DTypeLike = None,
+    epilogue: Epilogue | None = None,
+    inputs: Mapping[str, object] | None = None,
+    acc_in_ub: bool = False,
+    **params: Any,
+) -> Estimate:
+    """Estimate the time of an (M, N, K) matmul on a chip, starting from an empty L2.
+
+    Args:
+        scheduler: A name, a class or a configured scheduler. `params` are its parameters.
+        dtype: The type of A and B. A 4-bit type brings its MX scales.
+        groups: The rows of each group, as `make_schedule` takes them.
+        layout_a: `row`, `column` or `nz`, like `layout_b`. A B stored as (N, K) is `column`.
+        out_dtype: The type of C when there is no epilogue: by default float32, or float16 for
+            operands of 8 bits or fewer. From int8 to a float type takes a dequantising epilogue,
+            which is then counted.
+        epilogue: A fused function or a visitor, as for `Gemm`, and likewise `acc_in_ub`.
+        inputs: The epilogue's arguments by name, with a `TensorSpec` for each array.
+
+    Raises `BudgetError` if the tile does not fit the chip, and whatever `make_schedule` raises.
+    """
+    configured = as_scheduler(scheduler).configure(**params)
+    workload = make_workload(
+        shape,
+        dtype=dtype,
+        arch=arch,
+        cores=cores,
+        groups=groups,
+        group_list_type=group_list_type,
+        layout_a=layout_a,
+        layout_b=layout_b,
+        out_dtype=out_dtype,
+        epilogue=epilogue,
+        inputs=inputs,
+        acc_in_ub=acc_in_ub,
+    )
+    return estimate_on(workload, configured)
+
+
+def demand_of(workload: Workload, scheduler: ConfiguredScheduler) -> Demand:
+    """Plan, prove, hold the tile to the chip, and count."""
+    problem = workload.problem
+    schedule = plan_schedule(scheduler, problem)
+    schedule.cube_tile.check(problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub)
+    return measure(schedule, workload)
+
+
+def estimate_on(workload: Workload, scheduler: ConfiguredScheduler) -> Estimate:
+    demand = demand_of(workload, scheduler)
+    schedule, timeline = demand.schedule, make_timeline(demand, FITTED)
+    cores = schedule.table[:, CORE]
+
+    def by_core(values: Array | None) -> tuple[Any, ...]:
+        return tuple(np.bincount(cores, values, minlength=schedule.cores).tolist())
+
+    macs = [0] * schedule.cores
+    for run in runs_of_cores(schedule):
+        macs[cores[run.start]] = sum(demand.macs[run].tolist())  # May be past 64 bits.
+    padded_macs = sum(demand.padded_macs.tolist())
+    c_in_workspace = workload.stage is not None and not workload.stage.acc_in_ub
+    return Estimate(
+        schedule=schedule,
+        time_us=timeline.time_us,
+        breakdown=critical_path(timeline, demand),
+        tiles_per_core=by_core(None),
+        macs_per_core=tuple(macs),
+        padding_waste=1 - sum(macs) / padded_macs if padded_macs else 0.0,
+        loaded_bytes=round(demand.loaded.sum()),
+        gm_bytes=round(demand.l2.fetched.sum()),
+        workspace_bytes=2 * round(demand.written[demand.is_partial | c_in_workspace].sum()),
+        busy_us={
+            "cube": by_core(timeline.cube),
+            "load": by_core(timeline.load),
+            "write": by_core(timeline.write),
+            "epilogue": by_core(timeline.epilogue_end - timeline.epilogue_start),
+        },
+        workload=workload,
+        timeline=timeline,
+    )
