@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from catlass_py._support.source import SourceLine
 from catlass_py._support.validate import did_you_mean
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT64, Array
@@ -107,8 +106,3 @@ def _check_type(name: str, spec: TensorSpec) -> None:
             f'Pass {name}.astype("{device_type(spec.dtype)}").',
             got=spec.dtype,
         )
-
-
-def where_made(line: SourceLine | None) -> str:
-    """A sentence with a leading space that names the line, or nothing for an input."""
-    return f" See {line}." if line else ""

@@ -51,6 +51,11 @@ class Expr:
     arg: Any
     line: SourceLine | None = attrs.field(repr=False)
 
+    @property
+    def citation(self) -> str:
+        """A sentence with a leading space that names the user's line, or nothing for an input."""
+        return f" See {self.line}." if self.line else ""
+
 
 class Pool:
     """Makes expressions, and hands back the first of any that are equal."""

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catlass_py.epilogue.tracing.capture import where_made
 from catlass_py.epilogue.tracing.expressions import Cast, Expr, Pool, in_order
 from catlass_py.epilogue.tracing.operations import is_number, promote
 from catlass_py.epilogue.tracing.values import column_hint
@@ -52,7 +51,7 @@ class Layout:
         if expr.op == "half" and expr.operands[0].shape[-1] != self._n:
             raise UnsupportedError(
                 f"fn.split takes a value as wide as the accumulator, {self._n} columns, got "
-                f"{expr.operands[0].shape[-1]}.{where_made(expr.line)}",
+                f"{expr.operands[0].shape[-1]}.{expr.citation}",
                 line=expr.line,
             )
         rows, cols = (1, 1, *expr.shape)[-2:]
@@ -91,7 +90,7 @@ class Layout:
             raise GraphError(
                 f"Output {output} {verb} shape {value.shape}, but an epilogue works on values of "
                 f"the result's shape, {(*full[:-1], self.width)}. Compute it outside the function, "
-                f"or give the other operands that shape.{where_made(expr.line)}",
+                f"or give the other operands that shape.{expr.citation}",
                 line=expr.line,
             )
         parts = self._halves.get(value, (value,))[: 2 if value.shape == full else 1]
@@ -114,7 +113,7 @@ class Layout:
             mend = "Cast it to float32 first" if rounds else "Reduce each half of fn.split"
             raise UnsupportedError(
                 f"A gated epilogue cannot take this {reduce.op} of a value of full width. "
-                f"{mend}.{where_made(expr.line)}",
+                f"{mend}.{expr.citation}",
                 line=expr.line,
             )
         op = "add" if reduce.op == "sum" else reduce.op
@@ -142,7 +141,7 @@ def _as_reduce(expr: Expr) -> Reduce:
         raise UnsupportedError(
             f"An epilogue reduces along axis -1, along axis -2, or over everything; got "
             f"{tuple(axis + len(shape) for axis in axes)} of a value of shape {shape}. With batch "
-            f"axes, count from the end.{where_made(expr.line)}",
+            f"axes, count from the end.{expr.citation}",
             line=expr.line,
         )
     return Reduce(op, axes[0] + 2 if len(axes) == 1 else None, keepdims)

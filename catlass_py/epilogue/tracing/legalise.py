@@ -12,7 +12,6 @@ from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute_fn import ComputeFn, scalar_names, with_fields
 from catlass_py.epilogue.folding import rehearse
 from catlass_py.epilogue.tracing import generated_ops as generated
-from catlass_py.epilogue.tracing.capture import where_made
 from catlass_py.epilogue.tracing.expressions import Cast, Expr, in_order
 from catlass_py.epilogue.tracing.formulas import as_field
 from catlass_py.epilogue.tracing.operations import BOOL, is_number, promote
@@ -48,7 +47,7 @@ def legalise(roots: Sequence[Expr], arch: Arch, *, widen: bool = False) -> list[
             legaliser.add(expr)
         except CatlassError as error:
             figures = {**vars(error), "line": expr.line}
-            raise type(error)(f"{error}{where_made(expr.line)}", **figures) from None
+            raise type(error)(f"{error}{expr.citation}", **figures) from None
     return [legaliser.tensor(root, INT8 if root.dtype == BOOL else root.dtype) for root in roots]
 
 

@@ -12,7 +12,7 @@ from catlass_py._support.limits import MAX_NODES
 from catlass_py._support.source import user_line
 from catlass_py.device.formats import INT8, INT32, Array, DType, is_integer
 from catlass_py.epilogue.building import TWO_STEPS
-from catlass_py.epilogue.tracing.expressions import Expr, Input, Pool
+from catlass_py.epilogue.tracing.expressions import Cast, Expr, Input, Pool
 from catlass_py.epilogue.tracing.operations import BOOL, INT64, is_number
 from catlass_py.errors import ArgumentError, GraphError
 
@@ -35,10 +35,10 @@ class Trace:
     def add(
         self, op: str, dtype: DType, shape: tuple[int, ...], operands: Sequence[Expr], arg: Any
     ) -> Expr:
-        if op == "cast" and operands[0].dtype == arg.dtype and not arg.saturate:
-            return operands[0]
         line = user_line()
         if any(operand.op == "reduce" for operand in operands):
+            if op == "cast" and arg == Cast(operands[0].dtype):
+                return operands[0]
             raise GraphError(
                 f"The result of a reduction is used at {line}. {TWO_STEPS} To scale or cast it, "
                 "do so before the reduction or after the call.",

@@ -82,6 +82,9 @@ class Value:
         """The number of elements."""
         return math.prod(self.shape)
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
         """`fn.cast`: ties go to even, and integers clamp. `copy` changes nothing."""
         return _dispatch(np.ndarray.astype, (self, dtype), {})

@@ -161,6 +161,12 @@ def test_a_constant_beyond_int32_is_refused_at_its_line():
         graph_of(lambda acc: acc * 2**40, acc="int32")
 
 
+def test_widening_keeps_an_explicit_cast():
+    outputs = capture(lambda x: (x * x).astype("f16") + x, {"x": TensorSpec(4, "f16")}).outputs
+    steps = in_order(legalise(outputs, AtlasA2, widen=True))
+    assert [8 * each.dtype.itemsize for each in steps] == [16, 32, 32, 16, 32, 32, 16]
+
+
 def test_widening_rounds_only_at_the_end():
     outputs = capture(lambda x: fn.exp(x * x + x), {"x": TensorSpec((2, 3, 4, 5), "f16")}).outputs
     for widen, types in ((False, "16 16 16 16"), (True, "16 32 32 32 32 16")):
