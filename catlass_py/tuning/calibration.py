@@ -33,8 +33,8 @@ long in runs of 128 bytes as in runs of 512, on both families."""
 class Calibration(NamedTuple):
     """What is fitted. A pair is (Atlas A2, Ascend 950)."""
 
-    launch_us: tuple[float, float]
-    """To start a kernel."""
+    launch_us: float
+    """To start a kernel. No timing of a plain A2 kernel is short enough to give A2 its own."""
     vector_launch_us: tuple[float, float]
     """More, if it also starts the vector cores."""
     gm_efficiency: tuple[float, float]
@@ -65,16 +65,16 @@ def of_chip(pair: tuple[float, float], arch: Arch) -> float:
 
 # Printed by benchmarks/cost_model.py. Fit again after any change to the model.
 FITTED = Calibration(
-    launch_us=(4.0, 3.0),
-    vector_launch_us=(3.0, 1.0),
-    gm_efficiency=(1.1, 1.05),
-    miss_delay=(1.0, 0.5),
-    overlap_loss=(0.1, 0.05),
-    nz_miss_share=0.5,
-    straddle_lines=2.0,
-    step_cycles=50.0,
-    ragged_write_delay=2.0,
-    reduction_us=2.0,
-    int8_launch_us=6.0,
-    mx_slowdown=0.1,
+    launch_us=4.29,
+    vector_launch_us=(3.41, 0.176),
+    gm_efficiency=(1.07, 0.969),
+    miss_delay=(0.888, 0.116),
+    overlap_loss=(0.0871, 0.0428),
+    nz_miss_share=0.374,
+    straddle_lines=2.03,
+    step_cycles=38.8,
+    ragged_write_delay=2.91,
+    reduction_us=2.56,
+    int8_launch_us=6.43,
+    mx_slowdown=0.15,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import attrs
@@ -60,7 +61,7 @@ class Demand:
 def runs_of_cores(schedule: Schedule) -> Iterator[slice]:
     """The rows of the table that belong to each busy core."""
     bounds = np.searchsorted(schedule.table[:, CORE], np.arange(schedule.cores + 1)).tolist()
-    return (slice(*pair) for pair in zip(bounds, bounds[1:], strict=False) if pair[0] < pair[1])
+    return (slice(*pair) for pair in pairwise(bounds) if pair[0] < pair[1])
 
 
 def back_to_back(duration: Array, schedule: Schedule) -> Array:

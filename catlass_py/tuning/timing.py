@@ -90,7 +90,7 @@ def critical_path(timeline: Timeline, demand: Demand) -> dict[str, float]:
 
 def _launch_us(demand: Demand, fitted: Calibration) -> float:
     problem = demand.workload.problem
-    launch_us = of_chip(fitted.launch_us, problem.arch)
+    launch_us = fitted.launch_us
     if demand.workload.stage is not None or demand.schedule.splits_k:
         launch_us += of_chip(fitted.vector_launch_us, problem.arch)
     if problem.operands.a.is_integer and problem.arch.family == A2:
