@@ -14,7 +14,7 @@ from catlass_py._support.validate import did_you_mean
 from catlass_py.blocks.nested import split_nested
 from catlass_py.device.arrays import TensorSpec, as_array, as_number
 from catlass_py.device.casts import scalar_as
-from catlass_py.device.formats import Array, Number, is_integer
+from catlass_py.device.formats import INT8, Array, Number, is_integer
 from catlass_py.device.tensors import GlobalTensor
 from catlass_py.epilogue.compute_fn import fields_of, scalar_names
 from catlass_py.epilogue.contract import VisitorImpl
@@ -35,7 +35,9 @@ def as_input(value: object, name: str, planning: bool) -> Array | Number:
     if isinstance(value, numbers.Real):
         return as_number(value, name)
     array = as_array(value, name)
-    return array if array.ndim else as_number(array, name)
+    if not array.ndim:
+        return as_number(array, name)
+    return array.view(INT8) if array.dtype == bool else array
 
 
 def stand_in(spec: TensorSpec) -> Array:

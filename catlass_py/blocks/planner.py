@@ -91,7 +91,11 @@ class Planner:
                 "folding do not keep. Pass the arguments by name."
             )
         if is_traced:
-            inputs = {name: as_input(value, name, planning) for name, value in named.items()}
+            inputs = {
+                name: as_input(value, name, planning)
+                for name, value in named.items()
+                if value is not None
+            }
             key: Hashable = product, *[(name, _kind(value)) for name, value in inputs.items()]
             epilogue = self._epilogues.get(
                 key, lambda: self._epilogue(self._trace(product, inputs))

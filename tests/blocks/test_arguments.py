@@ -235,3 +235,13 @@ def test_fast_mode_makes_no_m_by_n_temporary(backend):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 4
+
+
+@on_every_path
+def test_a_function_takes_a_bool_mask_and_none_for_its_default(path):
+    def masked(acc, mask, bias=None):
+        return np.where(mask, acc if bias is None else acc + bias, -1)
+
+    gemm = Gemm(masked, **path)
+    assert (gemm(A, B, mask=X > 0, bias=None) == np.where(X > 0, PRODUCT, -1)).all()
+    assert (gemm(A, B, mask=X > 0, bias=BIAS) == np.where(X > 0, PRODUCT + BIAS, -1)).all()
