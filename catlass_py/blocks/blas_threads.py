@@ -60,14 +60,27 @@ def _find_libraries() -> tuple[list[Any], list[Any]]:
     shared: list[Any] = []
     per_thread: list[Any] = []
     for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
-        if library.get_num_threads():
+        if library.internal_api == "openblas" and library.threading_layer != "openmp":
+            shared.append(_OpenBlas(library))
+        elif library.get_num_threads():
             (per_thread if _counts_per_thread(library) else shared).append(library)
     return shared, per_thread
 
 
+class _OpenBlas:
+    """OpenBLAS's own functions for its count.
+
+    From version 3.8, threadpoolctl lets the first thread that sets the count own it, and silently
+    ignores the others. Here the thread that gives the count back need not be the one that took it.
+    """
+
+    def __init__(self, library: Any) -> None:
+        name = next(name for name in library.check_symbols if hasattr(library.dynlib, name))
+        self.get_num_threads = getattr(library.dynlib, name)
+        self.set_num_threads = getattr(library.dynlib, name.replace("_get_", "_set_"))
+
+
 def _counts_per_thread(library: Any) -> bool:
-    if getattr(library, "threading_layer", None) == "pthreads":
-        return False
     # For MKL and OpenMP builds it depends on their version and threadpoolctl's, so try it.
     before = library.get_num_threads()
     probe = threading.Thread(target=library.set_num_threads, args=(1 if before > 1 else 2,))

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from catlass_py._support.integers import ceil_div, round_up
 
 _GRANULE = 64  # Cuts fall on whole vectors, cache lines and MX blocks.
-_CACHED_AREA = 128 * 1024  # Accumulator elements that stay in L2 beside the epilogue's traffic.
+_CACHED_AREA = 512 * 1024  # Accumulator elements that stay in a core's share of the caches.
+_WIDEST = 4096
 _LARGEST_AREA = 2 * 1024 * 1024
 _SHALLOW = 128  # Up to this K the epilogue outweighs BLAS's repacking of the operands.
 _STRIP_ELEMENTS = 4 * 1024 * 1024
@@ -77,9 +78,10 @@ def cut(
     rows, cols = _ideal_panel(m, n, k, halves)
     strip = min(rows if of_a else cols, budget // depth)
     if resident <= _THIN and k > _SHALLOW:
-        run = min(depth if runs_along_k else streamed, _THIN_RUN)
-        across = _CACHED_STRIP_ELEMENTS // run
-        strip, depth = (across, run) if runs_along_k else (run, min(depth, across))
+        # Convert a piece that stays in cache, read in long runs, yet deep enough that adding up
+        # the chunks' products costs little.
+        depth = min(depth, _THIN_RUN if runs_along_k else max(_SHALLOW, 8 * resident))
+        strip = _CACHED_STRIP_ELEMENTS // depth
     strips = split(streamed, ceil_div(streamed, round_up(ceil_div(streamed, strip), cores)))
     size = strips[0].stop
     for_each_core = ceil_div(resident, ceil_div(cores, len(strips)))
@@ -91,7 +93,6 @@ def cut(
 
 def _ideal_panel(m: int, n: int, k: int, halves: int) -> tuple[int, int]:
     """Wide panels give the epilogue long runs of memory; square ones spare BLAS most packing."""
-    area = min(_CACHED_AREA * max(1, k // _SHALLOW) ** 2, _LARGEST_AREA) // halves
-    side = math.isqrt(area)
-    cols = min(n, max(side * 2 if k <= 2 * _SHALLOW else side, area // m))
+    area = min(_CACHED_AREA * max(1, k // _SHALLOW), _LARGEST_AREA) // halves
+    cols = min(n, max(_WIDEST if k <= 2 * _SHALLOW else math.isqrt(area), area // m))
     return min(area // cols, _TALLEST), cols

@@ -16,8 +16,8 @@ from catlass_py.device import reductions
 from catlass_py.device.casts import cast_into
 from catlass_py.device.formats import Array, DType, wide_type
 
-_CACHE_BYTES = 512 * 1024
-_SMALLEST_STRIP, _LARGEST_STRIP = 4 * 1024, 64 * 1024
+_CACHE_BYTES = 1024 * 1024
+_SMALLEST_STRIP, _LARGEST_STRIP = 4 * 1024, 128 * 1024
 _DOWN, _ACROSS = 1, 2  # The axes along which a value varies, as bits.
 
 

@@ -126,11 +126,13 @@ def three_blas_threads():
 @pytest.mark.usefixtures("three_blas_threads")
 def test_the_blas_limit_lasts_until_its_last_holder_leaves():
     first, second = SingleThreadedBlas(), SingleThreadedBlas()
-    first.__enter__()
-    second.__enter__()
-    first.__exit__()
-    assert blas_counts() == {1}
-    second.__exit__()
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(first.__enter__).result()
+        assert blas_counts() == {1}
+        second.__enter__()
+        first.__exit__()
+        assert blas_counts() == {1}
+        other_thread.submit(second.__exit__).result()
     assert blas_counts() == {3}
     with pytest.raises(KeyboardInterrupt), SingleThreadedBlas():
         raise KeyboardInterrupt
@@ -140,7 +142,7 @@ def test_the_blas_limit_lasts_until_its_last_holder_leaves():
 @pytest.mark.parametrize("scope", [object, threading.local])
 def test_a_library_is_restored_whether_its_count_is_shared_or_not(scope, monkeypatch):
     class Library(scope):
-        count = 8
+        count, internal_api = 8, "mkl"
 
         def get_num_threads(self):
             return self.count

@@ -8,9 +8,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from catlass_py.codegen.loop import Load, Loop, Reduce, Store
+from catlass_py.codegen.loop import Convert, Load, Loop, Reduce, Store
 from catlass_py.device.exact_casts import convert
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT16, FLOAT32, INT32, as_format, is_integer
+from catlass_py.device.rounding import RoundMode
 from tests.codegen.loops import (
     EXACT_FUNCTIONS,
     TARGETS,
@@ -20,6 +21,7 @@ from tests.codegen.loops import (
     mismatches,
     op,
     results_of,
+    storing_each,
     target_named,
     telling_values,
     ulp_errors,
@@ -132,7 +134,7 @@ def test_code_for_a_plain_cpu_calls_nothing_outside_itself(triple):
         Loop((Load(FLOAT16, 0),), (), tuple(folds)),
         instruction_loop(INT32, exact=True),
         cast_loop(FLOAT32),
-        cast_loop(INT32),
+        storing_each(INT32, 1, [Convert(FLOAT32, 0, mode) for mode in RoundMode]),
     ]
     for loop in loops:
         assert not outside_calls(write_module(loop, target.lanes, target.has_half))
