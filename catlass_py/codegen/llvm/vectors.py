@@ -49,7 +49,8 @@ class Code:
         returned = "void" if result is None else self.type_of(result.kind)
         linkage = "" if public else "internal "
         # A large frame would otherwise call the runtime's stack probe on some systems.
-        head = f'define {linkage}{returned} @{name}({arguments}) nounwind "probe-stack"="inline-asm" {{'
+        attributes = 'nounwind "probe-stack"="inline-asm"'
+        head = f"define {linkage}{returned} @{name}({arguments}) {attributes} {{"
         self.declarations[name] = "\n".join(
             [head, "entry:", *self.lines, f"ret {result or 'void'}", "}"]
         )
