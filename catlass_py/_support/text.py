@@ -11,6 +11,11 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
+def shortened(text: str, width: int) -> str:
+    """`text`, cut to `width` characters with dots at the end if it is longer."""
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
 def counted(count: int, noun: str) -> str:
     """`1 tile`, `2 tiles`."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

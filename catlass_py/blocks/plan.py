@@ -5,7 +5,11 @@ from __future__ import annotations
 import attrs
 
 from catlass_py._support.integers import round_up
+from catlass_py._support.text import counted
 from catlass_py.blocks.block_mmad import BlockMmad
+from catlass_py.blocks.report import as_html, as_text, headline
+from catlass_py.codegen.cpp import KernelSpec, write_cpp
+from catlass_py.codegen.dot import write_dot
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.cube import BLOCK_BYTES, Operands
@@ -78,3 +82,36 @@ class Plan:
         graph = sum(round_up(size, BLOCK_BYTES) for size in self.node_workspace_sizes)
         # CATLASS leaves the graph's part unaligned: hazard H10.
         return round_up(kernel, BLOCK_BYTES) + graph if graph else kernel
+
+    def to_cpp(self) -> str:
+        """The kernel as CATLASS C++: its ops, graph type, aliases and `MakeArguments`.
+
+        With no chosen scheduler it has the identity swizzle. Raises `UnsupportedError`, naming
+        the node, scheduler or feature that CATLASS's visitor kernels lack.
+        """
+        spec = KernelSpec(
+            graph=self.graph,
+            arch=self.arch,
+            operands=self.operands,
+            c_type=self.c_type,
+            acc_in_ub=self.acc_in_ub,
+            compute_length=self.ub.compute_length,
+            batch=self.batch,
+            schedule=self.schedule,
+            scheduler_is_default=self.scheduler_is_default,
+            findings=self.findings,
+        )
+        return write_cpp(spec)
+
+    def to_dot(self) -> str:
+        """The graph for Graphviz, with each node's type and bytes of UB."""
+        return write_dot(self.graph, self.ub)
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def __repr__(self) -> str:
+        return f"<Plan of {counted(len(self.graph), 'node')} for {headline(self)}>"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)

@@ -1,0 +1,261 @@
+"""The call of a `Gemm` that `explain`, `emit` and `run` read from their options."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from catlass_py._support.files import write_text
+from catlass_py._support.text import printable
+from catlass_py._support.validate import did_you_mean
+from catlass_py.blocks import Gemm, Plan
+from catlass_py.cli import options
+from catlass_py.cli.inputs import Description, Tensor, parse_description, parse_inputs, resolve
+from catlass_py.cli.tensor_files import is_raw, is_same_file
+from catlass_py.cli.user_code import load_object
+from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.formats import FLOAT16, FLOAT32, Number
+from catlass_py.epilogue.building import build_graph
+from catlass_py.epilogue.compute_fn import with_fields
+from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
+from catlass_py.epilogue.nesting import inside_out
+from catlass_py.epilogue.nodes.loads import TensorLoad
+from catlass_py.epilogue.tracing import FusedFunction
+from catlass_py.epilogue.tracing.capture import named_parameters
+from catlass_py.epilogue.visitors import Composite, TopologicalVisitor, TreeVisitor, Visitor
+from catlass_py.errors import ArgumentError, HazardWarning
+
+_DEFAULT_SHAPE = (1024, 512, 256)
+_INPUT_HELP = (
+    "an input of the epilogue, as a shape and type (bias=N:float16, residual=M,N, scale=M,1), "
+    "a file (bias=bias.npy, bias=bias.bin:N:float16) or a number (alpha=0.5)"
+)
+
+
+def add_call_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "epilogue", metavar="FILE.py:NAME", help="a fused function, a plain function or a visitor"
+    )
+    parser.add_argument(
+        "--input", action="extend", nargs="+", default=[], metavar="NAME=WHAT", help=_INPUT_HELP
+    )
+    parser.add_argument("--a", metavar="FILE", help="A, (M, K), as .npy or .bin")
+    parser.add_argument("--b", metavar="FILE", help="B, (K, N), as .npy or .bin")
+    options.add_shape(parser, required=False)
+    options.add_dtype(parser)
+    # A .npy file knows its own type, so the default applies only where there is none.
+    parser.set_defaults(dtype=None)
+    options.add_chip(parser)
+    parser.add_argument("--scheduler", help="a scheduler's name, or FILE.py:CLASS")
+    parser.add_argument(
+        "--compute-length", type=int, metavar="L", help="default: the most that fits"
+    )
+    parser.add_argument("--acc-in-ub", action="store_true", help="hand C over in UB, not GM")
+    parser.add_argument("--hf32", action="store_true", help="round float32 operands to HF32")
+    parser.add_argument(
+        "--fold",
+        action=argparse.BooleanOptionalAction,
+        help="merge chains of ops to save UB (default: for functions only)",
+    )
+
+
+def tell(message: object) -> None:
+    """Print a remark where it cannot get into redirected output."""
+    print(f"catlass-py: {printable(message)}", file=sys.stderr)
+
+
+def tell_warnings(plan: Plan) -> None:
+    for finding in plan.findings:
+        if finding.severity == "warning":
+            tell(finding)
+
+
+@attrs.frozen
+class EpilogueCall:
+    gemm: Gemm
+    a: Tensor
+    b: Tensor
+    inputs: Mapping[str, Tensor | Number]
+    scripts: tuple[Path, ...]
+
+    @property
+    def sources(self) -> list[Path]:
+        """Every file that the command reads."""
+        tensors = (self.a, self.b, *self.inputs.values())
+        files = [each.file.path for each in tensors if isinstance(each, Tensor) and each.file]
+        return [*self.scripts, *files]
+
+    def plan(self) -> Plan:
+        """The plan, whose warnings the caller shows in its own way."""
+        specs = {
+            name: each.spec if isinstance(each, Tensor) else each
+            for name, each in self.inputs.items()
+        }
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", HazardWarning)
+            return self.gemm.plan(self.a.spec, self.b.spec, inputs=specs)
+
+    def put(self, text: str, path: str | None) -> None:
+        """Write `text` to a file, or print it."""
+        if path in (None, "-"):
+            sys.stdout.write(text)
+        elif any(is_same_file(str(path), source) for source in self.sources):
+            raise ArgumentError(f"Writing {path} would overwrite an input. Choose another name.")
+        else:
+            write_text(str(path), text)
+
+
+def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
+    given = parse_inputs(args.input)
+    is_own_scheduler = ":" in (args.scheduler or "")
+    scripts = [args.epilogue, *([args.scheduler] if is_own_scheduler else [])]
+    epilogue = load_object(args.epilogue)
+    if epilogue is None or isinstance(epilogue, Gemm):
+        kind = type(epilogue).__name__
+        raise ArgumentError(f"{args.epilogue} is a {kind}; name a function or a visitor.")
+    gemm = Gemm(
+        _with_names(epilogue) if isinstance(epilogue, Composite) else epilogue,
+        arch=args.arch,
+        cores=args.cores,
+        scheduler=load_object(args.scheduler) if is_own_scheduler else args.scheduler,
+        compute_length=args.compute_length,
+        acc_in_ub=args.acc_in_ub,
+        fold=args.fold,
+        hf32=args.hf32,
+        **more_options,
+    )
+    a, b, letters = _operands(args)
+    if isinstance(gemm.epilogue, FusedFunction):
+        inputs = dict(_function_inputs(gemm.epilogue, given, letters))
+    else:
+        assert gemm.epilogue is not None
+        inputs = dict(_visitor_inputs(gemm.epilogue, given, letters))
+    return EpilogueCall(gemm, a, b, inputs, tuple(Path(s.rpartition(":")[0]) for s in scripts))
+
+
+def _operands(args: argparse.Namespace) -> tuple[Tensor, Tensor, dict[str, int]]:
+    """A and B, and the values of M, N and K."""
+    given = {
+        "MK": parse_description(args.a or ""),
+        "KN": parse_description(args.b or ""),
+    }
+    letters = dict(zip("MNK", options.parse_shape(args.shape), strict=True)) if args.shape else {}
+    dtype, tensors = args.dtype, {}
+    for axes, each in given.items():
+        each = given[axes] = each._replace(dtype=each.dtype or args.dtype)
+        if each.shape or (each.path and not is_raw(each.path)):
+            tensor = tensors[axes] = resolve(each, letters, TensorSpec((), dtype or FLOAT16))
+            _take_extents(letters, axes, tensor.spec, each.path or str(each.shape))
+            dtype = dtype or tensor.spec.format
+        dtype = dtype or each.dtype
+    if missing := [letter for letter in "MNK" if letter not in letters]:
+        if letters or args.a or args.b:
+            raise ArgumentError(f"No file tells {' or '.join(missing)}: add --shape M,N,K.")
+        letters = dict(zip("MNK", _DEFAULT_SHAPE, strict=True))
+        tell(f"taking --shape {','.join(map(str, _DEFAULT_SHAPE))}")
+    for axes in given.keys() - tensors.keys():
+        default = TensorSpec([letters[axis] for axis in axes], dtype or FLOAT16)
+        tensors[axes] = resolve(given[axes], letters, default)
+    return tensors["MK"], tensors["KN"], letters
+
+
+def _take_extents(letters: dict[str, int], axes: str, spec: TensorSpec, source: str) -> None:
+    expected = f"({', '.join(axes)})"
+    if spec.ndim < 2:
+        raise ArgumentError(f"{source} must be a matrix, {expected}, but has shape {spec.shape}.")
+    for letter, extent in zip(axes, spec.shape[-2:], strict=True):
+        if letters.setdefault(letter, extent) != extent:
+            raise ArgumentError(
+                f"{source} has shape {spec.shape} for {expected}, "
+                f"but {letter} is {letters[letter]}."
+            )
+
+
+def _function_inputs(
+    function: FusedFunction, given: Mapping[str, Description | Number], letters: Mapping[str, int]
+) -> Iterator[tuple[str, Tensor | Number]]:
+    signature = inspect.signature(function)
+    parameters = named_parameters(signature)
+    if not any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
+        _refuse_unknown(given, [each.name for each in parameters[1:]])
+    default = TensorSpec((letters["M"], letters["N"]), FLOAT32)
+    for name, each in given.items():
+        yield name, _resolved(name, each, letters, default)
+    for parameter in parameters[1:]:
+        if parameter.default is parameter.empty and (name := parameter.name) not in given:
+            tell(
+                f"taking --input {name}=M,N:float32 (a row is {name}=N, a column {name}=M,1, "
+                f"a number {name}=0.5)"
+            )
+            yield name, Tensor(default)
+
+
+def _refuse_unknown(given: Mapping[str, object], known: list[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise ArgumentError(
+                f"The epilogue has no input {name!r}.{did_you_mean(name, known)} "
+                f"It takes {', '.join(map(repr, known)) or 'none'}."
+            )
+
+
+def _resolved(
+    name: str, given: Description | Number, letters: Mapping[str, int], default: TensorSpec
+) -> Tensor | Number:
+    if not isinstance(given, Description):
+        return given
+    try:
+        tensor = resolve(given, letters, default)
+    except ArgumentError as error:
+        raise ArgumentError(f"--input {printable(name)}: {error}", **vars(error)) from None
+    if tensor.spec.ndim:
+        return tensor
+    if not tensor.file:
+        raise ArgumentError(f"Give a number by its value, as in --input {printable(name)}=0.5.")
+    number: Number = tensor.file.read().item()
+    return number
+
+
+def _visitor_inputs(
+    visitor: Visitor, given: Mapping[str, Description | Number], letters: Mapping[str, int]
+) -> Iterator[tuple[str, Tensor | Number]]:
+    """A load knows its own shape and type, so it needs no description."""
+    graph = build_graph(visitor)
+    shape = ProblemShape(letters["M"], letters["N"] // graph.b_panels, letters["K"], 0)
+    loads = {str(node.name): node for node in graph.nodes if isinstance(node, TensorLoad)}
+    outputs = {output.name for output in graph.outputs}
+    named = [node.name for node in graph.nodes if node.name and node.name not in outputs]
+    _refuse_unknown(given, list(dict.fromkeys((*loads, *named, *graph.scalar_names))))
+    for name in graph.scalar_names:
+        if name not in given:
+            raise ArgumentError(f"The number {name!r} needs a value, as in --input {name}=0.5.")
+    for name, each in {**dict.fromkeys(loads, Description()), **given}.items():
+        default = TensorSpec((shape.m, shape.n), FLOAT32)
+        if load := loads.get(name):
+            default = TensorSpec(load.get_matrix_shape(shape), load.dtype)
+            if isinstance(each, Description):
+                each = each._replace(dtype=each.dtype or load.dtype)
+        yield name, _resolved(name, each, letters, default)
+
+
+def _with_names(visitor: Visitor) -> Visitor:
+    """The visitor with each nameless load called `inputN`, after its member."""
+
+    def of_node(member: int, node: VisitorImpl) -> Visitor:
+        if isinstance(node, TensorLoad) and node.name is None:
+            node = with_fields(node, {"name": f"input{member}"})
+        return node
+
+    def of_graph(graph: Composite, members: list[Visitor]) -> Visitor:
+        if isinstance(graph, TopologicalVisitor):
+            return TopologicalVisitor(graph.edges, *members)
+        return TreeVisitor(members[-1], *members[:-1])
+
+    return inside_out(visitor, of_node, of_graph)

@@ -1,0 +1,108 @@
+"""Reads `--input NAME=WHAT`, and makes the tensor that it describes."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from catlass_py._support.limits import MAX_FILE_ELEMENTS
+from catlass_py._support.validate import whole_number
+from catlass_py.cli.options import parse_extents
+from catlass_py.cli.tensor_files import TensorFile, is_raw, open_tensor
+from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.casts import cast
+from catlass_py.device.formats import Array, DTypeLike, Number, as_format
+from catlass_py.errors import ArgumentError
+
+_FILE = re.compile(r"(.*\.(?:npy|bin))(?::([^/\\]*))?", re.IGNORECASE | re.DOTALL)
+_SHAPE = re.compile(r"[\dMNK,，x×*/\s()\[\]]+", re.IGNORECASE)  # noqa: RUF001
+_LETTER = re.compile(r"(?<![\dMNK])([MNK])(/2)?(?![\dMNK])", re.IGNORECASE)
+_FORMS = "NAME=SHAPE[:TYPE], NAME=FILE.npy, NAME=FILE.bin:SHAPE[:TYPE] or NAME=NUMBER"
+
+
+class Description(NamedTuple):
+    """What the command line says of a tensor. `shape` may hold the letters M, N and K."""
+
+    path: str | None = None
+    shape: str | None = None
+    dtype: DTypeLike = None
+
+
+def parse_inputs(entries: Sequence[str]) -> dict[str, Description | Number]:
+    inputs: dict[str, Description | Number] = {}
+    for entry in entries:
+        name, _, text = (part.strip() for part in entry.partition("="))
+        if not name or not text:
+            raise ArgumentError(f"Cannot read --input {entry!r}: write {_FORMS}.")
+        if name in inputs:
+            raise ArgumentError(f"--input {name!r} is given twice.")
+        number = _as_number(text)
+        inputs[name] = parse_description(text) if number is None else number
+    return inputs
+
+
+def _as_number(text: str) -> Number | None:
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return None
+
+
+def parse_description(text: str) -> Description:
+    """A file, a shape and a type, parted by colons. Any of them may be left out."""
+    file = _FILE.fullmatch(text)
+    path, rest = (file[1], file[2] or "") if file else (None, text)
+    parts = list(filter(None, rest.split(":")))
+    if any("." in part and not part.startswith("torch.") for part in parts):
+        raise ArgumentError(f"Cannot read {text!r}: a file must be a .npy or a .bin.")
+    shapes = [part for part in parts if _SHAPE.fullmatch(part)]
+    types = [as_format(part) for part in parts if part not in shapes]
+    if len(shapes) > 1 or len(types) > 1:
+        raise ArgumentError(f"Cannot read {text!r}: give one shape and one type, as in M,N:half.")
+    return Description(path, shapes[0] if shapes else None, types[0] if types else None)
+
+
+def extents_of(text: str, letters: Mapping[str, int]) -> tuple[int, ...]:
+    """A shape such as `M,1` or `M,N/2`."""
+
+    def value(match: re.Match[str]) -> str:
+        extent = letters.get(match[1].upper())
+        return match[0] if extent is None else str(extent // 2 if match[2] else extent)
+
+    return parse_extents(_LETTER.sub(value, text))
+
+
+class Tensor(NamedTuple):
+    """An input whose data has been neither read nor drawn yet."""
+
+    spec: TensorSpec
+    file: TensorFile | None = None
+
+    def load(self, name: str, seed: int) -> Array:
+        """The file's data, or random data that depends on nothing but the name and the seed."""
+        if self.file:
+            return self.file.read()
+        random = np.random.default_rng([seed, *name.encode(errors="replace")])
+        if self.spec.format.is_integer:
+            return random.integers(-128, 128, self.spec.shape, np.int8).astype(self.spec.dtype)
+        return cast(2 * random.random(self.spec.shape, np.float32) - 1, self.spec.format)
+
+
+def check_size(spec: TensorSpec) -> None:
+    count = math.prod(spec.shape)
+    whole_number(f"The size of a tensor of shape {spec.shape}", count, most=MAX_FILE_ELEMENTS)
+
+
+def resolve(given: Description, letters: Mapping[str, int], default: TensorSpec) -> Tensor:
+    """The tensor, with `default` for what neither the description nor its file says."""
+    shape = None if given.shape is None else extents_of(given.shape, letters)
+    if given.path and not is_raw(given.path):
+        file = open_tensor(given.path, shape, given.dtype)
+        return Tensor(file.spec, file)
+    spec = TensorSpec(default.shape if shape is None else shape, given.dtype or default.format)
+    return Tensor(spec, open_tensor(given.path, spec.shape, spec.format) if given.path else None)
