@@ -9,7 +9,7 @@ import numpy as np
 
 from catlass_py._support.integers import round_up
 from catlass_py.blocks.plan import Plan
-from catlass_py.blocks.sub_block import SubBlock
+from catlass_py.blocks.sub_block import SubBlock, Watcher
 from catlass_py.blocks.walk import WalkTile, sub_block_rows, walk_block
 from catlass_py.device.arch import SUB_BLOCKS
 from catlass_py.device.casts import cast_into
@@ -37,13 +37,18 @@ class BlockEpilogue:
     """The epilogue of one cube core. `c` is the M×N area in GM, or None on the UB path."""
 
     def __init__(
-        self, plan: Plan, params: Sequence[Any], core: int, c: GlobalTensor | None
+        self,
+        plan: Plan,
+        params: Sequence[Any],
+        core: int,
+        c: GlobalTensor | None,
+        watch: Watcher | None = None,
     ) -> None:
         self._plan = plan
         self._c = c
         self._fixpipe = Pipe("FIX", f"cube core {core}")
         self._sub_blocks = [
-            SubBlock(plan, params, core * SUB_BLOCKS + index) for index in range(SUB_BLOCKS)
+            SubBlock(plan, params, core * SUB_BLOCKS + index, watch) for index in range(SUB_BLOCKS)
         ]
         self._written = [Flag("C written") for _ in self._sub_blocks]
         self._released = [Flag("C released") for _ in self._sub_blocks]

@@ -11,6 +11,7 @@ import numpy as np
 from catlass_py.blocks.block_epilogue import Block, BlockEpilogue
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.segment import Matrix
+from catlass_py.blocks.sub_block import Watcher
 from catlass_py.device.allocator import POISON
 from catlass_py.device.formats import Array
 from catlass_py.device.ordering import AccessLog
@@ -27,8 +28,15 @@ class _Piece(NamedTuple):
 class CheckedLaunch:
     """Runs a plan on one A and one B (or one B a group). `arguments` are the nodes' `Arguments`."""
 
-    def __init__(self, plan: Plan, a: Matrix, b: Matrix, arguments: Sequence[Any]) -> None:
-        self._plan, self._a, self._b = plan, a, b
+    def __init__(
+        self,
+        plan: Plan,
+        a: Matrix,
+        b: Matrix,
+        arguments: Sequence[Any],
+        watch: Watcher | None = None,
+    ) -> None:
+        self._plan, self._a, self._b, self._watch = plan, a, b, watch
         self._hazards: list[Finding] = []
         c_shape = plan.m, plan.n * plan.operands.b_panels
         self._c = None
@@ -61,7 +69,7 @@ class CheckedLaunch:
 
     def _run_epilogues(self, blocks: Iterator[tuple[_Piece, list[Array]]]) -> None:
         for core, own in itertools.groupby(blocks, lambda block: block[0].core):
-            epilogue = BlockEpilogue(self._plan, self._params, core, self._c)
+            epilogue = BlockEpilogue(self._plan, self._params, core, self._c, self._watch)
             for piece, accumulators in own:
                 epilogue.run(piece.block, accumulators)
             self._hazards += epilogue.finish()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.results import Results
 from catlass_py.blocks.segment import Matrix
 from catlass_py.blocks.segmenting import as_2d, batch_item, segments_of
+from catlass_py.blocks.sub_block import Traversal
 from catlass_py.codegen.lowering import lower
 from catlass_py.device.formats import Array
 from catlass_py.device.ordering import AccessLog
@@ -53,10 +56,19 @@ class FastRunner:
 
 
 class TileRunner:
-    """Launches the checked engine once for each item of the batch."""
+    """Launches the checked engine once for each item of the batch.
 
-    def __init__(self, plan: Plan, options: Options) -> None:
+    `watch` is given the item's index and each traversal of the graph.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        options: Options,
+        watch: Callable[[tuple[int, ...], Traversal], None] | None = None,
+    ) -> None:
         self.plan = plan
+        self._watch = watch
         self._progress = options.progress
 
     def __call__(self, a: Matrix, b: Matrix, arguments: Arguments) -> Any:
@@ -71,7 +83,9 @@ class TileRunner:
         known = {finding.code for finding in plan.findings}
         for index in np.ndindex(*plan.batch):
             per_node = self._node_arguments(arguments, results, index)
-            launch = CheckedLaunch(plan, batch_item(a, index), batch_item(b, index), per_node)
+            watch = functools.partial(self._watch, index) if self._watch else None
+            operands = batch_item(a, index), batch_item(b, index)
+            launch = CheckedLaunch(plan, *operands, per_node, watch)
             for hazard in launch.run(on_piece):
                 # Planning cannot see into a user's node, so its hazards show only now.
                 if plan.graph.has_own_nodes and hazard.code not in known:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from catlass_py.blocks.node_guard import NodeGuard
 from catlass_py.blocks.plan import Plan
 from catlass_py.device.commands import Command, issuing_to
+from catlass_py.device.formats import Array
 from catlass_py.device.ordering import Race, raise_race
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.device.vector_core import VectorCore
@@ -37,11 +38,30 @@ class _Issued(NamedTuple):
         return f"vec.{self.command.name} of node {self.member} ({self.node}){line}"
 
 
+class Traversal(NamedTuple):
+    """One finished stage of one tile, as a watcher sees it."""
+
+    stage: VisitStage
+    tile: Tile
+    aligned_cols: int
+    global_offset: tuple[int, int]
+    issued: Sequence[tuple[int, Command]]
+    """Each command, after the member that issued it."""
+    outputs: Mapping[int, LocalTensor]
+    ub: Array
+
+
+Watcher: TypeAlias = Callable[[Traversal], None]
+
+
 class SubBlock:
     """Visits the graph three times a tile. `hazards` gathers the races that are only warnings."""
 
-    def __init__(self, plan: Plan, params: Sequence[Any], number: int) -> None:
+    def __init__(
+        self, plan: Plan, params: Sequence[Any], number: int, watch: Watcher | None = None
+    ) -> None:
         self.number = number
+        self._watch = watch
         self.hazards: dict[str, Finding] = {}
         self.core = VectorCore(
             f"vector core {number}", plan.arch.ub_size, resident=plan.ub.base, on_race=self._judge
@@ -63,7 +83,7 @@ class SubBlock:
                     graph.label(member), graph.types[member], claim.buffers, plan.arch
                 )
                 for member, claim in enumerate(claims)
-                if type(graph.nodes[member]) not in BUILT_IN
+                if watch or type(graph.nodes[member]) not in BUILT_IN
             }
             for claims in self._sets
         ]
@@ -97,20 +117,25 @@ class SubBlock:
         graph, claims, guards = self._graph, self._sets[buffer_index], self._guards[buffer_index]
         resident = [each for each in tile.accumulators if isinstance(each, LocalTensor)]
         outputs: dict[int, LocalTensor] = {}
+        issued: list[tuple[int, Command]] = []
 
         def execute(command: Command) -> None:
             if member in guards:
                 guards[member].check_command(command, stage, inputs + resident)
             self.core.execute(command, _Issued(member, graph.nodes[member], command))
+            issued.append((member, command))
 
         with issuing_to(execute):
             for member in graph.order:
                 inputs = [outputs[operand] for operand in graph.operands[member]]
-                outputs[member] = claims[member].callbacks.visit(
+                outputs[member] = claims[member].visit(
                     stage, tile, aligned_shape, global_offset, *inputs
                 )
                 if member in guards:
                     guards[member].check_output(outputs[member], stage, inputs + resident)
+        if self._watch:
+            pitch, ub = aligned_shape[1], self.core.ub
+            self._watch(Traversal(stage, tile, pitch, global_offset, issued, outputs, ub))
 
     def _judge(self, race: Race) -> None:
         """Let pass the three races that CATLASS's own protocol leaves open."""

@@ -2,7 +2,14 @@
 
 from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute_fn import ComputeFn
-from catlass_py.epilogue.contract import VisitorImpl, VisitStage
+from catlass_py.epilogue.contract import (
+    Callbacks,
+    ProblemShape,
+    Resource,
+    Tile,
+    VisitorImpl,
+    VisitStage,
+)
 from catlass_py.epilogue.nodes import (
     VisitorAccLoad,
     VisitorAuxLoad,
@@ -19,8 +26,12 @@ from catlass_py.epilogue.ub_plan import plan_ub
 from catlass_py.epilogue.visitors import TopologicalVisitor, TreeVisitor
 
 __all__ = [
+    "Callbacks",
     "ComputeFn",
+    "ProblemShape",
+    "Resource",
     "Scalar",
+    "Tile",
     "TopologicalVisitor",
     "TreeVisitor",
     "VisitStage",

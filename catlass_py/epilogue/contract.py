@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
@@ -154,8 +154,10 @@ class VisitorImpl:
     def finalize(self, params: Any) -> None:
         """Host work after the launch, such as adding up partial results."""
 
-    def get_callbacks(self, resource: Resource, compute_length: int, params: Any) -> Callbacks:
-        """Take UB from `resource` for one buffer set, and return the object that visits tiles.
+    def get_callbacks(
+        self, resource: Resource, compute_length: int, params: Any
+    ) -> Callbacks | Callable[..., LocalTensor]:
+        """Take UB from `resource` for one buffer set, and return `Callbacks`, or just its `visit`.
 
         Planning calls it with `params=None` to count the bytes, so keep `params` for `visit`.
         """

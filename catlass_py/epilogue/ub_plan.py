@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -14,7 +14,7 @@ from catlass_py.device.arch import A950, Arch, Ascend950, get_arch
 from catlass_py.device.cube import LANE_ALIGNMENT, resident_size
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.building import build_graph
-from catlass_py.epilogue.contract import Callbacks, Resource, VisitorImpl
+from catlass_py.epilogue.contract import Resource, VisitorImpl
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.visitors import Visitor
 from catlass_py.errors import ArgumentError, BudgetError, GraphError, UnsupportedError
@@ -62,7 +62,7 @@ class UbPlan:
 class Claim(NamedTuple):
     """What one node made of its turn at the UB."""
 
-    callbacks: Callbacks
+    visit: Callable[..., LocalTensor]
     buffers: list[LocalTensor]
 
 
@@ -74,9 +74,13 @@ def claim_set(
     for member, node in enumerate(graph.nodes):
         before = len(resource.taken)
         callbacks = node.get_callbacks(resource, compute_length, params and params[member])
-        if not hasattr(callbacks, "visit"):
-            raise GraphError(f"get_callbacks of {node} must return an object with a visit method.")
-        claims.append(Claim(callbacks, resource.taken[before:]))
+        visit = getattr(callbacks, "visit", callbacks)
+        if not callable(visit):
+            raise GraphError(
+                f"get_callbacks of {node} must return a visit function, or an object with a visit "
+                "method."
+            )
+        claims.append(Claim(visit, resource.taken[before:]))
     return claims
 
 
