@@ -135,7 +135,8 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
 
 
 def _padded(sizes: Array, multiple: int) -> Array:
-    return -(-sizes // multiple) * multiple
+    padded: Array = -(-sizes // multiple) * multiple
+    return padded
 
 
 def _loads(tiles: Tiles, schedule: Schedule, workload: Workload) -> tuple[Transfer, Transfer]:

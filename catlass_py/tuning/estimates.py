@@ -11,6 +11,7 @@ import numpy as np
 from catlass_py.blocks.options import Epilogue
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array, DTypeLike
+from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.scheduler.planning import plan_schedule
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
@@ -189,3 +190,11 @@ def estimate_on(workload: Workload, scheduler: ConfiguredScheduler) -> Estimate:
         workload=workload,
         timeline=timeline,
     )
+
+
+def timeline_of(estimate: Estimate) -> Timeline:
+    if not isinstance(estimate, Estimate):
+        raise ArgumentError(
+            f"Expected an Estimate, such as one entry of compare(); got {type(estimate).__name__}."
+        )
+    return estimate._timeline

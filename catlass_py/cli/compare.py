@@ -1,0 +1,33 @@
+"""`catlass-py compare`: rank schedulers for a shape, or for a table of shapes."""
+
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+from collections.abc import Sequence
+
+from catlass_py._support.text import format_table
+from catlass_py.cli.sweeps import Result, add_options, load_own_schedulers, run_sweep
+from catlass_py.tuning import compare
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    return run_sweep(args, load_own_schedulers(args), compare, _totals)
+
+
+def _totals(results: Sequence[Result]) -> str:
+    """For a whole model, what it would cost to use one scheduler throughout."""
+    if len(results) == 1:
+        return ""
+    totals: dict[str, float] = defaultdict(float)
+    for layer, estimates in results:
+        # Of several settings of one scheduler, the fastest counts.
+        for name, time in {each.name: each.time_us for each in reversed(estimates)}.items():
+            totals[name] += layer.repeats * time
+    ordered = sorted(totals, key=lambda name: (round(totals[name], 1), name))
+    rows = [(name, f"{totals[name]:.1f}") for name in ordered]
+    return format_table(("with one scheduler throughout", "us"), rows, right=("us",))
