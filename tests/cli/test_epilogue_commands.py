@@ -1,0 +1,190 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from catlass_py.cli import main
+from tests.graphs import operands, whole_numbers
+
+SCRIPT = """\
+import numpy as np
+from catlass_py import fn, fuse
+from catlass_py.epilogue import *
+
+@fuse
+def layer(acc, bias, residual, alpha=1.0):
+    return (alpha * acc + bias + residual).astype("bfloat16")
+
+def both(acc):
+    return fn.relu(acc), fn.max(acc * np.arange(5, dtype="float32"), axis=1)
+
+def broken(acc):
+    return acc + missing
+
+def plus(load, **name):
+    add = TreeVisitor(VisitorCompute(ops.Add(), "float32"), VisitorAccLoad("float32"), load)
+    return TreeVisitor(VisitorAuxStore("float32", **name), add)
+
+nameless = plus(VisitorRowBroadcast("float32"))
+escaping = plus(VisitorAuxLoad("float32", name="../A"), name="/d")
+scaled = plus(TreeVisitor(VisitorCompute(ops.Muls(Scalar("s")), "f32"), VisitorAccLoad("f32")))
+racing = TreeVisitor(VisitorAuxStore("float32"), VisitorAccLoad("float32"))
+number = 3
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("e.py").write_text(SCRIPT)
+    a, b, _ = operands(3, 5, 4, "float16")
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    b.tofile("b.bin")
+
+    def call(line, status=0):
+        assert main(line.split()) == status
+        return capsys.readouterr()
+
+    return call
+
+
+def product(folder="golden"):
+    a, b = (np.load(f"{folder}/{name}.npy").astype("float64") for name in "ab")
+    return a @ b
+
+
+def snapshot():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def test_explain_states_its_defaults(cli):
+    out, err = cli("explain e.py:layer --input bias=N:fp16")
+    assert "RowBroadcast 'bias' float16" in " ".join(out.split())
+    assert "taking --shape 1024,512,256" in err
+    assert "taking --input residual=M,N:float32" in err
+
+
+def test_explain_is_silent_when_all_is_said(cli):
+    line = "explain e.py:layer --shape 8 8 8 --input bias=m,1 residual=MxN --arch 910b3"
+    out, err = cli(f"{line} --dot")
+    assert out.startswith("digraph")
+    assert "ColBroadcast 'bias'" in out
+    assert not err
+    assert "Schedule: swat" in cli(f"{line} --dot graph.dot").out
+    assert Path("graph.dot").read_text() == out
+
+
+def test_emit_prints_or_writes(cli):
+    line = "emit e.py:layer --input bias=N --input alpha=0.25 --acc-in-ub --compute-length 64"
+    out = cli(line).out
+    assert "scalarAlpha = 0.25f" in out
+    assert "computeLength = 64;" in out
+    assert not cli(f"{line} -o layer.hpp").out
+    assert Path("layer.hpp").read_text() == out
+
+
+@pytest.mark.parametrize("command", ["explain", "emit -o out.hpp", "run"])
+def test_a_hazard_is_told_once(cli, command):
+    assert "".join(cli(f"{command} e.py:racing --shape 4,4,4")).count("[H1]") == 1
+
+
+def test_run_on_files(cli):
+    bias, residual = whole_numbers(5, dtype="bfloat16"), whole_numbers(3, 5)
+    bias.tofile("bias.bin")
+    np.save("r.npy", residual)
+    inputs = "--input bias=bias.bin:N:bf16 residual=r.npy alpha=2"
+    cli(f"run e.py:layer --a a.npy --b b.bin --shape 3x5x4 {inputs} --format bin -o out/put")
+    golden = np.fromfile("out/put/golden.bin", "bfloat16").reshape(3, 5)
+    assert golden.tolist() == (2 * operands(3, 5, 4)[2] + bias + residual).tolist()
+    manifest = json.loads(Path("out/put/manifest.json").read_text())
+    assert (manifest["shape"], manifest["numbers"]) == ([3, 5, 4], {"alpha": 2})
+    assert manifest["tensors"][-1] == {
+        "file": "golden.bin",
+        "name": "output",
+        "role": "golden",
+        "shape": [3, 5],
+        "dtype": "bfloat16",
+    }
+
+
+def test_random_data_follows_the_seed_and_can_be_read_back(cli):
+    line = "run e.py:layer --shape 9,7,8 --dtype e4m3 --input bias=N:bf16"
+    for more in ("-o one", "-o two", "-o three --seed 1"):
+        cli(f"{line} {more}")
+    files = "--a one/a.npy --b one/b.npy --input bias=one/bias.npy residual=one/residual.npy"
+    cli(f"run e.py:layer {files} --seed 5 -o four")
+    one, two, three, four = (
+        np.load(f"{each}/golden.npy").tolist() for each in ("one", "two", "three", "four")
+    )
+    assert one == two == four != three
+    exact = product("one") + np.load("one/bias.npy") + np.load("one/residual.npy")
+    np.testing.assert_allclose(one, exact, rtol=2**-8, atol=1e-6)
+
+
+def test_several_outputs_and_captured_arrays(cli):
+    cli("run e.py:both --a a.npy --b b.npy --mode checked")
+    assert np.array_equal(np.load("golden/golden0.npy"), np.maximum(product(), 0))
+    weighted = product() * np.load("golden/captured0.npy")
+    assert np.array_equal(np.load("golden/golden1.npy"), weighted.max(axis=1))
+
+
+def test_a_visitor_describes_its_own_inputs(cli):
+    assert not cli("run e.py:nameless --a a.npy --b b.npy").err
+    expected = (product() + np.load("golden/input1.npy")).astype("float32")
+    assert np.array_equal(np.load("golden/golden.npy"), expected)
+
+
+def test_names_cannot_leave_the_folder(cli):
+    before = snapshot()
+    cli("run e.py:escaping --shape 2,2,2")
+    names = {"a.npy", "b.npy", "___A.npy", "golden__d.npy", "manifest.json"}
+    assert snapshot().keys() - before.keys() == {Path("golden", name) for name in (*names, "")}
+
+
+def test_inputs_in_their_own_place_stay_untouched(cli):
+    before = Path("a.npy").stat()
+    cli("run e.py:both --a a.npy --b b.npy -o .")
+    assert Path("a.npy").stat().st_ino == before.st_ino
+    assert Path("golden1.npy").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run e.py:layer --input bais=N", "Did you mean 'bias'?"),
+        ("run e.py:layer --input bias", "NAME=SHAPE"),
+        ("run e.py:layer --input bias=N bias=M", "given twice"),
+        ("run e.py:layer --input bias=N:flaot16", "Did you mean 'float16'?"),
+        ("run e.py:layer --input bias=N:M", "one shape and one type"),
+        ("run e.py:layer --input bias=MN", "Cannot read the shape"),
+        ("run e.py:layer --input bias=bias.csv", ".npy or a .bin"),
+        ("run e.py:layer --input bias=none.npy", "no file none.npy"),
+        ("run e.py:layer --input bias=M", "(1024, 1)"),
+        ("run e.py:both --a a.npy", "No file tells N"),
+        ("run e.py:both --a a.npy --b a.npy", "but K is 4"),
+        ("run e.py:both --a a.npy --shape 4,5,4", "but M is 4"),
+        ("run e.py:both --a a.npy --b b.npy --dtype bf16", "holds float16"),
+        ("run e.py:both --b b.bin --shape 3,5,8", "has 40 bytes"),
+        ("run e.py:both --shape 1,5,99999999999", "past the limit"),
+        ("run e.py:both --seed -1", "at least 0"),
+        ("run e.py:both --shape 3,5,4 -o e.py", "it is a file"),
+        ("run e.py:both --b a.npy --shape 9,5,3", "but N is 5"),
+        ("run e.py:layer --shape 3,4,2 --input residual=a.npy -o .", "overwrite an input"),
+        ("run e.py:scaled", "--input s=0.5"),
+        ("run e.py:broken", "e.py:13 (`return acc + missing`): NameError"),
+        ("explain e.py:number", "must be a visitor or a function"),
+        ("emit e.py:both --shape 3,5,4 -o out.hpp", "VisitorReduce"),
+        ("emit e.py:layer -o e.py", "overwrite an input"),
+        ("emit e.py:layer --scheduler swat", "scheduler swat"),
+    ],
+)
+def test_a_mistake_is_one_message_and_changes_nothing(cli, line, message):
+    before = snapshot()
+    out, err = cli(line, status=2)
+    assert not out
+    assert message in err.partition("catlass-py: error: ")[2]
+    assert snapshot() == before

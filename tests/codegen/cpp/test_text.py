@@ -1,0 +1,146 @@
+import re
+
+import attrs
+import numpy as np
+import pytest
+
+from catlass_py import Gemm, GroupedGemm, TensorSpec, fn
+from catlass_py.device import vec
+from catlass_py.epilogue import (
+    ComputeFn,
+    Scalar,
+    TreeVisitor,
+    VisitorAuxLoad,
+    VisitorCast,
+    ops,
+)
+from catlass_py.errors import HazardWarning, UnsupportedError
+from catlass_py.scheduler import IdentitySwizzleScheduler
+from tests.graphs import acc, aux, compute, store
+
+
+def export(epilogue, shape=(1024, 512, 256), dtype="float32", inputs=None, **options):
+    m, n, k = shape
+    a, b = TensorSpec((m, k), dtype), TensorSpec((k, n), dtype)
+    return Gemm(epilogue, **options).plan(a, b, inputs=inputs).to_cpp()
+
+
+def flat(text):
+    return re.sub(r"//.*|\s", "", text)
+
+
+def test_the_add_example_has_catlass_figures():
+    add = store(compute(ops.Add(), acc(), aux()))
+    inputs = {"x": TensorSpec((1024, 512), "float32")}
+    text = flat(export(add, inputs=inputs))
+    assert "computeLength=10560;" in text
+    assert "L1TileShape=tla::Shape<tla::Int<256>,tla::Int<256>,tla::Int<128>>" in text
+    assert "L0TileShape=tla::Shape<tla::Int<256>,tla::Int<256>,tla::Int<32>>" in text
+    assert "struct" not in text
+    assert "computeLength=7680;" in flat(export(add, inputs=inputs, acc_in_ub=True))
+
+
+def test_swizzle_follows_the_examples_or_the_choice():
+    assert "GemmIdentityBlockSwizzle<3, 0>" in export(fn.relu, (512, 256, 64))
+    assert "GemmIdentityBlockSwizzle<3, 1>" in export(fn.relu, (256, 256, 64))
+    chosen = IdentitySwizzleScheduler.configure(base_m=64, swizzle_offset=5, swizzle_direction=1)
+    text = export(fn.relu, scheduler=chosen, hf32=True)
+    assert "GemmIdentityBlockSwizzle<5, 1>" in text
+    assert "tla::Shape<tla::Int<64>" in text
+    assert "MmadPingpong<ArchTag, true, true>" in text
+
+
+def test_a_round_mode_that_the_vendor_lacks_becomes_its_equal():
+    def cast_to(dtype):
+        return export(store(TreeVisitor(VisitorCast(dtype, "float32"), acc()), dtype))
+
+    assert "<int32_t, float, AscendC::RoundMode::CAST_RINT>" in cast_to("int32")
+    assert "<half, float, AscendC::RoundMode::CAST_NONE>" in cast_to("float16")
+
+
+def test_the_opening_comment_gives_the_caveats():
+    one_row = {"x": TensorSpec((1, 8), "float32"), "beta": 0.5}
+    text = export(lambda acc, x, beta: acc * (1 - beta) + x, (1, 8, 8), inputs=one_row)
+    assert "M is 1 here" in text
+    assert "from them: 'beta'" in text.replace("\n//", "")
+    with pytest.warns(HazardWarning):
+        assert "warning [H1]" in export(store(acc()))
+
+
+def test_a_number_overridden_in_one_op_is_no_parameter():
+    scale = ops.Muls(Scalar("s"))
+    gemm = Gemm(store(compute(scale, compute(scale, acc()))))
+    a = np.ones((4, 4), "float32")
+    assert "float scalarS = 2.0f" in gemm.plan(a, a, s=2).to_cpp()
+    text = gemm.plan(a, a, s=2, evg_args=((((), (5,)), ()), ())).to_cpp()
+    assert re.findall(r"\{\{(.*)\}\}", text) == ["5.0f", "2.0f"]
+
+
+def test_deep_nesting_needs_no_recursion():
+    visitor = acc()
+    for _ in range(1100):
+        visitor = TreeVisitor(visitor)
+    assert export(store(compute(ops.Relu(), visitor))).count("TreeVisitor<") == 1102
+
+
+@attrs.frozen
+class Masked(ComputeFn):
+    then: str
+
+    def __call__(self, dst, compute_length, src):
+        vec.compare(dst, src, 0, "gt", compute_length)
+        if self.then != "nothing":
+            vec.pipe_barrier()
+        if self.then == "multiply":
+            vec.mul(dst, dst, src, compute_length)
+        elif self.then != "nothing":
+            vec.select(dst, dst if self.then == "select" else src, src, 0, compute_length)
+
+
+class OwnLoad(VisitorAuxLoad):
+    pass
+
+
+def gated(acc):
+    gate, up = fn.split(acc, 2)
+    return gate * up
+
+
+SATURATING = store(TreeVisitor(VisitorCast("half", "float32", saturate=True), acc()), "half")
+FULL = {"x": TensorSpec((1024, 512), "float32")}
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "options", "name"),
+    [
+        (lambda acc, x: acc + x, {"inputs": {"x": TensorSpec((1024, 1), "f32")}}, "ColBroadcast"),
+        (lambda acc, x: acc + x, {"inputs": {"x": TensorSpec((1,), "f32")}}, "ScalarBroadcast"),
+        (lambda acc: fn.max(acc, axis=1), {}, "VisitorReduce"),
+        (store(compute(ops.Relu(), OwnLoad("f32", name="x"))), {"inputs": FULL}, "OwnLoad"),
+        (gated, {}, "gated halves"),
+        (SATURATING, {}, "saturate=True"),
+        (lambda acc: acc.astype("e4m3"), {}, "float8_e4m3fn"),
+        (fn.relu, {"scheduler": "swat"}, "scheduler swat"),
+        (fn.relu, {"scheduler": "split_k"}, "scheduler split_k"),
+        (store(compute(Masked("multiply"), acc())), {}, "Masked.*mask as a value"),
+        (store(compute(Masked("nothing"), acc())), {}, "AuxStore.*mask as a value"),
+        (store(compute(Masked("select"), acc())), {}, "Masked.*in place from its own mask"),
+        (store(compute(Masked("select by src"), acc())), {}, "Masked.*buffer of values"),
+    ],
+)
+def test_what_catlass_lacks_is_refused_by_name(epilogue, options, name):
+    with pytest.raises(UnsupportedError, match=f"Cannot export.*{name}"):
+        export(epilogue, **options)
+
+
+def test_other_kernels_are_refused_by_name():
+    one, two = TensorSpec((64, 64), "half"), TensorSpec((2, 64, 64), "half")
+    mx = TensorSpec((64, 64), "e4m3", mx=True)
+    plans = {
+        "groups": GroupedGemm(fn.relu).plan(one, two, groups=[30, 34]),
+        "batch axes": Gemm(fn.relu).plan(two, one),
+        "MX operands": Gemm(fn.relu).plan(mx, mx),
+    }
+    for name, plan in plans.items():
+        with pytest.raises(UnsupportedError, match=name):
+            plan.to_cpp()
