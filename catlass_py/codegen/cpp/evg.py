@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from catlass_py.codegen.cpp.fields import field_use
 from catlass_py.codegen.cpp.masks import check_masks
-from catlass_py.codegen.cpp.parameters import Parameters
+from catlass_py.codegen.cpp.parameters import Parameters, written_scalars
 from catlass_py.codegen.cpp.spelling import (
     INDENT,
     cannot_export,
@@ -52,15 +52,17 @@ class Evg:
         self._uses = {}
         self._op_names = {}
         self.structs = Structs()
-        for member, node in enumerate(graph.nodes):
-            if isinstance(node, VisitorCompute):
-                program = _program(graph, member, node)
-                use = self._uses[member] = field_use(node.op, node.dtype, len(program.inputs))
-                self._op_names[member] = (
-                    f"Fusion::{type(node.op).__name__}"
-                    if type(node.op) in ops.IN_CATLASS
-                    else self.structs.name_for(node.op, program, use)
-                )
+        for member, written in written_scalars(graph).items():
+            node = graph.nodes[member]
+            assert isinstance(node, VisitorCompute)
+            program = _program(graph, member, node)
+            use = field_use(node.op, iter(written), node.dtype, len(program.inputs))
+            self._uses[member] = use
+            self._op_names[member] = (
+                f"Fusion::{type(node.op).__name__}"
+                if type(node.op) in ops.IN_CATLASS
+                else self.structs.name_for(node.op, program, use)
+            )
         self.parameters = Parameters(graph, self._uses)
 
     def type_lines(self) -> list[str]:

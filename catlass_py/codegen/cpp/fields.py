@@ -1,4 +1,4 @@
-"""Which scalar operands in an op's record are its fields, and which are the call's numbers.
+"""Which scalar operands in an op's record are its fields, and which are constants.
 
 A record holds only values. So each field is changed in turn, and it counts as *direct* if the
 record changes in nothing but operands that take the new value.
@@ -7,6 +7,7 @@ record changes in nothing but operands that take the new value.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,9 @@ from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute_fn import ComputeFn
 from catlass_py.epilogue.folding import Chain, rehearse
 from catlass_py.epilogue.program import Program
+from catlass_py.epilogue.scalar import Scalar
 
-_INTEGER_PROBES = (3, -7, 0, 1, 127, -128)
+_INTEGER_PROBES = (101, -7, 0, 1, 127, -128)
 _FLOAT_PROBES = (*_INTEGER_PROBES, 0.3, 1e-30, 1e30, -math.inf, math.inf)
 
 
@@ -36,16 +38,21 @@ class FieldUse(NamedTuple):
         return sorted({source for source in self.sources if source is not None})
 
 
-def field_use(op: ComputeFn, dtype: DType, input_count: int) -> FieldUse:
-    """`op` is bound, and has been recorded without an error."""
+def field_use(op: ComputeFn, written: Iterator[object], dtype: DType, input_count: int) -> FieldUse:
+    """`op` is bound and can be recorded. `written` yields its scalars from before it was bound."""
     if isinstance(op, Chain):
-        return _joined([field_use(link.op, dtype, len(link.sources)) for link in op.links])
+        return _joined(
+            [field_use(each, written, dtype, len(sources)) for each, sources in op.links]
+        )
+    probes = _INTEGER_PROBES if is_integer(dtype) else _FLOAT_PROBES
     program = rehearse(op, dtype, input_count)
     assert program is not None
     sources: list[int | None] = [None] * len(_numbers(program))
     direct = []
     for field in range(len(op.scalars)):
-        positions = _positions_of(op, field, program)
+        # A constant never takes another value, so a wrong guess about it changes no result.
+        may_vary = isinstance(next(written), Scalar)
+        positions = _positions_of(op, field, program, probes if may_vary else probes[:1])
         direct.append(positions is not None)
         for position in positions or ():
             sources[position] = field
@@ -61,11 +68,13 @@ def _joined(uses: list[FieldUse]) -> FieldUse:
     return FieldUse(tuple(sources), tuple(direct))
 
 
-def _positions_of(op: ComputeFn, field: int, program: Program) -> list[int] | None:
+def _positions_of(
+    op: ComputeFn, field: int, program: Program, probes: Sequence[Number]
+) -> list[int] | None:
     """The scalar operands that follow the field, or None if it is not direct."""
     scalars = list(op.scalars)
     values, rows = [scalars[field]], [_numbers(program)]
-    for probe in _INTEGER_PROBES if is_integer(program.dtype) else _FLOAT_PROBES:
+    for probe in probes:
         scalars[field] = probe
         with np.errstate(all="ignore"):
             changed = rehearse(op.with_scalars(scalars), program.dtype, len(program.inputs))

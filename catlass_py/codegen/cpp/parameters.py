@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from catlass_py.codegen.cpp.fields import FieldUse
 from catlass_py.codegen.cpp.spelling import camel_case, constant, type_name, unused
+from catlass_py.device.formats import Number
+from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nesting import inside_out
 from catlass_py.epilogue.nodes import VisitorCompute
@@ -21,7 +23,7 @@ class Parameter(NamedTuple):
 
 
 class Parameters:
-    """A and B, inputs in member order, outputs as a call returns them, then numbers with defaults."""
+    """A and B, inputs in member order, outputs as a call returns them, and then numbers."""
 
     def __init__(self, graph: Graph, uses: Mapping[int, FieldUse]) -> None:
         self.declared = [
@@ -84,15 +86,23 @@ class Parameters:
             self.declared.append(Parameter(f"{element} {spelt} = {default}", f"number {name!r}"))
 
 
-def _scalar_fields(graph: Graph) -> Iterator[tuple[int, int, Scalar]]:
-    """Member, field and `Scalar`, from the visitor, which planning leaves unbound."""
-    written: list[object] = []
-    inside_out(graph.visitor, lambda _, node: written.append(node), lambda _, __: None)
-    for member, node in enumerate(written):
+def written_scalars(graph: Graph) -> dict[int, tuple[Number | Scalar, ...]]:
+    """Each op's scalars by member, from the visitor, which planning leaves unbound."""
+    scalars = {}
+
+    def note(member: int, node: VisitorImpl) -> None:
         if isinstance(node, VisitorCompute):
-            for field, scalar in enumerate(node.op.scalars):
-                if isinstance(scalar, Scalar):
-                    yield member, field, scalar
+            scalars[member] = node.op.scalars
+
+    inside_out(graph.visitor, note, lambda _, __: None)
+    return scalars
+
+
+def _scalar_fields(graph: Graph) -> Iterator[tuple[int, int, Scalar]]:
+    for member, scalars in written_scalars(graph).items():
+        for field, scalar in enumerate(scalars):
+            if isinstance(scalar, Scalar):
+                yield member, field, scalar
 
 
 def _typed_value(graph: Graph, member: int, field: int) -> tuple[str, str]:
