@@ -37,6 +37,11 @@ def _first_user_frame() -> tuple[FrameType, int]:
     return frame, depth
 
 
+def is_own_file(filename: str) -> bool:
+    """Whether a source file belongs to this library."""
+    return filename.startswith(_PACKAGE_FOLDER)
+
+
 def user_line() -> SourceLine:
     """The line outside this library that led to the current call."""
     return SourceLine.of(_first_user_frame()[0])
