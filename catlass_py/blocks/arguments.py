@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from catlass_py._support.validate import did_you_mean
+from catlass_py.blocks.destinations import entries_of
 from catlass_py.blocks.nested import split_nested
 from catlass_py.device.arrays import TensorSpec, as_array, as_number
 from catlass_py.device.casts import scalar_as
@@ -22,6 +23,19 @@ from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nodes import VisitorCompute, VisitorScalarBroadcast
 from catlass_py.epilogue.nodes.base import TensorArguments
 from catlass_py.errors import ArgumentError
+
+
+def merge_inputs(
+    inputs: Mapping[str, object] | None, named: Mapping[str, object]
+) -> Mapping[str, object]:
+    """A call's `inputs` mapping and its keywords, as one."""
+    if inputs is None:
+        return named
+    if not isinstance(inputs, Mapping):
+        raise ArgumentError(f"inputs must map names to values, got {type(inputs).__name__}.")
+    if twice := sorted(inputs.keys() & named.keys()):
+        raise ArgumentError(f"{twice[0]!r} is given both as a keyword and in inputs.")
+    return {**inputs, **named}
 
 
 def as_input(value: object, name: str, planning: bool) -> Array | Number:
@@ -135,8 +149,8 @@ class Interface:
             else:
                 self._take_fields(arguments, member, value, planning)
         self._take_scalars(arguments, named, planning)
-        if out is not None:
-            self._take_out(arguments, out)
+        for index, entry in entries_of(out, len(graph.outputs)).items():
+            self._take_destination(arguments, index, entry)
         return arguments
 
     def _take_tensor(
@@ -201,16 +215,6 @@ class Interface:
             if name not in named:
                 raise ArgumentError(f"Missing argument {name!r}, a number.", name=name)
             arguments.scalars[name] = as_number(as_input(named[name], name, planning), name)
-
-    def _take_out(self, arguments: Arguments, out: object) -> None:
-        count = len(self.graph.outputs)
-        entries = out if isinstance(out, (tuple, list)) else (out,)
-        if len(entries) != count:
-            raise ArgumentError(
-                f"out needs an entry (or None) for each output: {count}, not {len(entries)}."
-            )
-        for index, entry in enumerate(entries):
-            self._take_destination(arguments, index, entry)
 
     def _take_destination(self, arguments: Arguments, index: int, value: object) -> None:
         if value is not None and arguments.destinations.setdefault(index, value) is not value:

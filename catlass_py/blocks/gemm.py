@@ -7,11 +7,12 @@ from typing import Any
 
 import attrs
 
+from catlass_py.blocks.arguments import merge_inputs
+from catlass_py.blocks.destinations import check_destinations
 from catlass_py.blocks.operands import as_matrix
 from catlass_py.blocks.options import Options
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.planner import Call, Planner
-from catlass_py.blocks.results import check_destinations
 from catlass_py.errors import ArgumentError
 
 
@@ -23,7 +24,7 @@ class _Matmul(Options):
 
     def _plan(self, call: Call) -> Plan:
         plan, arguments = self._planner.plan(call)
-        check_destinations(plan, arguments.destinations)
+        check_destinations(plan.outputs, arguments.destinations, planning=True)
         return plan
 
     def _run(self, call: Call) -> Any:
@@ -73,7 +74,7 @@ class Gemm(_Matmul):
             inputs: The epilogue's arguments by name, whatever the name.
             **named: The same, as keywords.
         """
-        return self._run(Call(a, b, _by_name(inputs, named), evg_args, out))
+        return self._run(Call(a, b, by_name(inputs, named), evg_args, out))
 
     def plan(
         self,
@@ -87,7 +88,7 @@ class Gemm(_Matmul):
         **named: object,
     ) -> Plan:
         """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
-        return self._plan(Call(a, b, _by_name(inputs, named), evg_args, out))
+        return self._plan(Call(a, b, by_name(inputs, named), evg_args, out))
 
 
 class GroupedGemm(_Matmul):
@@ -118,7 +119,7 @@ class GroupedGemm(_Matmul):
         fresh output and untouched in `out`.
         """
         grouping = groups, group_list_type
-        return self._run(Call(a, b, _by_name(inputs, named), evg_args, out, grouping))
+        return self._run(Call(a, b, by_name(inputs, named), evg_args, out, grouping))
 
     def plan(
         self,
@@ -135,19 +136,13 @@ class GroupedGemm(_Matmul):
     ) -> Plan:
         """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
         grouping = groups, group_list_type
-        return self._plan(Call(a, b, _by_name(inputs, named), evg_args, out, grouping))
+        return self._plan(Call(a, b, by_name(inputs, named), evg_args, out, grouping))
 
 
-def _by_name(inputs: Mapping[str, object] | None, named: dict[str, object]) -> Mapping[str, object]:
+def by_name(inputs: Mapping[str, object] | None, named: dict[str, object]) -> Mapping[str, object]:
     for reserved in ("groups", "group_list_type"):
         if reserved in named:
             raise ArgumentError(
                 f"{reserved} is a keyword of GroupedGemm. An input of that name goes in `inputs`."
             )
-    if inputs is None:
-        return named
-    if not isinstance(inputs, Mapping):
-        raise ArgumentError(f"inputs must map names to values, got {type(inputs).__name__}.")
-    if twice := sorted(inputs.keys() & named.keys()):
-        raise ArgumentError(f"{twice[0]!r} is given both as a keyword and in inputs.")
-    return {**inputs, **named}
+    return merge_inputs(inputs, named)

@@ -9,6 +9,7 @@ import attrs
 
 from catlass_py._support.limits import MAX_THREADS
 from catlass_py._support.validate import one_of, whole_number
+from catlass_py.blocks.workers import Progress
 from catlass_py.device.arch import Arch, Ascend950, core_count, get_arch
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.tracing import FusedFunction
@@ -30,6 +31,12 @@ def as_backend(backend: str) -> str:
 
 def as_threads(threads: int | None) -> int | None:
     return None if threads is None else whole_number("threads", threads, least=1, most=MAX_THREADS)
+
+
+def as_progress(progress: Progress | None) -> Progress | None:
+    if progress is not None and not callable(progress):
+        raise ArgumentError(f"progress must be a function (done, total), got {progress!r}.")
+    return progress
 
 
 def _as_epilogue(epilogue: Epilogue | None) -> Visitor | FusedFunction | None:
@@ -61,11 +68,7 @@ class Options:
     threads: int | None = attrs.field(default=None, kw_only=True, converter=as_threads)
     fold: bool | None = attrs.field(default=None, kw_only=True)
     hf32: bool = attrs.field(default=False, kw_only=True)
-    progress: Callable[[int, int], None] | None = attrs.field(default=None, kw_only=True)
+    progress: Progress | None = attrs.field(default=None, kw_only=True, converter=as_progress)
 
     def __attrs_post_init__(self) -> None:
         core_count(self.cores, self.arch)
-        if self.progress is not None and not callable(self.progress):
-            raise ArgumentError(
-                f"progress must be a function (done, total), got {self.progress!r}."
-            )

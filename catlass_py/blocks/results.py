@@ -2,59 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from catlass_py.blocks.destinations import check_destinations, detach_input, threats_to
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.segment import Matrix
 from catlass_py.device import reductions
-from catlass_py.device.arrays import TensorSpec, as_output
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array, wide_type
 from catlass_py.device.mx import MxTensor
 from catlass_py.epilogue.nodes import VisitorReduce
-from catlass_py.errors import ArgumentError
-
-_OVERLAP_EFFORT = 100_000
-
-
-def check_destinations(plan: Plan, given: Mapping[int, object]) -> dict[int, Array]:
-    """The caller's arrays by output, held to the plan. A `TensorSpec` is checked and left out."""
-    arrays = {}
-    for index, value in given.items():
-        name, spec = _name(plan, index), plan.outputs[index]
-        found = value if isinstance(value, TensorSpec) else as_output(value, name)
-        if found.shape != spec.shape or found.dtype.newbyteorder("=") != spec.dtype:
-            raise ArgumentError(
-                f"{name} must be {spec.format} of shape {spec.shape}, "
-                f"got {found.dtype} of shape {found.shape}.",
-                name=name,
-                expected=spec,
-            )
-        if not isinstance(found, TensorSpec):
-            arrays[index] = found
-    for first, second in itertools.combinations(arrays, 2):
-        if _overlap(arrays[first], arrays[second]):
-            raise ArgumentError(
-                f"{_name(plan, first)} and {_name(plan, second)} overlap, and nothing orders two "
-                "stores. Give each output its own memory.",
-                rule="H11",
-            )
-    return arrays
-
-
-def _name(plan: Plan, index: int) -> str:
-    return "out" if len(plan.outputs) == 1 else f"out[{index}]"
-
-
-def _overlap(first: Array, second: Array) -> bool:
-    try:
-        return bool(np.shares_memory(first, second, _OVERLAP_EFFORT))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
 
 
 class Results:
@@ -66,9 +26,7 @@ class Results:
     def __init__(self, plan: Plan, given: Mapping[int, object], *, staged: bool) -> None:
         self._plan = plan
         self._given = given
-        self._destinations = check_destinations(plan, given) if given else {}
-        if len(self._destinations) != len(given):
-            raise ArgumentError("out is a TensorSpec, which only planning takes; pass an array.")
+        self._destinations = check_destinations(plan.outputs, given, planning=False)
         groups = plan.schedule.groups
         self._rows = plan.m if groups is None else sum(groups)
         self._working = [self._begin(index, staged) for index in range(len(plan.outputs))]
@@ -88,15 +46,14 @@ class Results:
 
     def detach_input(self, array: Array) -> Array:
         """An input, copied if an output would overwrite it other than element for element."""
-        is_safe = all(_placement(each) == _placement(array) for each in self._threats(array))
-        return array if is_safe else array.copy()
+        return detach_input(array, self._destinations.values())
 
     def finish(self) -> Any:
         results = [self._end(index) for index in range(len(self._working))]
         return tuple(results) if self._plan.graph.returns_tuple else results[0]
 
     def _threats(self, array: Array) -> list[Array]:
-        return [each for each in self._destinations.values() if np.may_share_memory(each, array)]
+        return threats_to(array, self._destinations.values())
 
     def _reduction(self, index: int) -> VisitorReduce | None:
         node = self._plan.graph.nodes[self._plan.graph.outputs[index].members[0]]
@@ -128,7 +85,3 @@ class Results:
         if destination is not result:
             destination[...] = result
         return self._given[index]
-
-
-def _placement(array: Array) -> tuple[object, ...]:
-    return array.__array_interface__["data"][0], array.shape, array.strides, array.itemsize
