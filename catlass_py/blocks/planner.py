@@ -21,6 +21,7 @@ from catlass_py.epilogue.building import build_graph
 from catlass_py.epilogue.folding import fold_chains
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorAuxStore
+from catlass_py.epilogue.surroundings import Surroundings
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.epilogue.ub_plan import UbPlan, plan_ub
 from catlass_py.epilogue.visitors import TreeVisitor
@@ -54,6 +55,7 @@ class Planner:
 
     def __init__(self, options: Options) -> None:
         self._options = options
+        self._surroundings = Surroundings(options.epilogue)
         self._products: BoundedCache[Product] = BoundedCache(_CACHE_SIZE)
         self._epilogues: BoundedCache[_Epilogue] = BoundedCache(_CACHE_SIZE)
         self._schedules: BoundedCache[Schedule] = BoundedCache(_CACHE_SIZE)
@@ -90,19 +92,21 @@ class Planner:
                 "evg_args follows the nesting of a graph as it was written, which tracing and "
                 "folding do not keep. Pass the arguments by name."
             )
+        version = self._surroundings.version()
         if is_traced:
             inputs = {
                 name: as_input(value, name, planning)
                 for name, value in named.items()
                 if value is not None
             }
-            key: Hashable = product, *[(name, _kind(value)) for name, value in inputs.items()]
+            kinds = [(name, _kind(value)) for name, value in inputs.items()]
+            key: Hashable = version, product, *kinds
             epilogue = self._epilogues.get(
                 key, lambda: self._epilogue(self._trace(product, inputs))
             )
             named = inputs
         else:
-            key = product.operands.accumulator
+            key = version, product.operands.accumulator
             epilogue = self._epilogues.get(key, lambda: self._epilogue(self._build(product)))
             epilogue.interface.refuse_unknown(named)
         arguments = epilogue.interface.bind(named, call.evg_args, call.out, planning=planning)
@@ -143,6 +147,7 @@ class Planner:
             compute_length=options.compute_length,
             acc_in_ub=options.acc_in_ub,
         )
+        self._surroundings.settle()
         return _Epilogue(Interface(graph), ub, graph.has_own_nodes)
 
     def _plan(
@@ -156,7 +161,9 @@ class Planner:
         problem = problem_of(options, product, graph, groups)
         scheduler = options.scheduler or ("swat" if groups is None else "group_split_m")
         schedule = self._schedules.get(problem, lambda: plan_schedule(scheduler, problem))
-        return make_plan(options, product, problem, graph, arguments, epilogue.ub, schedule)
+        plan = make_plan(options, product, problem, graph, arguments, epilogue.ub, schedule)
+        self._surroundings.settle()
+        return plan
 
 
 def _kind(value: Array | Number) -> object:

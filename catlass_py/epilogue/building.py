@@ -30,7 +30,7 @@ def build_graph(visitor: Visitor) -> Graph:
         raise GraphError(
             f"Expected a TreeVisitor, a TopologicalVisitor or a node, got {visitor!r}."
         )
-    nodes = _in_member_order(visitor)
+    nodes = in_member_order(visitor)
     given = _visit_all(visitor)
     operands = [
         given[member] if member in given and _input_types(node, len(given[member])) else ()
@@ -53,7 +53,7 @@ def build_graph(visitor: Visitor) -> Graph:
     return graph
 
 
-def _in_member_order(visitor: Visitor) -> tuple[VisitorImpl, ...]:
+def in_member_order(visitor: Visitor) -> tuple[VisitorImpl, ...]:
     nodes, stack = [], [visitor]
     while stack:
         member = stack.pop()

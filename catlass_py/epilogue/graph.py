@@ -82,7 +82,8 @@ class Graph:
             if isinstance(node, VisitorCompute):
                 override = overrides.get(member) if overrides else None
                 op = bind(node.op.with_scalars(override) if override else node.op, values)
-                nodes[member] = node if op is node.op else attrs.evolve(node, op=op)
+                # A new node records its op afresh, which may have changed since the last plan.
+                nodes[member] = attrs.evolve(node, op=op)
         return attrs.evolve(self, nodes=tuple(nodes))
 
     def __len__(self) -> int:
