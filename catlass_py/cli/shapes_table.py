@@ -25,6 +25,7 @@ _HEADER_SEARCH_ROWS = 100
 _AXES = ("m", "n", "k")
 _COLUMNS = (*_AXES, "name", "dtype", "count")
 _NAME_TITLES = ("layer", "op", "名称")
+_TOTAL_LABELS = ("total", "totals", "subtotal", "grand total", "合计", "总计", "小计")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -88,7 +89,7 @@ def _likely_encodings(data: bytes) -> tuple[str, ...]:
     for mark, encoding in _BOMS:
         if data.startswith(mark):
             return (encoding,)
-    if b"\0" in data.rstrip(b"\0"):
+    if 8 * data.rstrip(b"\0").count(0) > len(data):
         return ("utf-16-be" if data[::2].count(0) > data[1::2].count(0) else "utf-16-le",)
     # A Chinese character is two high bytes, whereas an accented letter mostly stands alone.
     runs = re.findall(rb"[\x80-\xff]+", data[:65536])
@@ -148,6 +149,9 @@ def _shown(title: str) -> str:
 
 
 def _layers(text: str) -> Iterator[Layer]:
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ArgumentError(f"line {line} holds a NUL character. Save the table as CSV again.")
     delimiter, header_row, titles = _find_header(text)
     columns = _find_columns(titles, header_row)
     width = max(place for place, title in enumerate(titles) if title) + 1
@@ -176,8 +180,10 @@ class _Row(NamedTuple):
         return _plain(self.cells[self.columns[title]]) if title in self.columns else ""
 
     def is_remark(self) -> bool:
-        """A heading or a footnote: no shape at all, or words alone in the first cell."""
+        """A line of totals, one with no shape at all, or words alone in the first cell."""
         first, *rest = map(_plain, self.cells)
+        if any(label in _TOTAL_LABELS for label in _titles([first, self.text("name")])):
+            return True
         is_prose = not any(rest) and bool(re.search(r"[^\W\d_]{3}", first))
         is_table_line = any(first.count(each) >= 2 for each in _DELIMITERS) and first[-1].isdigit()
         return not is_table_line and (is_prose or not any(map(self.text, _AXES)))

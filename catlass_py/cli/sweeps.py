@@ -22,7 +22,7 @@ from catlass_py.errors import ArgumentError, CatlassError
 from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import Estimate, pictures
-from catlass_py.tuning.ranking import Progress, built_in_schedulers
+from catlass_py.tuning.ranking import WORKLOAD_OPTIONS, Progress, built_in_schedulers
 from catlass_py.tuning.report import as_record, format_csv, format_ranking, tile_text
 from catlass_py.tuning.trace import format_trace
 
@@ -144,7 +144,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         "layout_b": args.layout_b,
         "out_dtype": args.out_dtype,
     }
-    reserved = {*options, "shape", "dtype", "schedulers", "progress", "executor", "top", "epilogue"}
+    reserved = {*WORKLOAD_OPTIONS, "schedulers", "progress", "executor", "top"}
     for setting in args.set:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals or name in reserved:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import textwrap
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -40,7 +41,7 @@ _COLOURS = {
 _INK = "#222222"
 _MOST_LABELS = 300
 _MOST_OUTLINES = 3000
-_LONGEST_LABEL = 48
+_LABEL_WIDTH = 42
 
 
 def plot_tile_map(source: Estimate | Schedule, path: Destination = None) -> Figure:
@@ -119,7 +120,7 @@ def plot_comparison(estimates: Iterable[Estimate], path: Destination = None) -> 
     m, n, k = shown[0]._workload.shape
     problem = shown[0]._workload.problem
     title = f"{m}×{n}×{k}, {problem.operands.a}, {problem.arch}"
-    figure, axes = _canvas(title, min(1.4 + 0.42 * len(shown), 40))
+    figure, axes = _canvas(title, min(1.4 + 0.5 * len(shown), 40))
     places, left = np.arange(len(shown)), np.zeros(len(shown))
     for name, colour in _COLOURS.items():
         times = np.array([each.breakdown[name] for each in shown])
@@ -211,6 +212,6 @@ def _add_legend(figure: Figure) -> None:
 
 
 def _bar_label(estimate: Estimate) -> str:
-    lines = f"{estimate.name} {tile_text(estimate)}", settings_text(estimate)
-    cut = (line if len(line) <= _LONGEST_LABEL else f"{line[:_LONGEST_LABEL]}…" for line in lines)
-    return "\n".join(map(printable, filter(None, cut)))
+    settings = textwrap.wrap(settings_text(estimate), _LABEL_WIDTH, max_lines=2, placeholder=" …")
+    title = f"{estimate.name[:_LABEL_WIDTH]} {tile_text(estimate)}"
+    return "\n".join(map(printable, [title, *settings]))

@@ -30,7 +30,7 @@ TIE_SHARE = 0.03
 
 _PLAIN = ("swat", "identity_swizzle", "row_major", "column_major", "split_k", "stream_k")
 _GROUPED = ("group_split_m", "grouped_slice_m", "swat", "column_major", "split_k")
-_WORKLOAD_OPTIONS = tuple(inspect.signature(make_workload).parameters)
+WORKLOAD_OPTIONS = tuple(inspect.signature(make_workload).parameters)
 
 
 def built_in_schedulers(*, grouped: bool) -> tuple[str, ...]:
@@ -67,7 +67,7 @@ def prepare(
     schedulers: Schedulers, shape: Iterable[int], options: Mapping[str, Any]
 ) -> tuple[Workload, list[ConfiguredScheduler]]:
     """Share the keywords out between the workload and the schedulers."""
-    params = {name: value for name, value in options.items() if name not in _WORKLOAD_OPTIONS}
+    params = {name: value for name, value in options.items() if name not in WORKLOAD_OPTIONS}
     workload = make_workload(shape, **{name: options[name] for name in options.keys() - params})
     if schedulers is None:
         schedulers = built_in_schedulers(grouped=workload.problem.groups is not None)
@@ -78,7 +78,7 @@ def prepare(
         raise ArgumentError("schedulers is empty. Name at least one, or pass None for all.")
     known = {name: None for entrant in entrants for name in settable_fields(entrant.cls.Params)}
     for name in params.keys() - known:
-        raise unknown_name("parameter", name, [*known, *_WORKLOAD_OPTIONS])
+        raise unknown_name("parameter", name, [*known, *WORKLOAD_OPTIONS])
     return workload, [with_defaults(entrant, params) for entrant in entrants]
 
 
