@@ -1,5 +1,12 @@
-"""Checks for users' own ops, nodes and schedulers."""
+"""Checks for users' own ops, nodes and schedulers, and for the outputs of their kernels.
 
+`from catlass_py.testing import strategies` adds Hypothesis strategies; only that needs Hypothesis.
+"""
+
+from catlass_py.testing.closeness import assert_close
+from catlass_py.testing.compute_fns import check_compute_fn
+from catlass_py.testing.nodes import check_node
+from catlass_py.testing.non_finite import find_non_finite
 from catlass_py.testing.schedulers import check_scheduler
 
-__all__ = ["check_scheduler"]
+__all__ = ["assert_close", "check_compute_fn", "check_node", "check_scheduler", "find_non_finite"]

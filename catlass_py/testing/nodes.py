@@ -1,0 +1,294 @@
+"""Proves a node: runs it inside graphs on ragged shapes, and holds it to the contract."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from catlass_py._support.source import SourceLine, is_users
+from catlass_py._support.text import counted, printable
+from catlass_py._support.validate import whole_number
+from catlass_py.device.arch import A950, Arch, Ascend950, get_arch
+from catlass_py.device.commands import Command, Conversion, CopyIn, CopyOut, Step
+from catlass_py.device.formats import (
+    BFLOAT16,
+    FLOAT8_E4M3,
+    FLOAT8_E5M2,
+    FLOAT16,
+    FLOAT64,
+    Array,
+    as_element_type,
+    is_integer,
+)
+from catlass_py.epilogue.contract import VisitorImpl
+from catlass_py.errors import ArgumentError, BudgetError, HazardWarning, UnsupportedError
+from catlass_py.testing.closeness import describe_mismatches, differs
+from catlass_py.testing.compute_fns import as_limit
+from catlass_py.testing.faults import explain, failure, start_of
+from catlass_py.testing.node_cases import CASES, Case
+from catlass_py.testing.node_rig import (
+    Data,
+    MakeArguments,
+    Rig,
+    Run,
+    count_inputs,
+    has_output,
+    usual_arguments,
+)
+from catlass_py.testing.reference import Reference, call_quietly, check_callable, wants_shape
+from catlass_py.testing.values import as_domain, widened
+
+_TOLERANCES = {FLOAT16: 2.0**-8, BFLOAT16: 2.0**-6, FLOAT8_E4M3: 2.0**-3, FLOAT8_E5M2: 2.0**-2}
+_FLOAT32_TOLERANCE = 2.0**-16
+_MOST_INPUTS = 16
+
+
+@attrs.frozen
+class NodeReport:
+    """A passed check of a node."""
+
+    name: str
+    cases: int
+    has_reference: bool
+    """If not, the values were only shown not to depend on the tiling."""
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        values = "matches its reference" if self.has_reference else "agrees with itself"
+        title = f"{self.name} keeps the contract and {values} in {counted(self.cases, 'tiling')}"
+        return "\n".join([title, *(f"  note: {note}" for note in self.notes)])
+
+
+def check_node(
+    node: VisitorImpl,
+    reference: Reference | None = None,
+    *,
+    arguments: MakeArguments | None = None,
+    inputs: int | None = None,
+    domain: tuple[float, float] | None = None,
+    tolerance: float | None = None,
+    arch: Arch | str = Ascend950,
+) -> NodeReport:
+    """Run a node in trees and topological graphs on ragged shapes, and hold it to rules N1 to N6.
+
+    A fault raises an `AssertionError` with the attributes `rule`, `line` and `shape`.
+
+    Args:
+        node: The node.
+        reference: Takes the node's M×N inputs and then its arguments, in float64, or the
+            accumulator if it has neither; a last parameter named `shape` gets (M, N). Gives the
+            node's output tensor if it has one, or else its M×N values. Without it, the results
+            must only be the same under every tiling.
+        arguments: Takes (m, n) and gives the node's `Arguments`, less its output, as one value, a
+            tuple or a dict. A `TensorSpec` becomes random data. By default each field that needs
+            a value gets an M×N tensor of the node's type.
+        inputs: How many inputs to give it; by default what it or its reference declares.
+        domain: (low, high), the limits of the random data.
+        tolerance: t in |a - g| <= t * max(1, |g|); by default to suit the node's coarsest type.
+        arch: The chip.
+    """
+    if not isinstance(node, VisitorImpl):
+        raise ArgumentError(f"node must be an instance of a VisitorImpl, got {node!r}.")
+    for name, function in (("reference", reference), ("arguments", arguments)):
+        if function is not None:
+            check_callable(function, name)
+    if inputs is not None:
+        whole_number("inputs", inputs, most=_MOST_INPUTS)
+    rig = Rig(node, (), as_domain(domain), get_arch(arch))
+    check = _Check(rig, reference, arguments, as_limit(tolerance, "tolerance"))
+    check.connect(inputs)
+    cases = [case for case in CASES if rig.arch.family == A950 or not case.acc_in_ub]
+    runs = [check.run(case) for case in cases]
+    check.check_ub(runs)
+    notes = tuple(check.check_duties([command for run in runs for command in run.commands]))
+    return NodeReport(check.name, len(cases), reference is not None, notes)
+
+
+class _Check:
+    def __init__(
+        self,
+        rig: Rig,
+        reference: Reference | None,
+        arguments: MakeArguments | None,
+        tolerance: float | None,
+    ) -> None:
+        self.name = printable(rig.node)
+        self._rig, self._reference, self._tolerance = rig, reference, tolerance
+        self._arguments = arguments
+        self._data: dict[tuple[int, int], Data] = {}
+        self._first_runs: dict[tuple[int, int], Run] = {}
+
+    def connect(self, inputs: int | None) -> None:
+        """Work out the node's inputs."""
+        rig = self._rig
+        if not hasattr(rig.node, "element_output"):
+            problem = "It must have element_output, the type of the buffer that it returns."
+            raise failure(self.name, "output", problem)
+        given = len(self._make_data(CASES[0].shape).argument_values)
+        try:
+            if inputs is None:
+                inputs = count_inputs(rig.node, self._reference, given, rig.arch)
+            types = tuple(map(as_element_type, rig.node.get_input_types(inputs)))
+        except Exception as error:
+            raise self._raised(error, CASES[0]) from error
+        self._rig = attrs.evolve(rig, input_types=types)
+
+    def run(self, case: Case) -> Run:
+        if case.shape not in self._data:
+            self._data[case.shape] = self._make_data(case.shape)
+        data = self._data[case.shape]
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", HazardWarning)
+                run = self._rig.run(case, data)
+        except Exception as error:
+            raise self._raised(error, case) from error
+        node, stores = self._rig.node, any(isinstance(each, CopyOut) for each in run.commands)
+        if has_output(node) and not stores:
+            problem = "It declares an output, but never calls vec.copy_ub_to_gm in STORE."
+            raise self._failure(case, "N1", problem, start_of(node.get_callbacks))
+        first = self._first_runs.setdefault(case.shape, run)
+        if self._reference is not None:
+            expected = self._expected(self._reference, data, run.result.shape)
+            self._compare(case, run, run.result, expected, "the reference")
+        elif case is CASES[0] and np.isnan(widened(run.result)).all():
+            raise self._failure(case, "values", "It gives only NaN, as memory never written does.")
+        for got in (run.result, *run.returned):
+            same = first.result if got is run.result else first.returned[0]
+            self._compare(case, run, got, widened(same), "those of a simpler tiling")
+        return run
+
+    def check_ub(self, runs: Sequence[Run]) -> None:
+        """Rule N4: it takes only what it needs, and sizes that from `compute_length`."""
+        claims = [list(_claims(run)) for run in runs]
+        for number, uses in enumerate(zip(*claims, strict=False), 1):
+            sizes, most = {size for size, _ in uses}, max(used for _, used in uses)
+            if not most and any(sizes):
+                problem = f"It never touches buffer {number} of those that it claims."
+            elif len(sizes) == 1 and min(sizes) > max(2 * most, 256):
+                problem = (
+                    f"Its buffer {number} takes {min(sizes)} bytes at every compute_length, and it "
+                    f"touches at most {most}."
+                )
+            else:
+                continue
+            advice = "A node takes only the UB that it needs, sized from compute_length."
+            line = start_of(self._rig.node.get_callbacks)
+            raise failure(self.name, "N4", f"{problem} {advice} See {line}.", line, shape=None)
+
+    def check_duties(self, commands: Sequence[Command]) -> Iterator[str]:
+        """Rule N2. It yields notes."""
+        loads = [each for each in commands if isinstance(each, CopyIn) and each.src.log is None]
+        stores = [each for each in commands if isinstance(each, CopyOut)]
+        if loads and stores:
+            problem = (
+                f"It loads at {loads[0].line} and stores at {stores[0].line}, but a node has one "
+                "duty. Split it in two."
+            )
+            raise failure(self.name, "N2", problem, stores[0].line, shape=None)
+        if (loads or stores) and any(isinstance(each, (Step, Conversion)) for each in commands):
+            yield "it both moves data and computes; rule N2 prefers a VisitorCompute beside it"
+
+    def _make_data(self, shape: tuple[int, int]) -> Data:
+        make = self._arguments or usual_arguments(self._rig.node)
+        return self._rig.data(shape, make(*shape))
+
+    def _expected(self, reference: Reference, data: Data, shape: tuple[int, ...]) -> Array:
+        def wide(value: Any) -> Any:
+            return widened(value) if isinstance(value, np.ndarray) else value
+
+        named = data.arguments if isinstance(data.arguments, dict) else {}
+        given = [*data.inputs, *(() if named else data.arguments)]
+        if wants_shape(reference):
+            named = {**named, "shape": (len(data.a), data.b.shape[1])}
+        if not given and not named:
+            given = [widened(data.a) @ widened(data.b)]
+        result = call_quietly(
+            reference, *map(wide, given), **{k: wide(v) for k, v in named.items()}
+        )
+        expected = np.asarray(result, FLOAT64)
+        try:
+            if has_output(self._rig.node) and np.squeeze(expected).shape == _squeezed(shape):
+                return expected.reshape(shape)
+            return np.broadcast_to(expected, shape)
+        except ValueError:
+            raise ArgumentError(
+                f"The reference gives shape {expected.shape}, but {self.name} gives {shape}."
+            ) from None
+
+    def _compare(self, case: Case, run: Run, got: Array, expected: Array, source: str) -> None:
+        allowed = self._allowed(got, expected)
+        wrong = differs(got, expected, allowed)
+        if wrong.any():
+            problem = (
+                f"{case.advice}\n{wrong.sum()} of {wrong.size} values differ from {source}:\n"
+                + describe_mismatches(got, expected, wrong, None)
+            )
+            moves = [each for each in run.commands if isinstance(each, (CopyIn, CopyOut))]
+            line = next((each.line for each in (*moves, *run.commands)), None)
+            raise self._failure(case, case.rule, problem + (f"\nSee {line}." if line else ""), line)
+
+    def _allowed(self, got: Array, expected: Array) -> Array | float:
+        tolerance = self._tolerance
+        if tolerance is None:
+            if is_integer(got.dtype):
+                return float(np.nextafter(1.0, 0.0))  # A fraction may round either way.
+            types = (got.dtype, self._rig.dtype, *self._rig.input_types)
+            tolerance = max(_TOLERANCES.get(each, _FLOAT32_TOLERANCE) for each in types)
+        return np.asarray(tolerance * np.maximum(1, np.abs(expected)))
+
+    def _raised(self, error: Exception, case: Case) -> AssertionError:
+        rule, problem, line = explain(error)
+        if race := getattr(error, "race", None):
+            labels = race.second.operation.label, race.first.operation.label
+            lines = [each.command.line for each in labels if hasattr(each, "command")]
+            line = next(filter(is_users, lines), None)
+            if "workspace" in race.memory:
+                rule = "workspace"
+            elif "UB" not in race.memory.split():
+                rule, problem = case.rule, f"{case.advice}\nTwo tiles write one place. {problem}"
+            elif rule == "contract":
+                rule = "barrier"
+                problem += " A node also ends its COMPUTE stage with vec.pipe_barrier()."
+        elif rule == "N3" and "outside the workspace" in problem:
+            rule, problem = "workspace", f"Workspace overrun. {problem}"
+        elif isinstance(error, HazardWarning):
+            rule, _, problem = str(error).partition(": ")
+        elif isinstance(error, BudgetError):
+            rule = "N4"
+        elif isinstance(error, UnsupportedError):
+            rule = "chip"
+        if (
+            self._arguments is None
+            and self._data
+            and rule in ("contract", "N3", "type", "exception")
+        ):
+            guessed = self._data[case.shape].argument_values
+            if guessed and case is CASES[0]:
+                problem += "\nIts arguments were taken to be M×N tensors; if not, pass `arguments`."
+        return self._failure(case, rule, problem, line)
+
+    def _failure(
+        self, case: Case, rule: str, problem: str, line: SourceLine | None = None
+    ) -> AssertionError:
+        return failure(self.name, rule, f"{problem}\nThe case: {case}.", line, shape=case.shape)
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(extent for extent in shape if extent != 1)
+
+
+def _claims(run: Run) -> Iterator[tuple[int, int]]:
+    """For each buffer that the node claims, its bytes and how far into it the node reaches."""
+    spans = {span for command in run.commands for span in (*command.reads(), *command.writes())}
+    for buffer in (each for each in run.plan.ub.buffers[0] if each.member == run.member):
+        ends = [
+            tensor.offset - buffer.offset + lanes * tensor.dtype.itemsize
+            for tensor, lanes in spans
+            if 0 <= tensor.offset - buffer.offset < buffer.nbytes
+        ]
+        yield buffer.nbytes, max(ends, default=0)

@@ -1,0 +1,241 @@
+"""Judges an op's results against a float64 reference, and explains the simplest wrong one."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import attrs
+import ml_dtypes
+import numpy as np
+
+from catlass_py._support.source import SourceLine
+from catlass_py.device.casts import cast
+from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, Array, DType, is_integer
+from catlass_py.device.tensors import LocalTensor
+from catlass_py.epilogue.program import Program
+from catlass_py.testing.reference import Reference, evaluate
+from catlass_py.testing.values import complexity, range_of, spell, ulp, widened
+
+FORMULA_ULP = 2
+"""How far the steps, computed without rounding, may be from the reference."""
+ROUNDING_ULP = 16
+"""How far rounding may then take a right formula."""
+
+# The vendor's rule for small values: below the first figure, an error up to the second is none.
+_SMALL_VALUES = {
+    FLOAT32: (2.0**-14, 2.0**-30),
+    FLOAT16: (2.0**-11, 2.0**-16),
+    BFLOAT16: (2.0**-8, 2.0**-16),
+}
+_FLOAT64_NOISE = 2.0**-48
+
+
+class Trial(NamedTuple):
+    """An op and its reference on rows of inputs. Every array has an entry a row, in float64."""
+
+    inputs: Sequence[Array]
+    steps: Sequence[Array]
+    """What each step leaves in `dst`."""
+    exact_steps: Sequence[Array]
+    """The same, had neither scalars nor results been rounded."""
+    expected: Array
+    errors: Array
+    """In ulp of the expected value, and 0 below the absolute floor."""
+    judged: Array
+    """False where there is no right answer."""
+    wrong: Array
+
+
+@attrs.frozen
+class Judge:
+    program: Program
+    reference: Reference
+    max_ulp: float | None
+    atol: float | None
+    partial_steps: Collection[int]
+    """In a fold of many inputs, the steps that end the op on fewer."""
+    peak: float = np.inf
+    """The largest result in the domain, which the absolute floor must not drown."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.program.dtype
+
+    def run(self, arrays: Sequence[Array], expected: Array | None = None) -> Trial:
+        inputs = [widened(array) for array in arrays]
+        if expected is None:
+            expected = evaluate(self.reference, inputs)
+        steps = [widened(result) for _, result in self.program.run_steps(arrays)]
+        with np.errstate(all="ignore"):
+            exact = list(_exact_steps(self.program, inputs))
+            errors = self._errors(steps[-1], expected)
+            judged = self._has_answer(inputs, steps[-1], expected)
+            judged &= (errors < 1) | ~self._overflows_anyway(inputs, exact, expected)
+            trial = Trial(inputs, steps, exact, expected, errors, judged, judged)
+            return trial._replace(wrong=judged & self._too_far(trial))
+
+    def simplest(self, trial: Trial, simple: Array) -> Trial:
+        """The trial of one wrong row, in which no input can give way to a simpler value."""
+        row = _simplest_wrong(trial)
+        for index in range(len(row) if len(row) > 1 else 0):
+            arrays = [cast(np.full(len(simple) + 1, value), self.dtype) for value in row]
+            arrays[index][1:] = simple
+            row = _simplest_wrong(self.run(arrays))
+        return self.run([cast(np.array([value]), self.dtype) for value in row])
+
+    def explain(self, trial: Trial) -> tuple[str, str, SourceLine]:
+        """The rule, the problem and the line, for a trial of one wrong row."""
+        steps, error = self.program.steps, float(trial.errors[0])
+        amount = f": {error:.3g} ulp off" if np.isfinite(trial.steps[-1][0]) else ""
+        limit = "" if self.max_ulp is None else f", past max_ulp={self.max_ulp:g}"
+        text = (
+            f"At {spell_row([each[0] for each in trial.inputs], self.dtype)} it gives "
+            f"{spell(trial.steps[-1][0], self.dtype)}, and the reference "
+            f"{spell(trial.expected[0])}{amount}{limit}."
+        )
+        with np.errstate(all="ignore"):
+            rule, index, cause = self._cause(trial)
+        listing = "".join(
+            f"\n  {number}. {step.name} gives {spell(value[0], self.dtype)}, at {step.line}"
+            for number, (step, value) in enumerate(zip(steps, trial.steps, strict=True), 1)
+        )
+        return rule, f"{text}\n{cause}{listing}", steps[index].line
+
+    def _cause(self, trial: Trial) -> tuple[str, int, str]:
+        steps, last = self.program.steps, len(trial.steps) - 1
+        overflows = [index for index, out in enumerate(self._overflows(trial)) if out[0]]
+        # Where float64 overflows too, the unrounded steps say nothing about the formula.
+        unknown = bool(overflows) and not np.isfinite(trial.exact_steps[-1][0])
+        if not unknown and not self._has_right_formula(trial)[0]:
+            return "values", last, "Rounding is not the cause: the steps compute something else."
+        if overflows:
+            index = overflows[0]
+            cause = (
+                f"Step {index + 1}, vec.{steps[index].name}, overflows {self.dtype}. Rearrange the "
+                "steps, compute in a wider type, or pass a `domain`."
+            )
+            return "overflow", index, cause
+        drifts = [
+            self._errors(rounded, exact)[0]
+            for rounded, exact in zip(trial.steps, trial.exact_steps, strict=True)
+        ]
+        index = int(np.argmax(np.diff(np.minimum(drifts, 1e300), prepend=0)))
+        cause = (
+            f"The formula is right, but rounding spoils it, most of all in step {index + 1}, "
+            f"vec.{steps[index].name}."
+        )
+        return "precision", index, cause
+
+    def _clipped(self, values: Array) -> Array:
+        """Infinity is the value after the largest, so that both sides may overflow."""
+        low, high = range_of(self.dtype)
+        gap = ulp(high, self.dtype)
+        return np.asarray(np.clip(values, low - gap, high + gap))
+
+    def _errors(self, actual: Array, expected: Array, noise: Array | float = 0.0) -> Array:
+        distance = np.abs(self._clipped(actual) - self._clipped(expected))
+        if self.atol is None:
+            small, floor = _SMALL_VALUES.get(self.dtype, (0.0, 0.0))
+            floor = min(floor, float(ulp(self.peak, self.dtype)))
+            negligible = (np.abs(expected) < small) & (distance <= floor)
+        else:
+            negligible = distance <= self.atol
+        errors = np.where(negligible | (distance <= noise), 0, distance / ulp(expected, self.dtype))
+        return np.where(np.isnan(errors), np.inf, errors)
+
+    def _has_answer(self, inputs: Sequence[Array], actual: Array, expected: Array) -> Array:
+        if is_integer(self.dtype):
+            low, high = range_of(self.dtype)
+            return (low <= expected) & (expected <= high)
+        # Libraries disagree on relu(NaN), on inf * 0 and on the sign at a pole, and a reference
+        # can overflow float64 on the way.
+        by_convention = np.isnan(inputs).any(0) | (np.isinf(inputs).any(0) & np.isnan(actual))
+        return np.asarray((np.isfinite(expected) | (actual == expected)) & ~by_convention)
+
+    def _overflows(self, trial: Trial) -> Iterator[Array]:
+        """For each step, the rows on which it leaves the type's range."""
+        low, high = range_of(self.dtype)
+        for rounded, exact in zip(trial.steps, trial.exact_steps, strict=True):
+            yield (exact < low) | (exact > high) if is_integer(self.dtype) else np.isinf(rounded)
+
+    def _overflows_anyway(
+        self, inputs: Sequence[Array], exact: Sequence[Array], expected: Array
+    ) -> Array:
+        """Where a partial sum or product is out of range, as it would be in any order of steps."""
+        high = range_of(self.dtype)[1]
+        tiny = 0.0 if is_integer(self.dtype) else float(ml_dtypes.finfo(self.dtype).tiny)
+        excused = np.zeros(len(expected), bool)
+        if len(inputs) == 1:
+            return excused
+        reach = len(inputs) * np.abs([*inputs, expected]).max(0)
+        for index, size in enumerate(map(np.abs, exact[:-1])):
+            if index in self.partial_steps:
+                excused |= (size > high) | ((size > 0) & (size < tiny))
+            else:
+                excused |= (size > high) & (size <= reach)
+        return excused
+
+    def _too_far(self, trial: Trial) -> Array:
+        if self.max_ulp is not None:
+            return trial.errors > self.max_ulp
+        if is_integer(self.dtype):
+            return trial.errors >= 1
+        far = trial.errors > FORMULA_ULP
+        rows = np.flatnonzero(far & trial.judged & self._has_right_formula(trial))
+        if len(rows):
+            distance = trial.errors[rows] * ulp(trial.expected[rows], self.dtype)
+            far[rows] = distance > self._rounding_allowance(trial, rows)
+        return far
+
+    def _has_right_formula(self, trial: Trial) -> Array:
+        noise = _FLOAT64_NOISE * _scale(trial.inputs)
+        errors = self._errors(trial.exact_steps[-1], trial.expected, noise)
+        return errors < 1 if is_integer(self.dtype) else errors <= FORMULA_ULP
+
+    def _rounding_allowance(self, trial: Trial, rows: Array) -> Array:
+        """A few ulp of the result, of the inputs as they show in the result, or of 1."""
+        inputs, expected = [each[rows] for each in trial.inputs], trial.expected[rows]
+        unit = ulp(expected, self.dtype)
+        for index, column in enumerate(inputs):
+            for nudge in (ulp(column, self.dtype), -ulp(column, self.dtype)):
+                moved = evaluate(
+                    self.reference, [*inputs[:index], column + nudge, *inputs[index + 1 :]]
+                )
+                shift = np.abs(self._clipped(moved) - self._clipped(expected))
+                unit = np.fmax(unit, np.where(np.isfinite(moved), shift, 0))
+        # An overflow may only flush a result that is negligible, as in a sigmoid's tail.
+        overflowed = np.any(list(self._overflows(trial)), axis=0)[rows]
+        floor = ulp(_scale(inputs), self.dtype) * np.where(overflowed, 1, ROUNDING_ULP)
+        return np.asarray(np.maximum(ROUNDING_ULP * unit, floor))
+
+
+def spell_row(row: Sequence[float], dtype: DType) -> str:
+    """`12` for one input, `(1, 2)` for several."""
+    text = ", ".join(spell(value, dtype) for value in row)
+    return text if len(row) == 1 else f"({text})"
+
+
+def _scale(inputs: Sequence[Array]) -> Array:
+    """The size of the terms that may cancel: 1, or with several inputs the largest of them."""
+    if len(inputs) == 1:
+        return np.ones(len(inputs[0]))
+    return np.asarray(np.max(np.abs(inputs), axis=0, initial=1, where=np.isfinite(inputs)))
+
+
+def _exact_steps(program: Program, inputs: Sequence[Array]) -> Iterator[Array]:
+    data = dict(zip(program.inputs, inputs, strict=True))
+    for step in program.steps:
+        operands = [
+            data[each] if isinstance(each, LocalTensor) else np.float64(each)
+            for each in step.operands
+        ]
+        data[program.dst] = result = np.empty_like(inputs[0])
+        step.instruction.execute(result, operands)
+        yield result
+
+
+def _simplest_wrong(trial: Trial) -> list[float]:
+    columns = [column[trial.wrong] for column in trial.inputs]
+    best = np.argmin(complexity(columns))
+    return [float(column[best]) for column in columns]

@@ -1,0 +1,83 @@
+"""Calls a user's float64 reference, however it is written."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from catlass_py.device.formats import FLOAT64, Array
+from catlass_py.errors import ArgumentError
+
+Reference: TypeAlias = Callable[..., Any]
+
+
+def check_callable(function: object, what: str) -> None:
+    if not callable(function):
+        raise ArgumentError(f"{what} must be a function, got {function!r}.")
+
+
+def _parameters(function: Reference) -> list[inspect.Parameter] | None:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return None
+
+
+def arity(function: Reference) -> int | None:
+    """How many arguments it needs by position; None if it takes any number or does not say."""
+    if isinstance(function, np.ufunc):
+        return function.nin
+    parameters = _parameters(function)
+    if parameters is None or any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        return None
+    return sum(p.kind < p.VAR_POSITIONAL and p.default is p.empty for p in parameters)
+
+
+def with_keywords(function: Reference, values: Mapping[str, object]) -> Reference:
+    """`function`, given those of `values` that it has a parameter for."""
+    named = {p.name: values[p.name] for p in _parameters(function) or () if p.name in values}
+    return functools.partial(function, **named) if named else function
+
+
+def wants_shape(function: Reference) -> bool:
+    return any(p.name == "shape" and p.default is p.empty for p in _parameters(function) or ())
+
+
+def call_quietly(function: Reference, *arguments: object, **keywords: object) -> Any:
+    """Call it with NumPy's warnings off, as the inputs are meant to overflow."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return function(*arguments, **keywords)
+
+
+def evaluate(reference: Reference, columns: Sequence[Array]) -> Array:
+    """Its value for each row of float64 inputs: in one call, or else number by number."""
+    try:
+        result = np.asarray(call_quietly(reference, *(each.copy() for each in columns)), FLOAT64)
+        if result.shape == columns[0].shape:
+            return result
+    except (TypeError, ValueError):
+        pass
+    try:
+        return np.array(call_quietly(_one_by_one, reference, columns), FLOAT64)
+    except TypeError as error:
+        raise ArgumentError(
+            f"The reference must take {len(columns)} float64 arrays or numbers and return one, "
+            f"but it raised TypeError: {error}"
+        ) from error
+
+
+def _one_by_one(reference: Reference, columns: Sequence[Array]) -> list[float]:
+    results = []
+    for row in zip(*(each.tolist() for each in columns), strict=True):
+        try:
+            value = reference(*row)
+        except (ArithmeticError, ValueError):  # Where NumPy gives inf or NaN, `math` raises.
+            value = np.nan
+        results.append(np.nan if isinstance(value, complex) else float(value))
+    return results
