@@ -1,0 +1,117 @@
+"""Names the arguments of a call, and tells its tensors from its numbers."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catlass_py.blocks.arguments import as_input, stand_in
+from catlass_py.device.arrays import TensorSpec, as_array
+from catlass_py.device.casts import scalar_as
+from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT8, INT32, Array, Number
+from catlass_py.epilogue.tracing.capture import InputSpec, check_names, name_of
+from catlass_py.epilogue.tracing.trace import unused_name
+from catlass_py.errors import ArgumentError
+
+_Parameter = inspect.Parameter
+
+
+class Arguments(NamedTuple):
+    tensors: dict[str, Array]
+    numbers: dict[str, Number]
+
+    @property
+    def key(self) -> Hashable:
+        """What a plan depends on."""
+        tensors = [(name, array.shape, array.dtype) for name, array in self.tensors.items()]
+        return tuple(tensors), tuple([(name, type(x)) for name, x in self.numbers.items()])
+
+    @property
+    def specs(self) -> dict[str, InputSpec]:
+        tensors = {name: TensorSpec(x.shape, x.dtype) for name, x in self.tensors.items()}
+        return {**tensors, **{name: type(number) for name, number in self.numbers.items()}}
+
+
+class Callee:
+    """A function as one with a name for each of `count` positional arguments.
+
+    Those that go to `*xs` are `xs0`, `xs1` and so on.
+    """
+
+    def __init__(self, function: Callable[..., Any], count: int) -> None:
+        self._function = function
+        self.__name__ = name_of(function)
+        if isinstance(function, np.ufunc):
+            own = [_Parameter(f"x{at}", _Parameter.POSITIONAL_ONLY) for at in range(function.nin)]
+        else:
+            own = list(inspect.signature(function).parameters.values())
+        self.__signature__ = inspect.Signature(_spread(own, count), __validate_parameters__=False)
+        parameters = self.__signature__.parameters.values()
+        self._positional = [x.name for x in parameters if x.kind < _Parameter.VAR_POSITIONAL]
+        if count > len(self._positional):
+            raise ArgumentError(
+                f"{self.__name__} takes {len(self._positional)} inputs by position "
+                f"({', '.join(self._positional)}), got {count}. Arrays to write into go in out=."
+            )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def bind(
+        self, args: Sequence[object], named: Mapping[str, object], *, planning: bool
+    ) -> Arguments:
+        given = dict(zip(self._positional, args, strict=False))
+        if twice := [name for name in named if name in given]:
+            raise ArgumentError(f"{twice[0]!r} is given both by position and by name.")
+        in_order = [name for name in self.__signature__.parameters if name in named]
+        given |= {name: named[name] for name in (*in_order, *named)}
+        arguments = Arguments({}, {})
+        for name, value in given.items():
+            if value is None:
+                continue  # The parameter keeps its default.
+            taken = _take(value, name, planning)
+            if isinstance(taken, np.ndarray):
+                arguments.tensors[name] = taken
+            else:
+                arguments.numbers[name] = taken
+        return arguments if arguments.tensors else self._as_rank_0(arguments.numbers)
+
+    def _as_rank_0(self, numbers: Mapping[str, Number]) -> Arguments:
+        """A call with numbers alone, as in a check by hand, runs on tensors of one element."""
+        if not numbers:
+            check_names(self.__name__, self.__signature__, ())
+            raise ArgumentError(f"{self.__name__} needs at least one input.")
+        dtype = INT32 if all(type(each) is int for each in numbers.values()) else FLOAT32
+        return Arguments({name: np.array(scalar_as(x, dtype)) for name, x in numbers.items()}, {})
+
+
+def _spread(parameters: Sequence[_Parameter], count: int) -> list[_Parameter]:
+    taken = {each.name for each in parameters}
+    spread: list[_Parameter] = []
+    for each in parameters:
+        if each.kind is each.VAR_POSITIONAL:
+            names = [unused_name(f"{each.name}{at}", taken) for at in range(count - len(spread))]
+            spread += [_Parameter(name, each.POSITIONAL_OR_KEYWORD) for name in names]
+        else:
+            spread.append(each)
+    return spread
+
+
+def _take(value: object, name: str, planning: bool) -> Array | Number:
+    """Whatever has a type that UB can hold is a tensor, even at rank 0. A mask is int8."""
+    if isinstance(value, (int, float)):
+        return as_input(value, name, planning)
+    if planning and isinstance(value, TensorSpec):
+        if value.mx:
+            raise ArgumentError(f"Input {name!r} is an MX tensor. Pass {name}.dequantize().")
+        array = stand_in(value)
+    else:
+        array = as_array(value, name)
+    if array.dtype == bool:
+        return array.view(INT8)
+    if array.ndim or array.dtype in ELEMENT_TYPES:
+        return array
+    return as_input(value, name, planning)

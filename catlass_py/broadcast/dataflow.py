@@ -1,0 +1,192 @@
+"""A traced function as a flat list of named values, each one op or cast of the chip."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from catlass_py.blocks.destinations import output_name
+from catlass_py.broadcast.profiles import Profile
+from catlass_py.broadcast.shapes import Shape, full_shape
+from catlass_py.device.arch import Arch
+from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.formats import Array, DType, Number
+from catlass_py.epilogue.compute_fn import ComputeFn, bind, scalar_names
+from catlass_py.epilogue.folding import rehearse
+from catlass_py.epilogue.program import Program, record
+from catlass_py.epilogue.tracing.capture import InputSpec, capture
+from catlass_py.epilogue.tracing.expressions import Cast, Expr, Input, Pool, in_order
+from catlass_py.epilogue.tracing.legalise import legalise
+from catlass_py.epilogue.tracing.operations import is_number, promote
+from catlass_py.epilogue.tracing.trace import unused_name
+from catlass_py.errors import UnsupportedError
+
+_NOT_ELEMENTWISE = {"reduce": "A reduction", "half": "fn.split"}
+
+
+@attrs.frozen
+class Expand:
+    """Repeats a loaded tile along its broadcast axes, where the load itself cannot."""
+
+
+@attrs.frozen(eq=False)
+class Value:
+    """An input if `op` is None, and otherwise the result of `op` on `operands`."""
+
+    name: str
+    dtype: DType
+    op: ComputeFn | Cast | Expand | None = None
+    operands: tuple[str, ...] = ()
+    length: int = 1
+    """The vector instructions that it takes."""
+
+    @property
+    def is_cast(self) -> bool:
+        return isinstance(self.op, Cast)
+
+    def __str__(self) -> str:
+        if isinstance(self.op, ComputeFn):
+            head, _, fields = str(self.op).removesuffix(")").partition("(")
+        elif isinstance(self.op, Cast):
+            mode = self.op.mode.value
+            head, fields = "Cast", str(self.dtype) + ("" if mode == "none" else f", {mode}")
+        else:
+            head, fields = "Broadcast", ""
+        return f"{self.name} = {head}({', '.join(filter(None, (*self.operands, fields)))})"
+
+
+@attrs.frozen(eq=False)
+class Dataflow:
+    values: Mapping[str, Value]
+    """By name, each after its operands."""
+    outputs: tuple[str, ...]
+    returns_tuple: bool
+    shape: Shape
+    """What the inputs broadcast to, and so the shape of every output."""
+    input_shapes: Mapping[str, Shape]
+    captured: Mapping[str, Array]
+    readers: Mapping[str, Sequence[str]] = attrs.field(init=False)
+
+    @readers.default
+    def _find_readers(self) -> Mapping[str, Sequence[str]]:
+        readers: dict[str, list[str]] = {name: [] for name in self.values}
+        for value in self.values.values():
+            for operand in dict.fromkeys(value.operands):
+                readers[operand].append(value.name)
+        return readers
+
+    @property
+    def output_names(self) -> list[str]:
+        count = len(self.outputs)
+        return [output_name(index, count) for index in range(count)]
+
+    def is_private(self, name: str) -> bool:
+        """Whether one operation reads the value, and nothing else does."""
+        return len(self.readers[name]) == 1 and name not in self.outputs
+
+    def between(self, sources: Collection[str], results: Sequence[str]) -> list[Value]:
+        """What it takes to make `results` of `sources`, in order. It may include inputs."""
+        order = depth_first(results, lambda name: self.values[name].operands, sources)
+        return [self.values[name] for name in order]
+
+
+def depth_first(
+    roots: Sequence[str], operands_of: Callable[[str], Sequence[str]], known: Collection[str] = ()
+) -> list[str]:
+    """The roots and what they need beyond `known`: each once, and after its operands."""
+    done: dict[str, None] = {}
+    stack = [root for root in reversed(roots) if root not in known]
+    while stack:
+        if pending := [x for x in operands_of(stack[-1]) if x not in done and x not in known]:
+            stack.extend(reversed(pending))
+        else:
+            done.setdefault(stack.pop())
+    return list(done)
+
+
+def trace(
+    function: Callable[..., Any], inputs: Mapping[str, InputSpec], arch: Arch, profile: Profile
+) -> Dataflow:
+    """The dataflow of `function`, of whose inputs at least one is a tensor."""
+    tensors = {name: spec for name, spec in inputs.items() if isinstance(spec, TensorSpec)}
+    shapes = {name: spec.shape for name, spec in tensors.items()}
+    full_shape(list(shapes.items()))  # Its errors name the axis, which the tracer's cannot.
+    outputs, returns_tuple, captured = capture(function, inputs)
+    for expr in in_order(outputs):
+        if expr.op in _NOT_ELEMENTWISE:
+            raise UnsupportedError(
+                f"{_NOT_ELEMENTWISE[expr.op]} is not element-wise, so Elementwise cannot run it. "
+                f"Do that before or after the call.{expr.citation}",
+                line=expr.line,
+            )
+    shapes |= {name: array.shape for name, array in captured.items()}
+    shape = full_shape(list(shapes.items()))
+    roots = [_as_tensor(each, *next(iter(tensors.items()))) for each in outputs]
+    roots = legalise(roots, arch, widen=profile.assumed("compute_precision") == "float32")
+    expands = not profile.assumed("broadcast_in_transfer")
+    small = {name for name, own in shapes.items() if expands and math.prod(own) < math.prod(shape)}
+    values, names = _name_values(roots, {*inputs, *shapes}, small)
+    return Dataflow(values, tuple(names[r] for r in roots), returns_tuple, shape, shapes, captured)
+
+
+def _as_tensor(output: Expr, name: str, spec: TensorSpec) -> Expr:
+    """An output that depends on numbers alone fills a tensor like any of the inputs."""
+    if not is_number(output.dtype):
+        return output
+    pool = Pool()
+    like = pool.add("input", spec.dtype, arg=Input(name), shape=spec.shape)
+    return pool.add("fill", promote([output.dtype]), like, output, line=output.line)
+
+
+def _name_values(
+    roots: Sequence[Expr], taken: Collection[str], to_expand: Collection[str]
+) -> tuple[dict[str, Value], dict[Expr, str]]:
+    values: dict[str, Value] = {}
+    names: dict[Expr, str] = {}
+    serial = itertools.count()
+    for expr in in_order(roots):
+        if expr.op == "input":
+            name = expr.arg.name
+            values.setdefault(name, Value(name, expr.dtype))
+            if name in to_expand:
+                source, name = name, unused_name(f"{name}_expanded", taken)
+                values.setdefault(name, Value(name, expr.dtype, Expand(), (source,)))
+        else:
+            name = unused_name(f"t{next(serial)}", taken)
+            operands = tuple(names[each] for each in expr.operands)
+            values[name] = Value(name, expr.dtype, expr.arg, operands, _length(expr))
+        names[expr] = name
+    return values, names
+
+
+def _length(expr: Expr) -> int:
+    program = rehearse(expr.arg, expr.dtype, len(expr.operands)) if expr.op == "compute" else None
+    return len(program.steps) if program else 1
+
+
+class Recorder:
+    """Records the ops of a dataflow. Only those that take a number of the call record again."""
+
+    def __init__(self, flow: Dataflow, arch: Arch) -> None:
+        self._arch = arch
+        self._fixed: dict[str, Program] = {}
+        self._varying: list[tuple[Value, ComputeFn]] = []
+        for value in flow.values.values():
+            if isinstance(value.op, ComputeFn) and scalar_names(value.op):
+                self._varying.append((value, value.op))
+            elif isinstance(value.op, ComputeFn):
+                self._fixed[value.name] = self._record(value, value.op)
+
+    def programs(self, numbers: Mapping[str, Number]) -> dict[str, Program]:
+        """The program of each op, by the name of its value."""
+        bound = {value.name: self._record(value, bind(op, numbers)) for value, op in self._varying}
+        return self._fixed | bound
+
+    def _record(self, value: Value, op: ComputeFn) -> Program:
+        program = record(op, value.dtype, len(value.operands))
+        program.check_chip(self._arch)
+        return program

@@ -1,0 +1,147 @@
+"""Elementwise: a function of arrays that broadcast, planned as a vector kernel and then run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from catlass_py._support.cache import BoundedCache
+from catlass_py.blocks.arguments import merge_inputs
+from catlass_py.blocks.destinations import check_destinations, detach_input, entries_of
+from catlass_py.broadcast.arguments import Arguments, Callee
+from catlass_py.broadcast.checked_engine import CheckedLaunch
+from catlass_py.broadcast.dataflow import Recorder, trace
+from catlass_py.broadcast.fast_engine import FastEngine
+from catlass_py.broadcast.options import Options
+from catlass_py.broadcast.plan import ElementwisePlan
+from catlass_py.broadcast.planning import make_plan
+from catlass_py.device.formats import Array
+
+_CACHE_SIZE = 32
+
+
+class _Caches:
+    def __init__(self) -> None:
+        self.callees: BoundedCache[Callee] = BoundedCache(_CACHE_SIZE)
+        self.plans: BoundedCache[tuple[ElementwisePlan, Recorder]] = BoundedCache(_CACHE_SIZE)
+        self.engines: BoundedCache[FastEngine] = BoundedCache(_CACHE_SIZE)
+
+
+@attrs.frozen(eq=False)
+class Elementwise(Options):
+    """An element-wise function, as a kernel on the vector cores would compute it.
+
+    Threads may share one.
+
+    Args:
+        function: A function in the language of `fuse`, with no accumulator, or a NumPy ufunc.
+        arch: The chip, or its name.
+        cores: Vector cores to use; by default all of the chip's.
+        profile: What the kernel language can do: a `Profile`, `"AscendC"` or `"DSL"`.
+        mode: `fast` runs one fused loop. `checked` replays the plan, and checks its ordering.
+        backend: What runs the fast loop: `llvm`, `numpy`, or `auto` for llvm where installed.
+        threads: Host threads in fast mode; by default all usable cores.
+        merge_axes: Let the tiling join neighbouring axes on which the same tensors broadcast.
+        max_live_buffers: The most buffers to use. By default register chains add some only
+            while each keeps 48 KiB.
+        steps: Your own steps, in place of those that a plan would derive. They are checked alike.
+        progress: Called as `progress(done, total)` while a call runs.
+    """
+
+    _caches: _Caches = attrs.field(init=False, repr=False, factory=_Caches)
+
+    def __call__(
+        self,
+        /,
+        *args: object,
+        out: object = None,
+        inputs: Mapping[str, object] | None = None,
+        **named: object,
+    ) -> Any:
+        """Give the function's output, or a tuple of several. Each has the full broadcast shape.
+
+        Args:
+            *args: Arrays, CPU torch tensors and Python numbers, in the order of the parameters.
+            out: Arrays to write into, in the form of the result; an entry may be None, or an input.
+            inputs: Arguments by name, whatever the name.
+            **named: The same, as keywords.
+        """
+        plan, recorder, arguments = self._prepare(args, inputs, named, planning=False)
+        given = entries_of(out, len(plan.outputs))
+        destinations = check_destinations(plan.outputs, given, planning=False)
+        run = self._run_checked if self.mode == "checked" else self._run_fast
+        outputs = run(plan, recorder, arguments, destinations)
+        results = tuple(given.get(index, output) for index, output in enumerate(outputs))
+        return results if plan._flow.returns_tuple else results[0]
+
+    def plan(
+        self,
+        /,
+        *args: object,
+        out: object = None,
+        inputs: Mapping[str, object] | None = None,
+        **named: object,
+    ) -> ElementwisePlan:
+        """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
+        plan, recorder, arguments = self._prepare(args, inputs, named, planning=True)
+        recorder.programs(arguments.numbers)
+        check_destinations(plan.outputs, entries_of(out, len(plan.outputs)), planning=True)
+        return plan
+
+    def _prepare(
+        self,
+        args: Sequence[object],
+        inputs: Mapping[str, object] | None,
+        named: Mapping[str, object],
+        *,
+        planning: bool,
+    ) -> tuple[ElementwisePlan, Recorder, Arguments]:
+        callee = self._caches.callees.get(len(args), lambda: Callee(self.function, len(args)))
+        arguments = callee.bind(args, merge_inputs(inputs, named), planning=planning)
+
+        def make() -> tuple[ElementwisePlan, Recorder]:
+            flow = trace(callee, arguments.specs, self.arch, self.profile)
+            recorder = Recorder(flow, self.arch)
+            return make_plan(flow, self), recorder
+
+        plan, recorder = self._caches.plans.get((len(args), arguments.key), make)
+        arguments.tensors.update(plan._flow.captured)
+        return plan, recorder, arguments
+
+    def _run_fast(
+        self,
+        plan: ElementwisePlan,
+        recorder: Recorder,
+        arguments: Arguments,
+        destinations: Mapping[int, Array],
+    ) -> list[Array]:
+        tensors, numbers = arguments
+        # `repr` keeps 0.0 apart from -0.0.
+        engine = self._caches.engines.get(
+            (plan, repr(numbers)),
+            lambda: FastEngine(plan._flow, recorder.programs(numbers), plan.backend),
+        )
+        outputs = [
+            destinations[index] if index in destinations else np.empty(spec.shape, spec.dtype)
+            for index, spec in enumerate(plan.outputs)
+        ]
+        if destinations:
+            tensors = {name: detach_input(x, destinations.values()) for name, x in tensors.items()}
+        engine.run(tensors, outputs, self.threads, self.progress)
+        return outputs
+
+    def _run_checked(
+        self,
+        plan: ElementwisePlan,
+        recorder: Recorder,
+        arguments: Arguments,
+        destinations: Mapping[int, Array],
+    ) -> list[Array]:
+        launch = CheckedLaunch(plan, arguments.tensors, recorder.programs(arguments.numbers))
+        outputs = launch.run(self.progress)
+        for index, destination in destinations.items():
+            destination[...] = outputs[index]
+        return outputs

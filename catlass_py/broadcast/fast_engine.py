@@ -1,0 +1,150 @@
+"""Fast mode: the whole function as one loop, run chunk by chunk on the pool's threads."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from catlass_py._support.cache import BoundedCache
+from catlass_py.blocks.workers import Progress, run_batches
+from catlass_py.broadcast.chunks import Access, Chunking, plan_chunks
+from catlass_py.broadcast.dataflow import Dataflow, Expand
+from catlass_py.codegen.kernel import Kernel, compile_loop
+from catlass_py.codegen.loop import Convert, Load, Loop, Store
+from catlass_py.codegen.lowering import LoopBuilder
+from catlass_py.device.formats import Array
+from catlass_py.epilogue.program import Program
+from catlass_py.epilogue.tracing.expressions import Cast
+
+_Index: TypeAlias = tuple[Any, ...]
+_SHORT_RUN = 16  # NumPy copies shorter runs than this more slowly than it gathers by index.
+_KERNELS_KEPT = 8
+
+
+class FastEngine:
+    """Runs a dataflow with one set of numbers. Threads may share it."""
+
+    def __init__(self, flow: Dataflow, programs: Mapping[str, Program], backend: str) -> None:
+        self._flow, self._programs, self._backend = flow, programs, backend
+        self._loaded = [name for name, value in flow.values.items() if value.op is None]
+        self._kernels: BoundedCache[tuple[Kernel, list[np.generic]]] = BoundedCache(_KERNELS_KEPT)
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        outputs: Sequence[Array],
+        threads: int | None,
+        progress: Progress | None,
+    ) -> None:
+        """An output may be the very memory of an input, but must not overlap it otherwise."""
+        shape = self._flow.shape
+        if 0 in shape:
+            return
+        loaded = (inputs[name] for name in self._loaded)
+        arrays = [x if x.shape == shape else np.broadcast_to(x, shape) for x in (*loaded, *outputs)]
+        chunking = plan_chunks(shape, tuple([array.strides for array in arrays]))
+        arrays = [array.transpose(chunking.order).reshape(chunking.shape) for array in arrays]
+        per_row = tuple([access.per_row for access in chunking.accesses])
+        kernel, parameters = self._kernels.get(per_row, lambda: self._compile(per_row))
+
+        @contextlib.contextmanager
+        def new_worker() -> Iterator[Callable[[_Index], None]]:
+            pairs = zip(arrays, chunking.accesses, strict=True)
+            feeds = [(_Staged if how.staged else _Direct)(x, how, chunking) for x, how in pairs]
+            sources, targets = feeds[: len(self._loaded)], feeds[len(self._loaded) :]
+
+            def work(index: _Index) -> None:
+                panels = [x.source(index) for x in sources] + [x.target(index) for x in targets]
+                rows, cols = panels[-1].shape
+                kernel.run(rows, cols, panels, parameters)
+                for target in targets:
+                    target.write_back(index)
+
+            yield work
+
+        run_batches([(index,) for index in chunking.indices()], new_worker, threads, progress)
+
+    def _compile(self, per_row: Sequence[bool]) -> tuple[Kernel, list[np.generic]]:
+        builder = LoopBuilder()
+        slots = {name: slot for slot, name in enumerate(self._loaded)}
+        numbers: dict[str, int] = {}
+        for name, value in self._flow.values.items():
+            operands = [numbers[each] for each in value.operands]
+            if value.op is None:
+                numbers[name] = builder.add(Load(value.dtype, slots[name], per_row[slots[name]]))
+            elif isinstance(value.op, Cast):
+                numbers[name] = builder.add(Convert(value.dtype, operands[0], *value.op[1:]))
+            elif isinstance(value.op, Expand):
+                numbers[name] = operands[0]
+            else:
+                numbers[name] = builder.add_program(self._programs[name], operands)
+        stores = [Store(at, numbers[x]) for at, x in enumerate(self._flow.outputs, len(slots))]
+        loop = Loop(tuple(builder.values), tuple(stores))
+        return compile_loop(loop, self._backend), builder.parameters
+
+
+class _Direct:
+    """One thread's way to an array whose chunks are panels as they lie."""
+
+    def __init__(self, array: Array, access: Access, chunking: Chunking) -> None:
+        self._array = array
+        self._col_axes = chunking.col_axes
+        self._first_col: Any = (..., *[slice(1)] * chunking.col_axes) if access.per_row else None
+
+    def source(self, index: _Index) -> Array:
+        return self._as_panel(self._chunk(index))
+
+    def target(self, index: _Index) -> Array:
+        return self.source(index)
+
+    def write_back(self, index: _Index) -> None:
+        pass
+
+    def _chunk(self, index: _Index) -> Array:
+        chunk: Array = self._array[index]
+        return chunk[self._first_col] if self._first_col else chunk
+
+    def _as_panel(self, chunk: Array) -> Array:
+        return chunk.reshape(-1, math.prod(chunk.shape[-self._col_axes :]))
+
+
+class _Staged(_Direct):
+    """The same through a dense buffer, which is kept while chunks repeat the same elements."""
+
+    def __init__(self, array: Array, access: Access, chunking: Chunking) -> None:
+        # NumPy moves the types of ml_dtypes an element a call, but their bits at full speed.
+        super().__init__(array.view(f"u{array.itemsize}"), access, chunking)
+        self._dtype = array.dtype
+        first = self._chunk((0,) * chunking.axis + (slice(chunking.length),))
+        self._buffer = np.empty(first.shape, first.dtype)
+        self._held: object = None
+        self._positions: Array | None = None
+
+    def source(self, index: _Index) -> Array:
+        chunk = self._chunk(index)
+        if (place := (chunk.ctypes.data, len(chunk))) != self._held:
+            self._fill(self._buffer[: len(chunk)], chunk)
+            self._held = place
+        return self.target(index)
+
+    def target(self, index: _Index) -> Array:
+        return self._as_panel(self._buffer[: len(self._array[index])]).view(self._dtype)
+
+    def write_back(self, index: _Index) -> None:
+        chunk = self._chunk(index)
+        chunk[...] = self._buffer[: len(chunk)]
+
+    def _fill(self, buffer: Array, chunk: Array) -> None:
+        own = chunk[tuple(slice(None if stride else 1) for stride in chunk.strides)]
+        # A table of positions pays only from the second chunk on.
+        if self._held is None or chunk.shape[-1] >= _SHORT_RUN or own.size == chunk.size:
+            buffer[...] = chunk
+            return
+        if self._positions is None or len(self._positions) < len(chunk):
+            positions = np.arange(own.size).reshape(own.shape)
+            self._positions = np.broadcast_to(positions, chunk.shape).copy()
+        np.take(own.reshape(-1), self._positions[: len(chunk)], out=buffer, mode="clip")
