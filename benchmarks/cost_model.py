@@ -31,8 +31,8 @@ TIMINGS = Path(__file__).parents[1] / "tests" / "data" / "device_timings.csv"
 SCHEDULING = {"scheduler", "split_k", "tile"}
 """What a comparison must vary to count as one of scheduling."""
 
-# Where a fit starts, and where a constant stays if no timing speaks of it. These are round figures
-# from the vendor's prose, or guesses of the order of magnitude.
+# Where a fit starts, and where a constant stays if no timing speaks of it. These are round figures,
+# chosen with the vendor's prose and the timings in view.
 PRIOR = Calibration(
     launch_us=4.0,
     vector_launch_us=(3.0, 1.0),
