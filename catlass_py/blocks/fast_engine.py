@@ -178,7 +178,9 @@ class FastEngine:
             yield finish
 
     def _accumulate(self, multiplier: Multiplier, panel: _Panel) -> list[Array]:
-        _, (a, b, _), cuts, rows, cols, resident = panel
+        _, (a, b, _, given), cuts, rows, cols, resident = panel
+        if given is not None:
+            return [half[rows, cols].copy() for half in np.hsplit(given, self._halves)]
         if resident is None:
             resident = multiplier.widened("resident", b if cuts.streams_a else a)
         a, b = (a, resident) if cuts.streams_a else (resident, b)

@@ -18,7 +18,7 @@ from catlass_py.blocks.options import Options
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.results import Results
 from catlass_py.blocks.segment import Matrix
-from catlass_py.blocks.segmenting import as_2d, batch_item, segments_of
+from catlass_py.blocks.segmenting import as_2d, batch_item, segments_of, stack_of
 from catlass_py.blocks.sub_block import Traversal
 from catlass_py.codegen.lowering import lower
 from catlass_py.device.formats import Array
@@ -41,8 +41,15 @@ class FastRunner:
             backend=plan.backend,
             threads=options.threads,
         )
+        self._native = None
+        if plan.backend == "llvm":
+            from catlass_py.blocks.native_engine import NativeEngine
 
-    def __call__(self, a: Matrix, b: Matrix, arguments: Arguments) -> Any:
+            self._native = NativeEngine(self._lowered.loop, plan.operands, threads=options.threads)
+
+    def __call__(
+        self, a: Matrix, b: Matrix, arguments: Arguments, accumulator: Array | None = None
+    ) -> Any:
         plan, inputs = self.plan, arguments.tensors
         results = Results(plan, arguments.destinations, staged=False)
         if arguments.destinations:
@@ -50,8 +57,12 @@ class FastRunner:
             inputs = {member: results.detach_input(array) for member, array in inputs.items()}
         nodes = plan.graph.nodes
         tensors = {member: as_2d(nodes[member], array) for member, array in inputs.items()}
-        segments = segments_of(plan, a, b, tensors | results.tensors, self._lowered.members)
-        self._engine.run(segments, self._lowered.parameters, self._progress)
+        tensors |= results.tensors
+        stack = stack_of(plan, a, b, tensors, self._lowered.members, accumulator)
+        if self._native and self._native.takes(stack):
+            self._native.run(stack, self._lowered.parameters, self._progress)
+        else:
+            self._engine.run(segments_of(stack), self._lowered.parameters, self._progress)
         return results.finish()
 
 
@@ -71,7 +82,9 @@ class TileRunner:
         self._watch = watch
         self._progress = options.progress
 
-    def __call__(self, a: Matrix, b: Matrix, arguments: Arguments) -> Any:
+    def __call__(
+        self, a: Matrix, b: Matrix, arguments: Arguments, accumulator: Array | None = None
+    ) -> Any:
         plan = self.plan
         results = Results(plan, arguments.destinations, staged=True)
         total, done = math.prod(plan.batch) * plan.schedule.tile_count, itertools.count(1)
@@ -86,7 +99,8 @@ class TileRunner:
             watch = functools.partial(self._watch, index) if self._watch else None
             operands = batch_item(a, index), batch_item(b, index)
             launch = CheckedLaunch(plan, *operands, per_node, watch)
-            for hazard in launch.run(on_piece):
+            given = None if accumulator is None else batch_item(accumulator, index)
+            for hazard in launch.run(on_piece, given):
                 # Planning cannot see into a user's node, so its hazards show only now.
                 if plan.graph.has_own_nodes and hazard.code not in known:
                     known.add(hazard.code)

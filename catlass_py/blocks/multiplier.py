@@ -14,7 +14,8 @@ from catlass_py.device.mx import MxTensor
 _LARGEST_INT8_PRODUCT = 128 * 128
 EXACT_INT8_DEPTH = 2**24 // _LARGEST_INT8_PRODUCT
 """The K up to which every partial sum of int8 products is a float32."""
-_INT32_DEPTH = (2**31 - 1) // _LARGEST_INT8_PRODUCT
+INT32_DEPTH = (2**31 - 1) // _LARGEST_INT8_PRODUCT
+"""The K up to which no sum of them saturates."""
 _INT64 = np.dtype(np.int64)
 _CACHE_LINE = 64
 
@@ -67,7 +68,7 @@ class Multiplier:
         result = total = self._flat(half, rows * cols, dtype).reshape(shape)
         if not depths:
             result.fill(0)
-        if self._is_integer and a.shape[1] > _INT32_DEPTH:
+        if self._is_integer and a.shape[1] > INT32_DEPTH:
             total = self._flat("int64", rows * cols, _INT64).reshape(shape)
         for depth in depths:
             left, right = (a, b) if len(depths) == 1 else (a[:, depth], b[depth])

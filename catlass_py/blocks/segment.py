@@ -1,7 +1,8 @@
-"""One plain 2-D matmul of a call, as the fast engine takes it."""
+"""The arrays of a call as fast mode takes them: all at once, or as plain 2-D matmuls."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from catlass_py.device.formats import Array
@@ -23,3 +24,20 @@ class Segment(NamedTuple):
     """(K, b_panels * N)"""
     tensors: tuple[Array, ...]
     """Each is (rows or 1, N or 1). Segments may share the running result of a reduction."""
+    accumulator: Array | None = None
+    """Takes the place of `a @ b`, whose K is then 0."""
+
+
+class Stack(NamedTuple):
+    """All segments of a call. Each array has the axes of `batch` first, or broadcasts over them.
+
+    With `groups`, the rows of A are divided among them, and an array of three axes has one item
+    for each.
+    """
+
+    a: Matrix
+    b: Matrix
+    tensors: Sequence[Array]
+    batch: tuple[int, ...] = ()
+    groups: tuple[int, ...] | None = None
+    accumulator: Array | None = None

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from catlass_py.blocks.plan import Plan
-from catlass_py.blocks.segment import Matrix, Segment
+from catlass_py.blocks.segment import Matrix, Segment, Stack
 from catlass_py.device.formats import Array
 from catlass_py.device.mx import MxTensor
 from catlass_py.epilogue.contract import VisitorImpl
@@ -40,24 +40,39 @@ def batch_item(tensor: Tensor, index: tuple[int, ...]) -> Tensor:
     return item
 
 
-def segments_of(
-    plan: Plan, a: Matrix, b: Matrix, tensors: Mapping[int, Array], members: Sequence[int]
-) -> list[Segment]:
-    """The fast engine's work, with the tensors of `members` in that order."""
+def stack_of(
+    plan: Plan,
+    a: Matrix,
+    b: Matrix,
+    tensors: Mapping[int, Array],
+    members: Sequence[int],
+    accumulator: Array | None = None,
+) -> Stack:
+    """The work of a call, with the tensors of `members` in that order."""
     nodes = [plan.graph.nodes[member] for member in members]
     slots = [tensors[member] for member in members]
-    is_batched = bool(plan.batch)
-    if is_batched and (stacked := _stack_rows(plan, a, b, nodes, slots)):
-        (a, *slots), is_batched = stacked, False
+    batch = plan.batch
+    if batch and accumulator is None and (stacked := _stack_rows(plan, a, b, nodes, slots)):
+        (a, *slots), batch = stacked, ()
     if plan.operands.b_panels > 1:
         slots = [_half(node, slot, plan.n) for node, slot in zip(nodes, slots, strict=True)]
-    if plan.schedule.groups is not None:
-        return list(_by_group(plan.schedule.groups, a, b, slots))
-    if not is_batched:
-        return [Segment(a, b, tuple(slots))]
+    return Stack(a, b, slots, batch, plan.schedule.groups, accumulator)
+
+
+def segments_of(stack: Stack) -> list[Segment]:
+    a, b, slots, batch, groups, accumulator = stack
+    if groups is not None:
+        return list(_by_group(groups, a, b, slots))
+    if not batch:
+        return [Segment(a, b, tuple(slots), accumulator)]
     return [
-        Segment(batch_item(a, at), batch_item(b, at), tuple(batch_item(t, at) for t in slots))
-        for at in np.ndindex(*plan.batch)
+        Segment(
+            batch_item(a, at),
+            batch_item(b, at),
+            tuple(batch_item(t, at) for t in slots),
+            None if accumulator is None else batch_item(accumulator, at),
+        )
+        for at in np.ndindex(*batch)
     ]
 
 

@@ -23,7 +23,7 @@ if hasattr(os, "register_at_fork"):
 _RETIRED: list[tuple[Any, Any]] = []
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Target:
     """A CPU to generate code for, in LLVM's terms."""
 

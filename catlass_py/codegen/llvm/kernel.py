@@ -27,17 +27,24 @@ class LlvmKernel(Kernel):
         target = target or host()
         self._parameters = parameters_of(loop)
         self._table = struct.Struct("Qq" * len(self.slots) + "8s" * len(self._parameters))
+        self.table_bytes = self._table.size
         text = write_module(loop, target.lanes, target.has_half)
         self._code = MachineCode(text, ENTRY_POINT, target)
-        self._function = _SWEEP(self._code.address)
+        self.address = self._code.address
+        self._function = _SWEEP(self.address)
+
+    def table(self, places: Sequence[int], parameters: Sequence[np.generic]) -> bytes:
+        """The loop's table. `places` holds an address and a row stride for each of `slots`."""
+        scalars = (
+            np.array(parameters[each.index], each.dtype).tobytes() for each in self._parameters
+        )
+        return self._table.pack(*places, *scalars)
 
     def _sweep(
         self, rows: int, cols: int, arrays: Sequence[Array], parameters: Sequence[np.generic]
     ) -> None:
-        words: list[int | bytes] = []
+        places: list[int] = []
         for slot in self.slots:
             array = arrays[slot.position]
-            words += array.ctypes.data, array.strides[0] if len(array) > 1 else 0
-        for parameter in self._parameters:
-            words.append(np.array(parameters[parameter.index], parameter.dtype).tobytes())
-        self._function(rows, cols, self._table.pack(*words))
+            places += array.ctypes.data, array.strides[0] if len(array) > 1 else 0
+        self._function(rows, cols, self.table(places, parameters))

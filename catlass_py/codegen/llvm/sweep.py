@@ -155,10 +155,8 @@ class _Writer:
         return after
 
     def _finish_row(self, fold: Reduce, total: Vec) -> None:
-        code, combine = self._code, FOLDS[fold.op]
-        distance = code.lanes
-        while distance := distance // 2:
-            total = combine(total, total.shuffle([lane ^ distance for lane in range(code.lanes)]))
+        combine = FOLDS[fold.op]
+        total = total.across(combine)
         kind = kind_of(wide_type(self._loop.values[fold.value].dtype))
         total = combine(self._table.load_for_row(fold.slot, kind), total.to("fptrunc", kind))
         self._table.store_for_row(fold.slot, total)

@@ -6,8 +6,9 @@ Every operation here is native on all hosts: none turns into a call of a runtime
 
 from __future__ import annotations
 
+import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -36,11 +37,15 @@ class Code:
     declarations: dict[str, str] = attrs.field(factory=dict)
     """By name, the intrinsics and the other functions of the module."""
     lines: list[str] = attrs.field(factory=list)
-    _count: int = 0
+    _numbers: Iterator[int] = attrs.field(factory=itertools.count)
 
     def new_function(self) -> Code:
         """An empty body in the same module."""
         return Code(self.lanes, self.has_half, self.declarations)
+
+    def with_lanes(self, lanes: int) -> Code:
+        """The same body, for vectors of another length."""
+        return attrs.evolve(self, lanes=lanes)
 
     def define(
         self, name: str, arguments: str, result: Vec | None, *, public: bool = False
@@ -56,8 +61,7 @@ class Code:
         )
 
     def fresh(self) -> str:
-        self._count += 1
-        return f"%v{self._count}"
+        return f"%v{next(self._numbers)}"
 
     def emit(self, instruction: str) -> str:
         """Append an instruction, and give the name of its result."""
@@ -211,10 +215,19 @@ class Vec:
         self.code.declarations[full_name] = f"declare {own} @{full_name}({signature})"
         return self.code.call(FLOAT, full_name, operands)
 
-    def shuffle(self, order: Sequence[int]) -> Vec:
+    def shuffle(self, order: Sequence[int], other: Vec | None = None) -> Vec:
+        """The lanes named by `order`, in which those of `other` follow this vector's."""
         return self.code.vector(
-            self.kind, f"shufflevector {self}, {self}, {self.code.integers(order)}"
+            self.kind, f"shufflevector {self}, {other or self}, {self.code.integers(order)}"
         )
+
+    def across(self, combine: Callable[[Vec, Vec], Vec]) -> Vec:
+        """All lanes combined, in every lane."""
+        total, distance = self, self.code.lanes
+        while distance := distance // 2:
+            partners = [lane ^ distance for lane in range(self.code.lanes)]
+            total = combine(total, total.shuffle(partners))
+        return total
 
 
 def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
