@@ -130,7 +130,7 @@ def _cells(section: _Section, whole: bool) -> list[list[str]]:
 
 def _html_row(tag: str, header: Sequence[str], row: Sequence[str]) -> str:
     cells = (
-        f'<{tag} style="text-align:{"right" if title in _NUMERIC else "left"}">'
+        f'<{tag} style="padding:0.1em 0.6em;text-align:{"right" if title in _NUMERIC else "left"}">'
         f"{html.escape(cell)}</{tag}>"
         for title, cell in zip(header, row, strict=True)
     )
@@ -154,5 +154,5 @@ def _ub_bar(plan: Plan) -> str:
         f'{size / ub.budget:.2%};background:{colour};overflow:hidden">{text}</div>'
         for size, colour, text, title in spans
     )
-    style = "display:flex;max-width:48em;border:1px solid #888;color:#fff;text-align:center"
+    style = "display:flex;margin:0.5em 0;border:1px solid #888;color:#fff;text-align:center"
     return f'<div style="{style}">{"".join(boxes)}</div>'

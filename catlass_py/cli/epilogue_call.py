@@ -17,7 +17,7 @@ from catlass_py._support.text import printable
 from catlass_py._support.validate import did_you_mean
 from catlass_py.blocks import Gemm, Plan
 from catlass_py.cli import options
-from catlass_py.cli.inputs import Description, Tensor, parse_description, parse_inputs, resolve
+from catlass_py.cli.inputs import Description, Tensor, parse_inputs, parse_operand, resolve
 from catlass_py.cli.tensor_files import is_raw, is_same_file
 from catlass_py.cli.user_code import load_object
 from catlass_py.device.arrays import TensorSpec
@@ -142,17 +142,14 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
 
 def _operands(args: argparse.Namespace) -> tuple[Tensor, Tensor, dict[str, int]]:
     """A and B, and the values of M, N and K."""
-    given = {
-        "MK": parse_description(args.a or ""),
-        "KN": parse_description(args.b or ""),
-    }
+    given = {"MK": parse_operand(args.a), "KN": parse_operand(args.b)}
     letters = dict(zip("MNK", options.parse_shape(args.shape), strict=True)) if args.shape else {}
     dtype, tensors = args.dtype, {}
     for axes, each in given.items():
         each = given[axes] = each._replace(dtype=each.dtype or args.dtype)
-        if each.shape or (each.path and not is_raw(each.path)):
+        if each.path and (each.shape or not is_raw(each.path)):
             tensor = tensors[axes] = resolve(each, letters, TensorSpec((), dtype or FLOAT16))
-            _take_extents(letters, axes, tensor.spec, each.path or str(each.shape))
+            _take_extents(letters, axes, tensor.spec, each.path)
             dtype = dtype or tensor.spec.format
         dtype = dtype or each.dtype
     if missing := [letter for letter in "MNK" if letter not in letters]:

@@ -42,7 +42,7 @@ def parse_inputs(entries: Sequence[str]) -> dict[str, Description | Number]:
         if name in inputs:
             raise ArgumentError(f"--input {name!r} is given twice.")
         number = _as_number(text)
-        inputs[name] = parse_description(text) if number is None else number
+        inputs[name] = _parse_description(text) if number is None else number
     return inputs
 
 
@@ -53,13 +53,26 @@ def _as_number(text: str) -> Number | None:
     return None
 
 
-def parse_description(text: str) -> Description:
+def parse_operand(text: str | None) -> Description:
+    """`--a` or `--b`: a file, after which a shape and a type may follow."""
+    if text is None:
+        return Description()
+    if not _FILE.fullmatch(text):
+        raise _no_tensor_file(text)
+    return _parse_description(text)
+
+
+def _no_tensor_file(text: str) -> ArgumentError:
+    return ArgumentError(f"Cannot read {text!r}: a file must be a .npy or a .bin.")
+
+
+def _parse_description(text: str) -> Description:
     """A file, a shape and a type, parted by colons. Any of them may be left out."""
     file = _FILE.fullmatch(text)
     path, rest = (file[1], file[2] or "") if file else (None, text)
     parts = list(filter(None, rest.split(":")))
     if any("." in part and not part.startswith("torch.") for part in parts):
-        raise ArgumentError(f"Cannot read {text!r}: a file must be a .npy or a .bin.")
+        raise _no_tensor_file(text)
     shapes = [part for part in parts if _SHAPE.fullmatch(part)]
     types = [as_format(part) for part in parts if part not in shapes]
     if len(shapes) > 1 or len(types) > 1:

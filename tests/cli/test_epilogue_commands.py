@@ -164,6 +164,7 @@ def test_inputs_in_their_own_place_stay_untouched(cli):
         ("run e.py:layer --input bias=bias.csv", ".npy or a .bin"),
         ("run e.py:layer --input bias=none.npy", "no file none.npy"),
         ("run e.py:layer --input bias=M", "(1024, 1)"),
+        ("run e.py:both --a weights", ".npy or a .bin"),
         ("run e.py:both --a a.npy", "No file tells N"),
         ("run e.py:both --a a.npy --b a.npy", "but K is 4"),
         ("run e.py:both --a a.npy --shape 4,5,4", "but M is 4"),
