@@ -1,0 +1,1 @@
+"""The host side: binding buffers, compiling, launching, and running device scripts."""

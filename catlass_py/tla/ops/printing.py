@@ -1,0 +1,77 @@
+"""`tla.print`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from catlass_py.tla.errors import TlaCoreAPIError
+from catlass_py.tla.machine.core import Core
+from catlass_py.tla.ops.operands import check_memory
+from catlass_py.tla.scope import in_kernel
+from catlass_py.tla.values.layouts import as_index
+from catlass_py.tla.values.numeric import SCALARS, as_numeric
+from catlass_py.tla.values.pointers import AddressSpace
+from catlass_py.tla.values.views import View
+
+_LONGEST_PREFIX = {AddressSpace.l1: 8, AddressSpace.l0c: 256}
+
+
+def _text(value: Any, is_float: bool) -> str:
+    """Floats get the fewest digits that tell them apart in float32."""
+    return repr(float(str(np.float32(value)))) if is_float else str(int(value))
+
+
+def _scalar_text(value: Any) -> str:
+    if not isinstance(value, SCALARS):
+        raise TlaCoreAPIError(f"print takes scalars or one tensor, got {value!r}.")
+    return _text(as_numeric(value).value, as_numeric(value).is_float)
+
+
+def _scalar_line(args: tuple[Any, ...]) -> str:
+    template, values = (args[0], args[1:]) if isinstance(args[0], str) else ("{}", args)
+    texts = [_scalar_text(value) for value in values]
+    fields = template.replace("{{", "").replace("}}", "")
+    if not fields.count("{") == fields.count("{}") == len(texts):
+        raise TlaCoreAPIError(
+            f"print needs one plain {{}} for each of {len(texts)} values: {template!r}."
+        )
+    return template.format(*texts)
+
+
+def _tensor_line(core: Core, view: View, length: Any) -> str:
+    if core.scope.function is None:
+        core.drain(patient=True)
+    kind, space, memory = view.ptr.dtype, view.ptr.memspace, core.memory(view.ptr)
+    count = max(math.prod(view.extent), 0)
+    count = min(count, _LONGEST_PREFIX.get(space, count)) if length is None else as_index(length)
+    check_memory("print", memory, view.ptr, view.address, view.address + kind.format.nbytes(count))
+    values = np.frombuffer(memory.raw, kind.storage, max(count, 0), view.address)
+    fields = {
+        "block": core.block.index if core.launch.block_count > 1 else None,
+        "dtype": "float32" if view.dtype == "f32" else view.dtype,
+        "position": None if space is AddressSpace.gm else space.name.upper(),
+        "subblock": core.sub_block if core.kind == "vector" else None,
+        "shape": f"[{','.join(map(str, view.extent))}]",
+        "count": count,
+        "values": f"[{', '.join(_text(value, kind.is_float) for value in values)}]",
+    }
+    return " ".join(["tla.print", *(f"{k}={v}" for k, v in fields.items() if v is not None)])
+
+
+def device_print(*args: Any) -> None:
+    """Print a scalar, a format string with `{}` fields, or the first elements of a tensor."""
+    core = in_kernel("print").core
+    if not args:
+        raise TlaCoreAPIError("print needs a scalar, a format string or a tensor.")
+    view = args[0]
+    if not isinstance(view, View):
+        line = _scalar_line(args)
+    elif len(args) > 2 or view.addrspace in ("l0a", "l0b") or view.ptr.dtype.width < 8:
+        raise TlaCoreAPIError("print takes a tensor in GM, UB, L1 or L0C, and at most a count.")
+    elif core is not None:
+        line = _tensor_line(core, view, args[1] if len(args) > 1 else None)
+    if core is not None:
+        print(line, flush=True)

@@ -1,0 +1,1 @@
+"""What a kernel computes with: scalars, layouts, pointers, views and registers."""
