@@ -52,15 +52,21 @@ class CheckedLaunch:
             )
         ]
 
-    def run(self, on_piece: Callable[[], None]) -> list[Finding]:
-        """Give the hazards that were met. `on_piece` is called after each piece of the schedule."""
+    def run(self, on_piece: Callable[[], None], accumulator: Array | None = None) -> list[Finding]:
+        """Give the hazards that were met. `on_piece` is called after each piece of the schedule.
+
+        An `accumulator` takes the place of the product.
+        """
         running = [(self._plan.graph.nodes[i], self._params[i]) for i in self._plan.graph.order]
         # Dead lanes hold NaN and stale values, whose overflows mean nothing.
         with np.errstate(all="ignore"):
             for node, params in running:
                 node.initialize_workspace(params)
             partials: list[tuple[_Piece, list[Array]]] = []
-            self._run_epilogues(self._whole_blocks(partials, on_piece))
+            if accumulator is None:
+                self._run_epilogues(self._whole_blocks(partials, on_piece))
+            else:
+                self._run_epilogues(self._given_blocks(accumulator))
             # Every core has finished its partial sums before any is added up.
             self._run_epilogues(self._summed_blocks(partials))
             for node, params in running:
@@ -82,6 +88,13 @@ class CheckedLaunch:
                 row = first_rows[tile.group] + tile.m_offset
                 block = Block(row, tile.n_offset, tile.m_size, tile.n_size, tile.group)
                 yield _Piece(core, block, range(tile.k_offset, tile.k_offset + tile.k_size))
+
+    def _given_blocks(self, accumulator: Array) -> Iterator[tuple[_Piece, list[Array]]]:
+        halves = np.hsplit(accumulator, self._plan.operands.b_panels)
+        for piece in self._pieces():
+            row, col, rows, cols, _ = piece.block
+            if piece.k_range.start == 0:
+                yield piece, [half[row : row + rows, col : col + cols] for half in halves]
 
     def _whole_blocks(
         self, partials: list[tuple[_Piece, list[Array]]], on_piece: Callable[[], None]
