@@ -1,0 +1,46 @@
+"""The multiplies of a rank, one for each source and round, through `Gemm`."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from catlass_py.blocks.multiplier import aligned_empty
+from catlass_py.blocks.segment import Matrix
+from catlass_py.blocks.widening import Widener, elements_of, lay_out
+from catlass_py.codegen.kernel import resolve_backend
+from catlass_py.collective.kernel import Kernel
+from catlass_py.collective.rounds import rows_of
+from catlass_py.device.casts import cast
+from catlass_py.device.formats import FLOAT32, Array
+
+
+class Products:
+    """Products with one B. In fast mode B is converted once, and not again by every multiply."""
+
+    def __init__(self, kernel: Kernel, b: Matrix) -> None:
+        self._kernel, self._gemm, self._widener = kernel, kernel.gemm, None
+        if kernel.gemm.mode == "fast" and not kernel.operands.a.is_integer:
+            # The user's tiles are proved for the real types, and may not fit float32.
+            self._gemm = attrs.evolve(kernel.gemm, scheduler=None)
+            self._widener = Widener(resolve_backend(kernel.gemm.backend), None)
+        self._b = self._widened(b)
+
+    def multiply(self, a: Matrix, source: int) -> Array:
+        """Rows of the A of `source` times their part of B; rounded, if the product is to travel."""
+        kernel = self._kernel
+        product: Array = self._gemm(self._widened(a), self._b[kernel.rows_of_b(source)])
+        return cast(product, kernel.out_dtype) if kernel.operator.computes_first else product
+
+    def _widened(self, matrix: Matrix) -> Matrix:
+        if self._widener is None or self._widener.is_ready(matrix):
+            return matrix
+        wide = lay_out(aligned_empty(elements_of(matrix).size, FLOAT32), matrix)
+        with np.errstate(all="ignore"):
+            self._widener.widen(wide, matrix)
+        return wide
+
+
+def tile_of(kernel: Kernel, a: Matrix, target: int, index: int) -> Matrix:
+    """The rows of a rank's A that serve `target` in a round."""
+    return a[kernel.rows_of_a(target, rows_of(kernel.rounds, index))]

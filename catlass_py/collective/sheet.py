@@ -1,0 +1,187 @@
+"""A design as plain values, and those as text or as a Markdown sheet."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import attrs
+
+from catlass_py._support.integers import ceil_div
+from catlass_py._support.text import counted, format_table, printable
+from catlass_py.collective.kernel import SCALE_GROUP, Kernel
+from catlass_py.collective.rounds import Rounds
+from catlass_py.device.formats import Format
+from catlass_py.errors import Finding
+
+if TYPE_CHECKING:
+    from catlass_py.collective.design import Design
+
+_CAVEAT = "Times are estimates in microseconds. The overlap model is not validated on a device."
+_NO_LINK = "No link constants were given, so overlap is not estimated."
+_TIMES = ("transfer_us", "matmul_us", "reduce_us", "serial_us", "time_us")
+
+
+def to_dict(design: Design, kernel: Kernel) -> dict[str, Any]:
+    areas = [*kernel.window, *([kernel.staging] if design.staging_bytes else [])]
+    return {
+        "operator": kernel.operator.name,
+        "shape": list(kernel.shape),
+        "ranks": kernel.ranks,
+        "arch": kernel.arch.name,
+        "cores": kernel.cores,
+        "input_axis": kernel.operator.input_axis,
+        "output_axis": kernel.operator.output_axis,
+        "accumulate": kernel.accumulate,
+        "split_k_num": kernel.split_k_num,
+        "total_jobs": kernel.total_jobs,
+        "rounds": attrs.asdict(kernel.rounds),
+        "tail_rows_multiplied": kernel.rounds.tail_count
+        * kernel.rows_seen(kernel.rounds.count - 1),
+        "tensors": list(_tensors(kernel)),
+        "regions": [
+            {name: getattr(area, name) for name in ("name", "offset", "row_bytes", "nbytes")}
+            for area in areas
+        ],
+        "window_bytes": design.window_bytes,
+        "staging_bytes": design.staging_bytes,
+        "ub_bytes": design.ub_bytes,
+        "l0c_bytes": design.l0c_bytes,
+        "flags": [flag._asdict() for flag in design.flags],
+        "checks": [check._asdict() for check in design.checks],
+        "findings": [attrs.asdict(finding) for finding in design.findings],
+        "overlaps": [
+            {"rounds": attrs.asdict(each.rounds), **{name: getattr(each, name) for name in _TIMES}}
+            for each in design.overlaps
+        ],
+        "test_ranks": sorted({2, kernel.ranks, kernel.operator.upstream_ranks[-1]}),
+    }
+
+
+def _tensors(kernel: Kernel) -> Iterator[dict[str, Any]]:
+    """What one rank holds, as the device stores it."""
+
+    def tensor(name: str, shape: Sequence[int], dtype: object) -> dict[str, Any]:
+        return {"name": name, "shape": list(shape), "dtype": str(dtype)}
+
+    def with_scales(name: str, rows: int, depth: int, dtype: Format) -> Iterator[dict[str, Any]]:
+        yield tensor(name, (rows, depth), dtype)
+        groups = ceil_div(depth, SCALE_GROUP)
+        yield tensor(f"{name[0]} scales", (rows, groups, 2), "float8_e8m0fnu")
+
+    operands, (_, n, k) = kernel.operands, kernel.shape
+    if operands.mx:
+        yield from with_scales("a", *kernel.a_shape, operands.a)
+        yield from with_scales("b, transposed", n, k, operands.b)
+    else:
+        yield tensor("a", kernel.a_shape, operands.a)
+        yield tensor("b", (k, n), operands.b)
+    yield tensor("output", kernel.output_shape, kernel.out_dtype)
+
+
+class _Section(NamedTuple):
+    title: str
+    lines: Sequence[str] = ()
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
+
+    @property
+    def numeric(self) -> list[str]:
+        first = dict(zip(self.header, self.rows[0], strict=True))
+        return [name for name, cell in first.items() if re.fullmatch(r"[\d.]+", str(cell))]
+
+
+def _title(design: dict[str, Any]) -> str:
+    return (
+        f"{design['operator']}, (M, N, K) = {tuple(design['shape'])}, "
+        f"{counted(design['ranks'], 'rank')} of {design['arch']} with {design['cores']} cores"
+    )
+
+
+def _sections(design: dict[str, Any]) -> Iterator[_Section]:
+    def table(key: str) -> list[list[object]]:
+        return [list(entry.values()) for entry in design[key]]
+
+    rounds = Rounds(**design["rounds"])
+    seen = f", multiplied as {design['tail_rows_multiplied']}" if rounds.padded else ""
+    yield _Section(
+        "Plan",
+        [
+            f"Input axis: {design['input_axis']}. Output axis: {design['output_axis']}.",
+            f"{counted(rounds.count, 'round')}: {rounds}{seen}.",
+            f"Accumulation: {design['accumulate']}, with splitKNum {design['split_k_num']}. "
+            f"Barrier: totalJobs {design['total_jobs']}.",
+        ],
+    )
+    tensors = [
+        (name, tuple(shape), dtype) for name, shape, dtype in map(dict.values, design["tensors"])
+    ]
+    yield _Section("Tensors of one rank", (), ("tensor", "shape", "type"), tensors)
+    totals = (
+        f"Window {design['window_bytes']} bytes, staging {design['staging_bytes']}, "
+        f"UB {design['ub_bytes']}, L0C {design['l0c_bytes']}."
+    )
+    yield _Section("Memory", [totals], ("region", "offset", "row bytes", "bytes"), table("regions"))
+    header = ("id", "set by", "awaited by", "sets", "waits", "publishes")
+    yield _Section("Flags of each core pair", (), header, table("flags"))
+    yield _Section("Checks", (), ("rule", "status", "detail"), table("checks"))
+    yield _overlap_section(design)
+    if design["findings"]:
+        yield _Section("Findings", [str(Finding(**each)) for each in design["findings"]])
+
+
+def _overlap_section(design: dict[str, Any]) -> _Section:
+    if not (overlaps := design["overlaps"]):
+        return _Section("Overlap", [_NO_LINK])
+    fastest = min(overlaps, key=lambda each: each["time_us"])
+    rows = []
+    for each in overlaps:
+        rounds = Rounds(**each["rounds"])
+        marks = ["chosen"] * (each["rounds"] == design["rounds"]) + ["fastest"] * (each is fastest)
+        times = (f"{each[name]:.1f}" for name in _TIMES)
+        rows.append((rounds.count, rounds, *times, ", ".join(marks)))
+    header = ("rounds", "cut", "transfer", "matmul", "reduce", "in series", "overlapped", "")
+    return _Section("Overlap", [_CAVEAT], header, rows)
+
+
+def _device_tests(design: dict[str, Any]) -> _Section:
+    *others, last = map(str, design["test_ranks"])
+    return _Section(
+        "To test on a device",
+        [
+            "Match the golden with one round, then with several: one round hides faults of layout "
+            "and flags.",
+            f"Run on {', '.join(others)} and {last} ranks.",
+            "Run with no tail, a direct tail and a padded tail.",
+            "Run every pairing of types that has an entry point.",
+        ],
+    )
+
+
+def to_text(design: dict[str, Any]) -> str:
+    parts = [printable(_title(design))]
+    for section in _sections(design):
+        lines = list(map(printable, section.lines))
+        if section.rows:
+            lines += format_table(section.header, section.rows, right=section.numeric).splitlines()
+        parts.append("\n  ".join([section.title, *lines]))
+    return "\n\n".join(parts)
+
+
+def to_markdown(design: dict[str, Any]) -> str:
+    parts = [f"# Design sheet: {_escaped(_title(design))}"]
+    for section in (*_sections(design), _device_tests(design)):
+        parts.append(f"## {section.title}")
+        if section.lines:
+            parts.append("\n".join(f"- {_escaped(line)}" for line in section.lines))
+        if section.rows:
+            rule = ["---:" if name in section.numeric else "---" for name in section.header]
+            rows = (section.header, rule, *section.rows)
+            parts.append("\n".join(f"| {' | '.join(map(_escaped, row))} |" for row in rows))
+    return "\n\n".join(parts) + "\n"
+
+
+def _escaped(cell: object) -> str:
+    """Text that no renderer takes for markup. An underscore inside a word is none."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(cell))
