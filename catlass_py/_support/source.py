@@ -29,11 +29,6 @@ class SourceLine(NamedTuple):
         return f"{place} (`{self.text}`)" if self.text else place
 
 
-def is_users(line: SourceLine) -> bool:
-    """Whether a line lies outside this library."""
-    return not line.filename.startswith(_PACKAGE_FOLDER)
-
-
 def _first_user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside this library, and how far it is above the caller."""
     frame, depth = sys._getframe(1), 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from typing import Any
 
-from catlass_py._support.source import SourceLine, is_users
+from catlass_py._support.source import SourceLine, is_own_file
 from catlass_py.errors import CatlassError
 
 
@@ -16,6 +16,10 @@ def failure(
     error = AssertionError(f"{subject} fails [{rule}]. {problem}")
     vars(error).update(rule=rule, line=line, **figures)
     return error
+
+
+def is_users(line: SourceLine) -> bool:
+    return not is_own_file(line.filename)
 
 
 def start_of(function: Any) -> SourceLine:

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from catlass_py._support.source import SourceLine, is_users
+from catlass_py._support.source import SourceLine
 from catlass_py._support.text import counted, printable
 from catlass_py._support.validate import whole_number
 from catlass_py.device.arch import A950, Arch, Ascend950, get_arch
@@ -28,7 +28,7 @@ from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.errors import ArgumentError, BudgetError, HazardWarning, UnsupportedError
 from catlass_py.testing.closeness import describe_mismatches, differs
 from catlass_py.testing.compute_fns import as_limit
-from catlass_py.testing.faults import explain, failure, start_of
+from catlass_py.testing.faults import explain, failure, is_users, start_of
 from catlass_py.testing.node_cases import CASES, Case
 from catlass_py.testing.node_rig import (
     Data,

@@ -7,7 +7,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from catlass_py._support.source import is_users
 from catlass_py._support.text import printable
 from catlass_py.blocks.gemm import Gemm, GroupedGemm
 from catlass_py.blocks.planner import Call
@@ -18,6 +17,7 @@ from catlass_py.epilogue.contract import VisitorImpl, VisitStage
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorCompute
 from catlass_py.errors import ArgumentError
+from catlass_py.testing.faults import is_users
 from catlass_py.testing.values import spell, widened
 from catlass_py.testing.watching import WatchedCall
 

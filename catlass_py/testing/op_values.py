@@ -21,6 +21,8 @@ FORMULA_ULP = 2
 """How far the steps, computed without rounding, may be from the reference."""
 ROUNDING_ULP = 16
 """How far rounding may then take a right formula."""
+FLOAT32_ROUNDING_ULP = 256
+"""The same in float32, where `exp` multiplies the relative error of its operand by up to 88."""
 
 # The vendor's rule for small values: below the first figure, an error up to the second is none.
 _SMALL_VALUES = {
@@ -196,7 +198,7 @@ class Judge:
     def _rounding_allowance(self, trial: Trial, rows: Array) -> Array:
         """A few ulp of the result, of the inputs as they show in the result, or of 1."""
         inputs, expected = [each[rows] for each in trial.inputs], trial.expected[rows]
-        unit = ulp(expected, self.dtype)
+        unit, at_pole = ulp(expected, self.dtype), np.zeros(len(rows), bool)
         for index, column in enumerate(inputs):
             for nudge in (ulp(column, self.dtype), -ulp(column, self.dtype)):
                 moved = evaluate(
@@ -204,10 +206,14 @@ class Judge:
                 )
                 shift = np.abs(self._clipped(moved) - self._clipped(expected))
                 unit = np.fmax(unit, np.where(np.isfinite(moved), shift, 0))
+                at_pole |= ~(shift <= np.abs(expected) / 4)
         # An overflow may only flush a result that is negligible, as in a sigmoid's tail.
         overflowed = np.any(list(self._overflows(trial)), axis=0)[rows]
         floor = ulp(_scale(inputs), self.dtype) * np.where(overflowed, 1, ROUNDING_ULP)
-        return np.asarray(np.maximum(ROUNDING_ULP * unit, floor))
+        allowance = unit * (FLOAT32_ROUNDING_ULP if self.dtype == FLOAT32 else ROUNDING_ULP)
+        # Rounding a scalar can move a pole onto the input beside it.
+        hits_pole = at_pole & ~np.isfinite(trial.steps[-1][rows])
+        return np.where(hits_pole, np.inf, np.maximum(allowance, floor))
 
 
 def spell_row(row: Sequence[float], dtype: DType) -> str:

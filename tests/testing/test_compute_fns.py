@@ -111,6 +111,9 @@ def test_every_built_in_is_listed():
         ([("muls", "a", 2), ("sigmoid", "d"), ("muls", "d", 2), ("adds", "d", -1)], np.tanh, None),
         ([*SOFTPLUS, ("tanh", "d"), ("mul", "d", "a")], lambda x: x * np.tanh(softplus(x)), None),
         ([("compare", "a", 0.1, "ge"), ("select", "d", "a", 0)], lambda x: x * (x >= 0.1), None),
+        ([("adds", "a", 1e-5), ("rsqrt", "d")], lambda x: (x + 1e-5) ** -0.5, None),
+        ([("adds", "a", 0.1), ("divs", 1, "d")], lambda x: 1 / (x + 0.1), None),
+        ([("ln", "a"), ("muls", "d", 1.5), ("exp", "d")], lambda x: x**1.5, None),
         (SOFTPLUS, softplus, (-100, 11)),
     ],
 )
@@ -166,6 +169,12 @@ def test_an_overflow_that_ends_in_a_finite_value_is_found():
     softsign = chain(("mul", "a", "a"), ("adds", "d", 1), ("sqrt", "d"), ("div", "a", "d"))
     error = failure(softsign, lambda x: x / np.hypot(1, x))
     assert (error.rule, error.inputs, error.actual) == ("overflow", (256,), 0)
+
+
+def test_a_nan_at_the_edge_of_the_domain_is_found():
+    error = failure(chain(("rsqrt", "a"), ("mul", "d", "a")), np.sqrt)
+    assert error.inputs == (0,)
+    assert np.isnan(error.actual)
 
 
 def test_needless_cancellation_fails():
