@@ -79,8 +79,8 @@ def _statements(
 ) -> Iterator[str]:
     """`fields` names each scalar operand in turn, with None for a constant."""
     indent = 2 * INDENT
-    for mask in dict.fromkeys(filter(None, map(_mask_of, program.steps))):
-        name = buffers[mask]
+    masks = dict.fromkeys(map(_mask_of, program.steps))
+    for name in (buffers[mask] for mask in masks if mask is not None):
         yield f"{indent}auto {name}Mask = {name}.template ReinterpretCast<uint8_t>();"
     for command in program.commands:
         if not isinstance(command, Step):
