@@ -31,6 +31,10 @@ def layer_norm(x, scale, shift):
     return centred / np.sqrt(centred.var(axis=1, keepdims=True) + 1e-5) * scale + shift
 
 
+def error(actual, golden):
+    return np.max(abs(actual - golden) / np.maximum(1, abs(golden)))
+
+
 def main():
     path = sys.argv[1:] or [hf_hub_download("distilbert/distilgpt2", "model.safetensors")]
     with safe_open(path[0], framework="numpy") as model:
@@ -49,16 +53,19 @@ def main():
     hidden = Gemm(up)(x, w_up, bias=b_up)
     result = Gemm(down)(hidden, w_down, bias=b_down, residual=stream)
 
+    def exact_down(activations):
+        return activations.astype(np.float64) @ w_down.astype(np.float64) + b_down + stream
+
     z = x.astype(np.float64) @ w_up.astype(np.float64) + b_up
     exact_hidden = z * (1 + np.tanh(np.sqrt(2 / np.pi) * (z + 0.044715 * z**3))) / 2
-    exact = exact_hidden @ w_down.astype(np.float64) + b_down + stream
-    for name, actual, golden, k in (
-        ("hidden", hidden, exact_hidden, len(w_up)),
-        ("output", result, exact, len(w_down)),
-    ):
-        error = np.max(abs(actual - golden) / np.maximum(1, abs(golden)))
-        print(f"{name} {actual.shape}: largest error against float64 {error:.1e}")
-        assert_close(actual, golden, k=k)
+    print("Largest |result - float64| / max(1, |float64|):")
+    print(f"up projection and GELU:       {error(hidden, exact_hidden):.1e}")
+    print(f"down projection and residual: {error(result, exact_down(hidden)):.1e}")
+    # Each kernel is judged on its own inputs. The whole block also carries the rounding of the
+    # hidden activations to float16, which the down projection's large weights amplify.
+    print(f"the whole block:              {error(result, exact_down(exact_hidden)):.1e}")
+    assert_close(hidden, exact_hidden, k=len(w_up))
+    assert_close(result, exact_down(hidden), k=len(w_down))
 
 
 if __name__ == "__main__":
