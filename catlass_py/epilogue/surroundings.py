@@ -6,10 +6,9 @@ import contextlib
 import dis
 import functools
 import itertools
-import operator
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Container, Iterable, Iterator, Mapping
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,20 +33,33 @@ class Surroundings:
     def __init__(self, epilogue: Visitor | FusedFunction | None) -> None:
         self._epilogue = epilogue
         self._roots = _roots_of(epilogue)
+        self._ignored: dict[int, object] = {}
         # One attribute, so that no thread pairs a new snapshot with an old version.
-        self._last = _Snapshot(()), object()
+        self._last = _Snapshot((), ()), object()
 
     def version(self) -> object:
         """A key that stays the same until something has changed."""
         last, version = self._last
-        if self._roots and not last.matches(now := _Snapshot(self._roots)):
+        if self._roots and (now := self._look()).states != last.states:
             version = object()
             self._last = now, version
         return version
 
     def settle(self) -> None:
-        """Call after running the user's code: what that changed itself is no reason to rerun it."""
-        self._last = _Snapshot(self._roots), self._last[1]
+        """Call after running the user's code. What that changes itself, as a log, is ignored."""
+        if not self._roots:
+            return
+        (last, version), now = self._last, self._look()
+        both = last.states.keys() & now.states.keys()
+        self._ignored = self._ignored | {
+            id(item): item
+            for item in now.objects
+            if id(item) in both and last.states[id(item)] != now.states[id(item)]
+        }
+        self._last = self._look(), version
+
+    def _look(self) -> _Snapshot:
+        return _Snapshot(self._roots, self._ignored)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Surroundings, (self._epilogue,)
@@ -64,23 +76,24 @@ def _roots_of(epilogue: Visitor | FusedFunction | None) -> list[object]:
 class _Snapshot:
     """The nearest objects that the roots reach. Only attributes that their code names count."""
 
-    def __init__(self, roots: Iterable[object]) -> None:
-        self._objects = list(roots)
-        self._contents: list[object] = []
+    def __init__(self, roots: Iterable[object], ignored: Container[int]) -> None:
+        self.objects = list(roots)
+        """Keeps them alive, and so their ids apart."""
+        self.states: dict[int, object] = {}
+        """By id: the content of a tensor, and of anything else the ids of what it holds."""
         self._attributes = dict.fromkeys(("__call__", "__wrapped__"))
         self._namespaces: list[Mapping[str, object]] = []
-        seen = set()
-        # The list grows while it is read. It also keeps the objects alive, and so their ids apart.
-        for item in itertools.islice(self._objects, _MOST_OBJECTS):
-            if type(item) not in _ATOMS and id(item) not in seen:
-                seen.add(id(item))
-                self._objects += itertools.islice(self._parts(item), _MOST_OBJECTS)
-                self._contents.append(len(self._objects))
+        # The list grows while it is read.
+        for item in itertools.islice(self.objects, _MOST_OBJECTS):
+            if type(item) not in _ATOMS and id(item) not in self.states and id(item) not in ignored:
+                self.states[id(item)] = self._state(item)
 
-    def matches(self, other: _Snapshot) -> bool:
-        return self._contents == other._contents and all(
-            map(operator.is_, self._objects, other._objects)
-        )
+    def _state(self, item: object) -> object:
+        if _is_tensor(item):
+            return _content_of(item)
+        parts = list(itertools.islice(self._parts(item), _MOST_OBJECTS))
+        self.objects += parts
+        return list(map(id, parts))
 
     def _parts(self, item: Any) -> Iterable[object]:
         match item:
@@ -107,25 +120,19 @@ class _Snapshot:
                 return (item.fget,)
             case ComputeFn():
                 return type(item), *fields_of(item).values()
-        return self._held_by(item)
-
-    def _held_by(self, item: object) -> Iterator[object]:
-        if _is_tensor(item):
-            with contextlib.suppress(CatlassError):
-                self._contents.append(_content_of(view_array(item, "A tensor")))
-            return
-        yield type(item)
-        with contextlib.suppress(AttributeError):  # A slot that is not set.
-            yield from self._named_in(fields_of(item))
+        # An empty cell and an unset slot hold nothing.
+        with contextlib.suppress(ValueError, AttributeError):
+            if isinstance(item, CellType):
+                return (item.cell_contents,)
+            return type(item), *self._named_in(fields_of(item))
+        return ()
 
     def _read_by(self, function: FunctionType) -> Iterator[object]:
         names = _names_in(function.__code__)
         yield from _look_up(names.globals, function.__globals__)
         yield from function.__defaults__ or ()
         yield from (function.__kwdefaults__ or {}).values()
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):  # A variable that is not set.
-                yield cell.cell_contents
+        yield from function.__closure__ or ()
         new = [name for name in names.attributes if name not in self._attributes]
         self._attributes |= dict.fromkeys(new)
         for namespace in self._namespaces:
@@ -148,8 +155,12 @@ def _is_tensor(item: object) -> bool:
     return isinstance(item, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", ())))
 
 
-def _content_of(array: np.ndarray[Any, Any]) -> object:
+def _content_of(tensor: object) -> object:
     """Reading all of a large array would cost as much as the call, so that is sampled."""
+    try:
+        array = view_array(tensor, "A tensor")
+    except CatlassError:
+        return None
     step = array.size // _MOST_ELEMENTS | 1
     return array.shape, (array if step == 1 else array.flat[::step]).tobytes()
 
@@ -161,14 +172,17 @@ class _Names(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> _Names:
-    """What the code and the functions within it read."""
+    """What the code and the functions within it read, and never assign."""
     instructions, pending = [], [code]
     while pending:
         inner = pending.pop()
         instructions += list(dis.get_instructions(inner))
         pending += [each for each in inner.co_consts if isinstance(each, CodeType)]
 
-    def loaded_by(*opnames: str) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(each.argval for each in instructions if each.opname in opnames))
+    def named_by(*opnames: str) -> set[str]:
+        return {each.argval for each in instructions if each.opname in opnames}
 
-    return _Names(loaded_by("LOAD_GLOBAL"), loaded_by("LOAD_ATTR", "LOAD_METHOD"))
+    return _Names(
+        tuple(named_by("LOAD_GLOBAL") - named_by("STORE_GLOBAL")),
+        tuple(named_by("LOAD_ATTR", "LOAD_METHOD") - named_by("STORE_ATTR")),
+    )

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import sys
 import types
 
 import numpy as np
@@ -105,14 +104,20 @@ def test_a_global_of_a_helper_and_a_helper_defined_again(monkeypatch):
 
 
 def test_what_the_function_changes_itself_or_never_reads_causes_no_trace():
-    state = types.SimpleNamespace(traces=[], unread=0)
+    state, runs = types.SimpleNamespace(log=[], runs=0, unread=0, factor=2.0), 0
 
+    @fuse
     def epilogue(acc):
-        state.traces.append(acc.shape)
-        return acc * (sys.maxsize > 0)
+        nonlocal runs
+        runs += 1
+        state.runs += 1
+        state.log.append(acc.shape)
+        return acc * state.factor
 
     gemm = Gemm(epilogue, backend="numpy")
     for rows in (5, 3, 5, 3):
-        gemm(A[:rows], B)
+        np.testing.assert_array_equal(gemm(A[:rows], B), epilogue(PRODUCT[:rows]))
         state.unread += 1
-    assert state.traces == [(5, 8), (3, 8)]
+    assert runs == 2 + 4
+    state.factor = 3.0
+    np.testing.assert_array_equal(gemm(A, B), 3 * PRODUCT)
