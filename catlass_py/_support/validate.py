@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 
+import numpy as np
+
 from catlass_py.errors import ArgumentError
 
 Choice = TypeVar("Choice", bound=str)
@@ -46,3 +48,17 @@ def whole_number(what: str, given: object, *, least: int = 0, most: int | None =
     if most is not None and number > most:
         raise ArgumentError(f"{what} is {number}, past the limit of {most}.", given=number)
     return number
+
+
+def flag(what: str, given: object) -> bool:
+    """`given` as a bool. Nothing else passes for one, since the string "no" would be true."""
+    if not isinstance(given, bool | np.bool_):
+        raise ArgumentError(f"{what} must be True or False, got {given!r}.", given=given)
+    return bool(given)
+
+
+def optional_flag(what: str, given: object) -> bool | None:
+    """`given` as a bool, or None."""
+    if not (given is None or isinstance(given, bool | np.bool_)):
+        raise ArgumentError(f"{what} must be True, False or None, got {given!r}.", given=given)
+    return None if given is None else bool(given)

@@ -234,7 +234,7 @@ def _pointer_of(entry: tuple[Any, ...] | list[Any], node: VisitorImpl) -> object
     pointer, layout = (*entry, None)[:2]
     shape = getattr(pointer, "shape", None)
     if layout is not None and shape is not None:
-        extents = tuple(np.atleast_1d(layout).tolist())
+        extents = tuple(np.atleast_1d(as_array(layout, f"The layout of {node}")).tolist())
         if extents not in (tuple(shape), (1, *shape)):
             raise ArgumentError(
                 f"The layout of {node} is {layout!r}, but its tensor has shape {tuple(shape)}."

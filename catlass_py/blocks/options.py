@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from catlass_py._support.limits import MAX_THREADS
-from catlass_py._support.validate import one_of, whole_number
+from catlass_py._support.validate import flag, one_of, optional_flag, whole_number
 from catlass_py.blocks.workers import Progress
 from catlass_py.device.arch import Arch, Ascend950, core_count, get_arch
 from catlass_py.epilogue.contract import VisitorImpl
@@ -72,3 +72,6 @@ class Options:
 
     def __attrs_post_init__(self) -> None:
         core_count(self.cores, self.arch)
+        flag("acc_in_ub", self.acc_in_ub)
+        flag("hf32", self.hf32)
+        optional_flag("fold", self.fold)

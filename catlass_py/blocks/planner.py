@@ -23,6 +23,7 @@ from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorAuxStore
 from catlass_py.epilogue.surroundings import Surroundings
 from catlass_py.epilogue.tracing import FusedFunction
+from catlass_py.epilogue.tracing.capture import InputSpec
 from catlass_py.epilogue.ub_plan import UbPlan, plan_ub
 from catlass_py.epilogue.visitors import TreeVisitor
 from catlass_py.errors import ArgumentError, HazardWarning
@@ -126,7 +127,7 @@ class Planner:
     def _trace(self, product: Product, inputs: Mapping[str, Array | Number]) -> Graph:
         function, options = self._options.epilogue, self._options
         assert isinstance(function, FusedFunction)
-        specs = {name: _traced_as(value, product) for name, value in inputs.items()}
+        specs = {name: _traced_as(name, value, product) for name, value in inputs.items()}
         fold = options.fold is not False
         return function.trace(product.accumulator, specs, arch=options.arch, fold=fold)
 
@@ -170,11 +171,19 @@ def _kind(value: Array | Number) -> object:
     return (value.shape, value.dtype) if isinstance(value, np.ndarray) else type(value)
 
 
-def _traced_as(value: Array | Number, product: Product) -> TensorSpec | type[int] | type[float]:
+def _traced_as(name: str, value: Array | Number, product: Product) -> InputSpec:
     if not isinstance(value, np.ndarray):
         return type(value)
+    groups = product.group_count
+    if value.shape == (groups, product.n) and groups not in (1, product.m):
+        raise ArgumentError(
+            f"Input {name!r} has shape {value.shape}. For a row for each group, pass it with shape "
+            f"(G, 1, N), as in {name}[:, None].",
+            name=name,
+            got=value.shape,
+        )
     # Within one group, a (G, 1, N) input is a row.
-    per_group = product.group_count is not None and value.ndim == 3
+    per_group = groups is not None and value.ndim == 3
     return TensorSpec(value.shape[1:] if per_group else value.shape, value.dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import sys
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from catlass_py._support.limits import MAX_ELEMENTS
 from catlass_py._support.validate import whole_number
 from catlass_py.device.formats import Array, DType, DTypeLike, Format, Number, as_format
 from catlass_py.errors import ArgumentError
@@ -17,7 +19,12 @@ from catlass_py.errors import ArgumentError
 
 def _as_shape(shape: Iterable[int] | int) -> tuple[int, ...]:
     extents = shape if isinstance(shape, Iterable) else (shape,)
-    return tuple(whole_number("An extent of a shape", extent) for extent in extents)
+    checked = tuple(whole_number("An extent of a shape", extent) for extent in extents)
+    if math.prod(filter(None, checked)) > MAX_ELEMENTS:
+        raise ArgumentError(
+            f"The shape {checked} is past the limit of {MAX_ELEMENTS} elements.", given=checked
+        )
+    return checked
 
 
 @attrs.frozen(init=False, repr=False)
@@ -55,7 +62,7 @@ def _view_torch(tensor: Any, name: str) -> Array:
         raise ArgumentError(
             f"{name} is a {tensor.layout} tensor on {tensor.device}; pass a dense one on the CPU."
         )
-    tensor = tensor.detach().resolve_neg()
+    tensor = tensor.detach().resolve_neg().resolve_conj()
     try:
         return np.asarray(tensor.numpy())
     except TypeError:

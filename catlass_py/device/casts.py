@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from catlass_py._support.validate import one_of, whole_number
+from catlass_py._support.validate import one_of, optional_flag, whole_number
 from catlass_py.device.arch import A2, A950, Arch, get_arch
 from catlass_py.device.arrays import as_array, as_number
 from catlass_py.device.exact_casts import GRIDS, first_mode
@@ -45,9 +45,7 @@ def cast(
     values come back in float32.
     """
     target, mode = as_format(dtype), as_round_mode(round_mode)
-    if not (saturate is None or isinstance(saturate, bool | np.bool_)):
-        raise ArgumentError(f"saturate must be True, False or None, got {saturate!r}.")
-    saturate = None if saturate is None else bool(saturate)
+    saturate = optional_flag("saturate", saturate)
     with np.errstate(all="ignore"):
         if isinstance(x, int) and not -(2**63) <= x < 2**64:
             x = _shorten(x, target, mode, saturate)

@@ -61,6 +61,10 @@ class Instruction:
     comparison: str | None = None
     """The mode of a compare, a key of `COMPARISONS`."""
 
+    @property
+    def takes_integers(self) -> bool:
+        return INT32 in self.types[A950]
+
     def supports(self, dtype: DType, arch: Arch) -> bool:
         return dtype in self.types[arch.family]
 

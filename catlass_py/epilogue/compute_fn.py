@@ -14,7 +14,7 @@ import numpy as np
 from typing_extensions import Self
 
 from catlass_py.device.arrays import as_array, as_number
-from catlass_py.device.formats import ELEMENT_TYPES, FLOAT64, Array, Number
+from catlass_py.device.formats import ELEMENT_TYPES, FLOAT64, Array, Number, is_integer
 from catlass_py.epilogue.program import record
 from catlass_py.epilogue.scalar import Scalar
 from catlass_py.errors import ArgumentError, GraphError
@@ -87,7 +87,10 @@ class ComputeFn:
                 f"{self} takes the keywords {list(scalar_names(self))}, got {list(scalars)}."
             )
         values = {name: as_number(value, name) for name, value in scalars.items()}
-        return record(bind(self, values), types.pop(), len(arrays)).evaluate(arrays)
+        program = record(bind(self, values), types.pop(), len(arrays))
+        if is_integer(program.dtype):
+            program.check_integers()
+        return program.evaluate(arrays)
 
     def __str__(self) -> str:
         fields = ", ".join(map(str, fields_of(self).values()))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 from catlass_py._support.validate import one_of
@@ -179,7 +180,7 @@ def call(op: ComputeFn | type[ComputeFn], *inputs: Any) -> Any:
 def split(x: Any, sections: int = 2, axis: int = -1) -> tuple[Any, Any]:
     """The left and the right half of the columns of x, as in `gate, up = fn.split(x, 2)`."""
     shape = as_value(x).shape
-    if not isinstance(sections, int) or sections != 2 or axis not in (-1, len(shape) - 1):
+    if not isinstance(sections, Integral) or sections != 2 or axis not in (-1, len(shape) - 1):
         problem = f"A value splits into 2 along its last axis, got {sections!r} along axis {axis}"
         raise refusal(UnsupportedError, problem)
     if not shape or shape[-1] % 2:

@@ -47,6 +47,17 @@ class Program:
         for step in self.steps:
             check_step(step, arch, self.name)
 
+    def check_integers(self) -> None:
+        """Refuse a step that has a meaning only on floats."""
+        for step in self.steps:
+            if not step.instruction.takes_integers:
+                raise UnsupportedError(
+                    f"{self.name} needs {step.instruction.cpp_name}, which no chip has for "
+                    f"{self.dtype}. Cast the input to a float type.",
+                    instruction=step.name,
+                    dtype=self.dtype,
+                )
+
     def on(self, dst: LocalTensor, inputs: Sequence[LocalTensor], count: int) -> list[Command]:
         """The same commands on other buffers."""
         actual: dict[object, LocalTensor] = dict(zip(self.inputs, inputs, strict=True))

@@ -112,6 +112,8 @@ def plan_ub(
         return base + BUFFER_SETS * resource.ub_offset
 
     def largest() -> int:
+        if end_at(LANE_ALIGNMENT) > limit:
+            return 0
         lengths = range(LANE_ALIGNMENT, (limit - base) // BUFFER_SETS + 1, LANE_ALIGNMENT)
         return LANE_ALIGNMENT * bisect.bisect_right(lengths, limit, key=end_at)
 

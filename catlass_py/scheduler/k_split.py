@@ -15,6 +15,7 @@ from catlass_py.scheduler.host_rules import host_split_k_factor
 from catlass_py.scheduler.params import whole_field
 from catlass_py.scheduler.problem import Problem, Shape
 from catlass_py.scheduler.swizzle import IdentitySwizzleScheduler
+from catlass_py.scheduler.tile_choice import depths_for_steps
 
 
 class SplitKScheduler(IdentitySwizzleScheduler):
@@ -30,8 +31,14 @@ class SplitKScheduler(IdentitySwizzleScheduler):
 
     @classmethod
     def default_params(cls, problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
-        """A tile that fits, and the factor that CATLASS's host code picks for it."""
+        """A tile that fits, and the factor that CATLASS's host code picks for it.
+
+        A factor that is given makes the default `l1_k` shallow enough for each slice to get a step.
+        """
         tile = super().default_params(problem, given)
+        if "split_k_factor" in given and "l1_k" not in (sizes := cls._with_declared_sizes(given)):
+            depths = depths_for_steps(problem, tile, given["split_k_factor"])
+            tile |= depths if depths["l1_k"] >= sizes.get("l0_k", 0) else {}
         cells = problem.count_cells(tile["base_m"], tile["base_n"])
         factor = host_split_k_factor(cells, problem.cores, problem.shape[2], tile["l1_k"])
         return tile | {"split_k_factor": factor}

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from catlass_py._support.limits import MAX_EXTENT
-from catlass_py._support.validate import whole_number
+from catlass_py._support.validate import flag, whole_number
 from catlass_py.errors import ArgumentError
 
 TILE_SIZES = ("base_m", "base_n", "l1_k", "l0_k")
@@ -22,7 +22,7 @@ def whole_field(default: Any = attrs.NOTHING, *, least: int = 1, most: int = MAX
 
 
 def flag_field(default: bool) -> Any:
-    return _checked_field(default, _as_flag)
+    return _checked_field(default, flag)
 
 
 def settable_fields(params_class: type[Any]) -> dict[str, attrs.Attribute[Any]]:
@@ -51,9 +51,3 @@ def _checked_field(default: object, clean: Callable[[str, object], object]) -> A
         validator=lambda _, field, value: clean(field.name, value),
         metadata={_CLEAN: clean},
     )
-
-
-def _as_flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ArgumentError(f"{name} must be True or False, got {value!r}.", given=value)
-    return bool(value)

@@ -12,7 +12,7 @@ from catlass_py._support.integers import ceil_div
 from catlass_py._support.limits import MAX_EXTENT, MAX_TILES
 from catlass_py._support.validate import one_of, whole_number
 from catlass_py.device.arch import Arch, core_count, get_arch
-from catlass_py.device.arrays import as_array
+from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import DTypeLike, as_format
 from catlass_py.errors import ArgumentError
@@ -104,6 +104,8 @@ def group_counts(groups: object, group_list_type: str, m: int) -> tuple[int, ...
 
 
 def _group_entries(groups: object) -> list[int]:
+    if isinstance(groups, TensorSpec):
+        raise ArgumentError("A schedule depends on the values of groups, so a plan needs them too.")
     if isinstance(groups, list | tuple | range):
         whole_number("The number of groups", len(groups), most=MAX_TILES)
         if any(type(entry) is bool for entry in groups):

@@ -60,6 +60,15 @@ def choose_tile(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
     return {"base_m": m, "base_n": n, "l1_k": l1_k, "l0_k": l0_k}
 
 
+def depths_for_steps(problem: Problem, tile: Mapping[str, Any], steps: int) -> dict[str, int]:
+    """The tile's depths, made shallower if K would otherwise have fewer steps than that."""
+    k = problem.shape[2]
+    depths = (tile["l1_k"], *(blocks * _depth_unit(problem) for blocks in _DEPTHS))
+    enough = (depth for depth in depths if depth <= tile["l1_k"] and ceil_div(k, depth) >= steps)
+    l1_k = next(enough, tile["l1_k"])
+    return {"l1_k": l1_k, "l0_k": min(l1_k, tile["l0_k"])}
+
+
 def _depth_unit(problem: Problem) -> int:
     return BLOCK_BYTES * 8 // problem.operands.a.bits
 

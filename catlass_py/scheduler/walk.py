@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import numbers
 from array import array
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_TILES
 from catlass_py._support.text import counted
+from catlass_py._support.validate import whole_number
 from catlass_py.device.cube import CubeTile
 from catlass_py.errors import ScheduleError
 from catlass_py.scheduler.base import BlockCoord, BlockScheduler
@@ -41,7 +43,7 @@ class _Log:
         self.l1_shape: tuple[int, int, int] = params.base_m, params.base_n, params.l1_k
 
     def make_room(self, scheduler: BlockScheduler) -> None:
-        m, n, k = scheduler.get_tile_l1_shape()
+        m, n, k = _l1_shape_of(scheduler)
         self.l1_shape = max(self.l1_shape[0], m, scheduler.base_m), max(self.l1_shape[1], n), k
 
     def finish(self, cores: int) -> Walk:
@@ -53,6 +55,42 @@ class _Log:
         filled = (table[:, M_SIZE] != 0) & (table[:, N_SIZE] != 0) & (table[:, K_SIZE] != 0)
         tile = CubeTile(*self.l1_shape, self.l0_k)
         return Walk(table[order[filled[order]]], tuple(rounds.tolist()), tile)
+
+
+def _l1_shape_of(scheduler: BlockScheduler) -> tuple[int, int, int]:
+    given = scheduler.get_tile_l1_shape()
+    try:
+        m, n, k = (whole_number("A size", size, least=1) for size in given)
+    except (TypeError, ValueError):
+        raise ScheduleError(
+            f"{scheduler.name}: get_tile_l1_shape() must return three sizes, (m, n, k); "
+            f"got {given!r}."
+        ) from None
+    return m, n, k
+
+
+def _start(cls: type[BlockScheduler], *arguments: Any) -> BlockScheduler:
+    problem = (
+        f"{cls.name}.__init__ must take (shape, params, block_idx, block_num) and pass them to "
+        "super().__init__. Settings of its own belong in Params."
+    )
+    try:
+        scheduler = cls(*arguments)
+    except TypeError:
+        if _takes(cls, arguments):
+            raise
+        raise ScheduleError(problem) from None
+    if not hasattr(scheduler, "m_cnt"):
+        raise ScheduleError(problem)
+    return scheduler
+
+
+def _takes(cls: type[BlockScheduler], arguments: tuple[Any, ...]) -> bool:
+    try:
+        inspect.signature(cls).bind(*arguments)
+    except TypeError:
+        return False
+    return True
 
 
 def walk(cls: type[BlockScheduler], params: Any, problem: Problem) -> Walk:
@@ -88,7 +126,7 @@ def _each_group(
             continue
         if not schedulers:
             schedulers = [
-                cls((rows, n, k), params, core, problem.cores) for core in range(instances)
+                _start(cls, (rows, n, k), params, core, problem.cores) for core in range(instances)
             ]
         if problem.groups is not None or cls._always_grouped:
             height = cls._group_base_m(params, rows)

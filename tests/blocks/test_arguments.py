@@ -245,3 +245,20 @@ def test_a_function_takes_a_bool_mask_and_none_for_its_default(path):
     gemm = Gemm(masked, **path)
     assert (gemm(A, B, mask=X > 0, bias=None) == np.where(X > 0, PRODUCT, -1)).all()
     assert (gemm(A, B, mask=X > 0, bias=BIAS) == np.where(X > 0, PRODUCT + BIAS, -1)).all()
+
+
+@pytest.mark.parametrize("option", ["acc_in_ub", "hf32", "fold"])
+def test_a_word_is_no_flag(option):
+    with pytest.raises(ArgumentError, match=f"{option} must be True"):
+        Gemm(**{option: "no"})
+
+
+def test_a_word_is_no_overflow_rule():
+    with pytest.raises(ArgumentError, match="saturate must be True"):
+        VisitorCast("float16", "float32", saturate="no")
+
+
+def test_a_layout_that_is_no_shape():
+    graph = store(compute(ops.Add(), acc(), aux()))
+    with pytest.raises(ArgumentError, match="The layout of"):
+        Gemm(graph)(A, B, evg_args=(((), (X, (33, (130, 1))), ()), ()))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from catlass_py import Gemm, GroupedGemm
+from catlass_py import Gemm, GroupedGemm, TensorSpec
 from catlass_py.epilogue import TreeVisitor, VisitorColBroadcast, VisitorReduce, ops
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.registry import as_scheduler
@@ -101,3 +101,12 @@ def test_bad_groups_are_refused(changes, message):
     a, b, inputs, _ = experts([50, 50])
     with pytest.raises(ArgumentError, match=message):
         GroupedGemm(EXPERTS)(a, b, **{"groups": [50, 50]} | inputs | changes)
+
+
+def test_the_errors_say_how_to_pass_rows_and_groups():
+    gemm = GroupedGemm(lambda acc, bias: acc + bias)
+    a, b = whole_numbers(M, K), whole_numbers(3, K, N)
+    with pytest.raises(ArgumentError, match=r"\(G, 1, N\), as in bias\[:, None\]"):
+        gemm(a, b, groups=[1, 2, 3], bias=whole_numbers(3, N))
+    with pytest.raises(ArgumentError, match="depends on the values of groups"):
+        gemm.plan(a, b, groups=TensorSpec(3, "int64"), bias=1.0)

@@ -78,3 +78,15 @@ def test_tensor_spec():
     for shape in ((2, -1), (2.0, 3), "23"):
         with pytest.raises(ArgumentError, match="extent"):
             TensorSpec(shape, "f32")
+
+
+@pytest.mark.parametrize("shape", [(2**40, 2**40), (0, 2**70)])
+def test_a_spec_that_no_array_could_have(shape):
+    with pytest.raises(ArgumentError, match="past the limit"):
+        TensorSpec(shape, "float16")
+
+
+def test_a_conjugated_torch_tensor_is_refused_as_complex():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(ArgumentError, match="real numbers"):
+        as_array(torch.ones(2, dtype=torch.complex64).conj(), "x")

@@ -144,3 +144,9 @@ def test_a_fraction_is_no_scalar_for_integers():
 def test_vec_outside_an_op_points_to_apply():
     with pytest.raises(GraphError, match=r"op\.apply"):
         vec.pipe_barrier()
+
+
+@pytest.mark.parametrize("op", [ops.Exp(), ops.Reciprocal(), ops.Silu()], ids=str)
+def test_a_float_instruction_is_not_applied_to_integers(op):
+    with pytest.raises(UnsupportedError, match="no chip has for int32"):
+        op.apply(np.int32([4]))

@@ -92,3 +92,23 @@ def test_a_broken_cursor_is_refused(methods, message):
 def test_too_many_restarts_are_refused():
     with pytest.raises(ScheduleError, match="once for each core and group"):
         make_schedule(RoundRobin, (1000, 1, 1), cores=4096, groups=[1] * 1000)
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"__init__": lambda self: None}, "__init__ must take"),
+        ({"__init__": lambda self, *arguments: None}, r"pass them to super\(\)"),
+        ({"get_tile_l1_shape": lambda self: (16, 16)}, "three sizes"),
+        ({"get_tile_l1_shape": lambda self: (16, 16, 0)}, "three sizes"),
+    ],
+)
+def test_a_slip_in_an_override_is_named(methods, message):
+    with pytest.raises(ScheduleError, match=message):
+        make_schedule(type("Slip", (RoundRobin,), methods), (20, 40, 8))
+
+
+def test_an_error_within_a_constructor_is_the_users_own():
+    slip = type("Slip", (RoundRobin,), {"__init__": lambda self, *arguments: len(3)})
+    with pytest.raises(TypeError, match="has no len"):
+        make_schedule(slip, (20, 40, 8))

@@ -97,3 +97,10 @@ def test_a_subclass_chooses_its_own_defaults():
     assert (params.base_m, params.base_n, params.band) == (512, 128, 2)
     assert make_schedule(Banded, (64, 64, 64), band=7).params.band == 7
     assert make_schedule(Banded, (0, 64, 64)).tile_count == 0
+
+
+@pytest.mark.parametrize(("k", "factor", "l1_k"), [(256, 4, 64), (100, 7, 16), (4096, 4, 256)])
+def test_the_default_depth_leaves_a_step_for_each_slice_of_k(k, factor, l1_k):
+    schedule = make_schedule("split_k", (64, 64, k), split_k_factor=factor)
+    assert (schedule.params.l1_k, schedule.tile_count) == (l1_k, factor)
+    assert schedule.params.l0_k <= l1_k

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from catlass_py._support.validate import optional_flag
 from catlass_py.device import vec
 from catlass_py.device.commands import Command, issue
 from catlass_py.device.formats import DType, as_element_type
@@ -96,6 +97,7 @@ class VisitorCast(VisitorImpl):
     name: str | None = name_field()
 
     def __attrs_post_init__(self) -> None:
+        optional_flag("saturate", self.saturate)
         if self.to == self.from_:
             raise GraphError(f"A VisitorCast needs two different types, got {self.to} twice.")
 

@@ -16,7 +16,7 @@ from catlass_py.device.rounding import RoundMode
 from catlass_py.epilogue import fn
 from catlass_py.epilogue.tracing.expressions import Expr
 from catlass_py.epilogue.tracing.operations import BOOL, INT64, is_number, is_whole
-from catlass_py.epilogue.tracing.values import apply, as_truth, as_value, refusal
+from catlass_py.epilogue.tracing.values import Value, apply, as_truth, as_value, refusal
 from catlass_py.errors import UnsupportedError
 
 MAX_POWER = 16
@@ -57,13 +57,24 @@ def _logical_not(x: Any) -> Any:
     return apply("eq", x, 0)
 
 
+def _may_be_truth(value: Value) -> bool:
+    """A bool array reaches the device as int8, and a comparison of numbers is a number."""
+    content = value.content
+    if not isinstance(content, Expr):
+        return bool(content in (0, 1)) if value.dtype == INT64 else value.dtype in (BOOL, INT8)
+    if value.dtype != INT8:
+        return value.dtype in (BOOL, INT64)
+    while content.dtype == INT8 and content.op in ("cast", "half"):
+        content = content.operands[0]
+    return content.dtype == BOOL or (content.dtype == INT8 and content.op == "input")
+
+
 def _on_truths(logical: Callable[..., Any]) -> Callable[..., Any]:
     def bitwise(*operands: Any) -> Any:
-        # A bool array reaches the device as int8, and a comparison of numbers is a number.
-        if any(as_value(each).dtype not in (BOOL, INT8, INT64) for each in operands):
+        if not all(_may_be_truth(as_value(each)) for each in operands):
             raise refusal(
                 UnsupportedError,
-                "&, |, ^ and ~ take comparisons and masks only",
+                "&, |, ^ and ~ take comparisons and masks only, and do not work on bits",
                 "Put each comparison in brackets: (x > 0) & (x < 1).",
             )
         return logical(*operands)

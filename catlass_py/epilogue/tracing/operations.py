@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from catlass_py.device import lanewise, reductions
-from catlass_py.device.arch import A950
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import (
     BFLOAT16,
@@ -153,7 +152,7 @@ def _suits_integers(op: ComputeFn, input_count: int) -> bool:
     """Whether the op means on int32 what it means on real numbers."""
     program = rehearse(op, INT32, input_count)
     return program is not None and all(
-        INT32 in step.instruction.types[A950] and step.name != "div" for step in program.steps
+        step.instruction.takes_integers and step.name != "div" for step in program.steps
     )
 
 

@@ -99,6 +99,7 @@ class Value:
     __xor__, __rxor__ = _both_ways(np.bitwise_xor)
     __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide)
     __mod__, __rmod__ = _both_ways(np.remainder)
+    __divmod__, __rdivmod__ = _both_ways(np.divmod)
     __lshift__, __rlshift__ = _both_ways(np.left_shift)
     __rshift__, __rrshift__ = _both_ways(np.right_shift)
     __matmul__, __rmatmul__ = _both_ways(np.matmul)

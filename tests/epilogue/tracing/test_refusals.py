@@ -31,6 +31,10 @@ AT_THE_LINE = [
     (lambda acc, s: acc**1.5, UnsupportedError, r"fn\.exp\(y \* fn\.log"),
     (lambda acc, s: acc**10**9, UnsupportedError, "exponent"),
     (lambda acc, s: acc & 1, UnsupportedError, "brackets"),
+    (lambda acc, s: acc.astype("int8") & 1, UnsupportedError, "not work on bits"),
+    (lambda acc, s: ~acc.astype("int8"), UnsupportedError, "not work on bits"),
+    (lambda acc, s: (acc > 0) & 2, UnsupportedError, "not work on bits"),
+    (lambda acc, s: divmod(acc, 2), UnsupportedError, "divmod"),
     (lambda acc, s: acc + "1", ArgumentError, "real numbers, got str"),
     (lambda acc, s: acc * 1j, ArgumentError, "real numbers, got complex"),
     (lambda acc, s: acc + np.full(N, 2**40), ArgumentError, "int32 cannot hold"),
@@ -132,3 +136,11 @@ def test_an_endless_loop_meets_the_limit():
 
     with pytest.raises(GraphError, match=f"limit of {MAX_NODES} nodes"):
         graph_of(endless)
+
+
+def test_a_mask_stays_one_through_a_cast_or_a_split():
+    def masked(acc, mask):
+        left, right = fn.split(mask, np.int64(2))
+        return (fn.split(acc)[0] > 0).astype("int8") & ~left | (right & True)
+
+    assert len(graph_of(masked, mask=TensorSpec((M, N), "int8")).outputs) == 1
