@@ -48,7 +48,7 @@ class Callee:
             own = [_Parameter(f"x{at}", _Parameter.POSITIONAL_ONLY) for at in range(function.nin)]
         else:
             own = list(inspect.signature(function).parameters.values())
-        self.__signature__ = inspect.Signature(_spread(own, count), __validate_parameters__=False)
+        self.__signature__ = inspect.Signature(_spread(own, count))
         parameters = self.__signature__.parameters.values()
         self._positional = [x.name for x in parameters if x.kind < _Parameter.VAR_POSITIONAL]
         if count > len(self._positional):
@@ -94,7 +94,8 @@ def _spread(parameters: Sequence[_Parameter], count: int) -> list[_Parameter]:
     for each in parameters:
         if each.kind is each.VAR_POSITIONAL:
             names = [unused_name(f"{each.name}{at}", taken) for at in range(count - len(spread))]
-            spread += [_Parameter(name, each.POSITIONAL_OR_KEYWORD) for name in names]
+            # The default is never used, but lets them follow a parameter that has one.
+            spread += [_Parameter(name, each.POSITIONAL_OR_KEYWORD, default=None) for name in names]
         else:
             spread.append(each)
     return spread

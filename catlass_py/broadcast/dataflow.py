@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from catlass_py._support.cache import BoundedCache
 from catlass_py.blocks.destinations import output_name
 from catlass_py.broadcast.profiles import Profile
 from catlass_py.broadcast.shapes import Shape, full_shape
@@ -169,24 +171,29 @@ def _length(expr: Expr) -> int:
 
 
 class Recorder:
-    """Records the ops of a dataflow. Only those that take a number of the call record again."""
+    """Records the ops of a dataflow. Only one whose numbers have changed records again."""
 
     def __init__(self, flow: Dataflow, arch: Arch) -> None:
         self._arch = arch
         self._fixed: dict[str, Program] = {}
-        self._varying: list[tuple[Value, ComputeFn]] = []
+        self._varying: list[tuple[Value, ComputeFn, tuple[str, ...]]] = []
         for value in flow.values.values():
-            if isinstance(value.op, ComputeFn) and scalar_names(value.op):
-                self._varying.append((value, value.op))
+            if isinstance(value.op, ComputeFn) and (names := scalar_names(value.op)):
+                self._varying.append((value, value.op, names))
             elif isinstance(value.op, ComputeFn):
-                self._fixed[value.name] = self._record(value, value.op)
+                self._fixed[value.name] = self._record(value, value.op, {})
+        self._recent: BoundedCache[Program] = BoundedCache(2 * len(self._varying))
 
     def programs(self, numbers: Mapping[str, Number]) -> dict[str, Program]:
         """The program of each op, by the name of its value."""
-        bound = {value.name: self._record(value, bind(op, numbers)) for value, op in self._varying}
-        return self._fixed | bound
+        programs = dict(self._fixed)
+        for value, op, names in self._varying:
+            key = value.name, repr([numbers[name] for name in names])
+            make = functools.partial(self._record, value, op, numbers)
+            programs[value.name] = self._recent.get(key, make)
+        return programs
 
-    def _record(self, value: Value, op: ComputeFn) -> Program:
-        program = record(op, value.dtype, len(value.operands))
+    def _record(self, value: Value, op: ComputeFn, numbers: Mapping[str, Number]) -> Program:
+        program = record(bind(op, numbers), value.dtype, len(value.operands))
         program.check_chip(self._arch)
         return program

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from catlass_py.broadcast.dataflow import Dataflow, Expand, depth_first
@@ -58,10 +58,11 @@ class Orderer:
     def orders(self, *, fuse: bool) -> Iterator[list[Block]]:
         """Good orders, with or without fused instructions, which take the outputs in turn."""
         sources = self._sources(fuse=fuse)
+        edges = self._fetched | self._delivered
         for outputs in itertools.islice(_rotations(self._flow.outputs), _MOST_ORDERS):
-            order = depth_first(outputs, sources.__getitem__)
-            edges = self._fetched | self._delivered
-            yield self.blocks([name for name in order if name not in edges])
+            lazy = depth_first(outputs, sources.__getitem__)
+            for order in dict.fromkeys((tuple(lazy), _eagerly(lazy, sources))):
+                yield self.blocks([name for name in order if name not in edges])
 
     def _sources(self, *, fuse: bool) -> dict[str, list[str]]:
         """What each value is made of, with the hungriest first, while nothing else is held."""
@@ -143,6 +144,30 @@ class Orderer:
     def _reads(self, members: Sequence[str]) -> tuple[str, ...]:
         operands = (each for name in members for each in self._flow.values[name].operands)
         return tuple(dict.fromkeys(each for each in operands if each not in members))
+
+
+def _eagerly(order: Sequence[str], sources: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    """`order`, but a value comes as soon as it can be made and that frees one of its sources."""
+    waiting: dict[str, dict[str, None]] = {name: {} for name in order}
+    for name in order:
+        for source in sources[name]:
+            waiting[source][name] = None
+    done: dict[str, None] = {}
+    stack = list(reversed(order))
+    while stack:
+        if (name := stack.pop()) in done:
+            continue
+        done[name] = None
+        for source in sources[name]:
+            del waiting[source][name]
+        last_readers = [
+            x for each in sources[name] if len(waiting[each]) == 1 for x in waiting[each]
+        ]
+        for reader in (*last_readers, *waiting[name]):
+            is_ready = all(each in done for each in sources[reader])
+            if is_ready and any(len(waiting[each]) == 1 for each in sources[reader]):
+                stack.append(reader)
+    return tuple(done)
 
 
 def _rotations(outputs: Sequence[str]) -> Iterator[list[str]]:

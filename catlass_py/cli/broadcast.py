@@ -100,7 +100,7 @@ def _from_function(args: argparse.Namespace, arch: Arch, profile: Profile | str)
     inputs = _named_inputs(args)
     parameters = named_parameters(Callee(function, len(specs)).__signature__)
     needed = [each.name for each in parameters if each.default is each.empty]
-    if len(specs) == 1:
+    if len(specs) == 1 and needed:
         return operator.plan(inputs={**dict.fromkeys(needed, specs[0]), **inputs})
     if missing := [name for name in needed[len(specs) :] if name not in inputs]:
         raise ArgumentError(

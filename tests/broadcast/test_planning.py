@@ -111,6 +111,11 @@ def test_chains_have_a_longest_length(longest, steps):
     assert forms(plan(nine, specs(1), fusion_chain_max_len=longest)) == ["chain"] * steps
 
 
+def test_outputs_that_share_inputs_are_made_side_by_side():
+    design = plan(lambda *xs: (fn.minimum(*xs), fn.maximum(*xs)), specs(12), **UNCHAINED)
+    assert design.live_buffers == 4
+
+
 def test_the_hungrier_operand_goes_first():
     design = plan(lambda a, b, c, d, e: np.exp(a) - (b / c - d / e), specs(5), **UNCHAINED)
     assert design.live_buffers == 4
