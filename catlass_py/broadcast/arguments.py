@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ class Arguments(NamedTuple):
     numbers: dict[str, Number]
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[object, ...]:
         """What a plan depends on."""
         tensors = [(name, array.shape, array.dtype) for name, array in self.tensors.items()]
         return tuple(tensors), tuple([(name, type(x)) for name, x in self.numbers.items()])
