@@ -153,7 +153,7 @@ def _take(
     chosen: dict[str, Any] = {name: options.get(name) for name in _KERNEL_OPTIONS}
     kernel = make_kernel(operator, shape, ranks, product.operands, gemm, **chosen)
     apply_rules(kernel)
-    largest_tile(kernel)
+    largest_tile(kernel)  # Proves the schedules, and holds their tiles to the chip.
     omit = as_omit(options["omit"])
     if omit and gemm.mode != "checked":
         raise ArgumentError('omit drops steps of the protocol, which only mode="checked" acts out.')

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -45,10 +46,13 @@ class Group:
         self.comm.Free()
 
     def gather(self, value: object) -> list[Any]:
-        """Every rank's value."""
-        _wait([self.comm.Ibarrier()])
-        values: list[Any] = self.comm.allgather(value)
-        return values
+        """Every rank's value, which must be plain enough for JSON."""
+        text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        own, lengths = np.array([len(text)]), np.empty(self.ranks, int)
+        _wait([self.comm.Iallgather(own, lengths)])
+        own, texts = np.resize(text, max(lengths)), np.empty((self.ranks, max(lengths)), np.uint8)
+        _wait([self.comm.Iallgather(own, texts)])
+        return [json.loads(bytes(row[:end])) for row, end in zip(texts, lengths, strict=True)]
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -87,7 +91,7 @@ class Group:
 
 
 def _summary(error: BaseException) -> tuple[str, str, dict[str, object]]:
-    """An error in plain values, since the error itself may not survive pickling."""
+    """An error in plain values, which other ranks can raise again."""
     ours = [kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__]
     if not ours or not isinstance(error, errors.CatlassError):
         return "CatlassError", f"{type(error).__name__}: {error}", {}

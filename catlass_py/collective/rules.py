@@ -50,7 +50,10 @@ def ub_bytes(kernel: Kernel) -> int:
 
 def largest_tile(kernel: Kernel) -> CubeTile:
     """The largest block of any multiply. Planning holds each to L1, L0A, L0B and L0C."""
-    tiles = (kernel.plan(rows).schedule.cube_tile for rows in sorted(stage_heights(kernel)))
+    try:
+        tiles = [kernel.plan(rows).schedule.cube_tile for rows in sorted(stage_heights(kernel))]
+    except BudgetError as error:
+        raise BudgetError(str(error), **vars(error), rule=error.memory.lower()) from None
     return max(tiles, key=lambda tile: tile.m * tile.n)
 
 

@@ -1,9 +1,9 @@
 """What each process runs under mpiexec. Rank 0 prints the name of each case that it passed."""
 
-from unittest import mock
+import runpy
+from unittest import TestCase, mock
 
 import numpy as np
-import pytest
 from mpi4py import MPI
 
 from catlass_py.collective import Rounds, exchange
@@ -15,6 +15,7 @@ COMM = MPI.COMM_WORLD
 RANK, RANKS = COMM.Get_rank(), COMM.Get_size()
 IS_LAST = RANK == RANKS - 1
 QUICK = {"backend": "numpy", "cores": RANKS + 1}
+raises = TestCase().assertRaisesRegex  # Importing pytest would slow every rank down.
 
 
 def own(kind, a, b, comm=COMM, **options):
@@ -64,17 +65,17 @@ def bad_argument_on_one_rank():
         ({"bias": 1.0}, ArgumentError),
         ({"mode": "checked", "omit": lambda step: step.kind == "wait"}, HazardError),
     ]:
-        with pytest.raises(error):
+        with raises(error, "."):
             own("remote_only", a, b, **(change if IS_LAST else {}))
-    with pytest.raises(ArgumentError, match=f"unequal shapes.* on rank {RANKS - 1}"):
+    with raises(ArgumentError, f"unequal shapes.* on rank {RANKS - 1}"):
         own("remote_only", [*a[:-1], np.vstack([a[0], a[0]])], b)
-    with pytest.raises(ArgumentError, match="checksum of b"):
+    with raises(ArgumentError, "checksum of b"):
         own("remote_only", a, b + IS_LAST)
-    with pytest.raises(ArgumentError, match="real numbers"):
+    with raises(ArgumentError, "real numbers"):
         own("remote_only", [*a[:-1], None], b)
-    with pytest.raises(ArgumentError, match="accumulate"):
+    with raises(ArgumentError, "accumulate"):
         own("atomic_add" if IS_LAST else "remote_only", a, b)
-    with pytest.raises(ArgumentError, match="intracommunicator"):
+    with raises(ArgumentError, "intracommunicator"):
         run("remote_only", a[0], b, comm="world")
 
 
@@ -90,7 +91,7 @@ def failure_in_the_middle():
 
         # Long enough that a send cannot end before its receive is posted.
         a, b = integers(kind, RANKS, 600, n=128, depth=64)
-        expected = pytest.raises(MemoryError if IS_LAST else CatlassError, match="none left")
+        expected = raises(MemoryError if IS_LAST else CatlassError, "none left")
         with mock.patch.object(Products, "multiply", failing), expected:
             own(kind, a, b, rounds=3)
         check(kind, *integers(kind, RANKS, 2))
@@ -129,3 +130,5 @@ if __name__ == "__main__":
         case()
         if RANK == 0:
             print(case.__name__, flush=True)
+    if RANKS == 2:
+        runpy.run_path("examples/collective_mpi.py")

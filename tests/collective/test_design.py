@@ -72,6 +72,7 @@ def test_double_buffering_halves_the_default_tile():
         ({"operator": "all_to_all", "shape": (512, 64, 192)}, "mx_depth"),
         ({"operator": "reduce_scatter", "dtype": "e2m1", "shape": (512, 64, 127)}, "mx_depth"),
         ({"accumulate": "atomic_add"}, "accumulate"),
+        ({"scheduler": SwatScheduler.configure(base_m=512, base_n=256)}, "l0c"),
         ({"arch": attrs.evolve(Ascend950, ub_size=1024)}, "ub"),
         (
             {

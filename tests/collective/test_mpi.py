@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,9 +33,8 @@ def launch(ranks, *arguments):
 
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_real_ranks(ranks):
-    passed = launch(ranks, "-m", "tests.collective.mpi_cases").split()
-    assert (len(passed), passed[-1]) == (8, "part_of_the_world")
-
-
-def test_the_example():
-    assert "2 ranks" in launch(2, "examples/collective_mpi.py")
+    lines = launch(ranks, "-m", "tests.collective.mpi_cases").splitlines()
+    assert lines[7] == "part_of_the_world"
+    if ranks == 2:
+        # The example rounds twice to bfloat16, whose half step is at most 2 ** -8.
+        assert float(re.search(r"float64: (\S+)", lines[-1])[1]) < 2**-7
