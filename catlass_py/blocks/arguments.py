@@ -145,7 +145,7 @@ class Interface:
                 self._take_tensor(arguments, member, value, member in nested, planning)
             elif isinstance(node, VisitorCompute):
                 if value is not None:
-                    arguments.overrides[member] = _as_scalars(value, node)
+                    arguments.overrides[member] = _as_scalars(value, node, planning)
             else:
                 self._take_fields(arguments, member, value, planning)
         self._take_scalars(arguments, named, planning)
@@ -242,9 +242,10 @@ def _pointer_of(entry: tuple[Any, ...] | list[Any], node: VisitorImpl) -> object
     return pointer
 
 
-def _as_scalars(value: object, node: VisitorCompute) -> tuple[Number, ...]:
+def _as_scalars(value: object, node: VisitorCompute, planning: bool) -> tuple[Number, ...]:
     """CATLASS writes `{{s1, s2}}`; the outer braces, or both pairs, may be left out."""
     if isinstance(value, (tuple, list)) and len(value) == 1:
         value = value[0]
     entries = value if isinstance(value, (tuple, list)) else (value,)
-    return tuple(as_number(entry, f"A scalar of {node}") for entry in entries)
+    name = f"A scalar of {node}"
+    return tuple(as_number(as_input(entry, name, planning), name) for entry in entries)

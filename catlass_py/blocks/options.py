@@ -44,7 +44,8 @@ def _as_epilogue(epilogue: Epilogue | None) -> Visitor | FusedFunction | None:
         return epilogue
     if isinstance(epilogue, type) or not callable(epilogue) or hasattr(epilogue, "with_scalars"):
         raise ArgumentError(
-            f"epilogue must be a visitor or a function of the accumulator, got {epilogue!r}."
+            f"epilogue must be a visitor or a function of the accumulator, got {epilogue!r}. "
+            "To run one op, pass lambda acc: fn.call(op, acc)."
         )
     return FusedFunction(epilogue)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import attrs
+import numpy as np
 
 from catlass_py._support.validate import whole_number
 from catlass_py.blocks.arguments import Arguments, stand_in
@@ -117,7 +118,26 @@ def _check_tensors(
         name = node.name or graph.label(member)
         _check_tensor(node, name, array, shape)
         shapes[name] = array.shape
-    return () if shape.group_count is not None else joint_batch(shapes)
+    if shape.group_count is not None:
+        return ()
+    if batch := joint_batch(shapes):
+        _check_own_batches(graph, arguments, batch)
+    return batch
+
+
+def _check_own_batches(graph: Graph, arguments: Arguments, batch: tuple[int, ...]) -> None:
+    """Each launch hands a user's node one item of its arrays, which must have that item."""
+    for member, fields in arguments.fields.items():
+        for field, value in fields.items():
+            shape = value.shape if isinstance(value, np.ndarray) else ()
+            own, name = shape[:-2], f"{field} of {graph.nodes[member]}"
+            pairs = zip(reversed(own), reversed(batch), strict=False)
+            if len(own) > len(batch) or any(extent not in (1, full) for extent, full in pairs):
+                raise ArgumentError(
+                    f"{name} has shape {shape}, but the result has the batch axes {batch}.",
+                    name=name,
+                    got=shape,
+                )
 
 
 def _check_tensor(node: TensorNode, name: str, array: Array, shape: ProblemShape) -> None:

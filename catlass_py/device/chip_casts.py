@@ -114,7 +114,10 @@ def check_cast(arch: Arch, source: DTypeLike, target: DTypeLike, mode: RoundMode
 
 def _mend(arch: Arch, source: Format, target: Format) -> str:
     if route := cast_route(arch, source, target):
-        return f"Cast in steps: {' to '.join(step.name for step in (source, *route))}."
+        return (
+            f"Cast in steps: {' to '.join(step.name for step in (source, *route))}. Each step may "
+            "round; fn.cast in a fused function finds a route that rounds once."
+        )
     known_on_950 = {entry for pair in _LISTED[A950] for entry in pair}
     if arch.family == A2 and {source, target} <= known_on_950:
         return "Use arch=Ascend950."

@@ -66,6 +66,19 @@ class Claim(NamedTuple):
     buffers: list[LocalTensor]
 
 
+def _callbacks_of(node: VisitorImpl, resource: Resource, compute_length: int, params: Any) -> Any:
+    try:
+        return node.get_callbacks(resource, compute_length, params)
+    except AttributeError as error:
+        if params is not None or error.obj is not None or error.name is None:
+            raise
+        raise GraphError(
+            f"get_callbacks of {node} reads params.{error.name}, but planning passes params=None "
+            "to count the bytes of UB. Read params within visit.",
+            rule="N4",
+        ) from error
+
+
 def claim_set(
     graph: Graph, resource: Resource, compute_length: int, params: Sequence[Any] | None = None
 ) -> list[Claim]:
@@ -73,7 +86,7 @@ def claim_set(
     claims = []
     for member, node in enumerate(graph.nodes):
         before = len(resource.taken)
-        callbacks = node.get_callbacks(resource, compute_length, params and params[member])
+        callbacks = _callbacks_of(node, resource, compute_length, params and params[member])
         visit = getattr(callbacks, "visit", callbacks)
         if not callable(visit):
             raise GraphError(

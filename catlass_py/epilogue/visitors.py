@@ -6,7 +6,7 @@ import graphlib
 import itertools
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
@@ -33,11 +33,45 @@ class Composite:
         starts = itertools.accumulate(map(_size, self.members), initial=first)
         return zip(self.members, starts, strict=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle and deepcopy recurse, so they are given a flat list, innermost members first.
+        entries: list[VisitorImpl | _Joint] = []
+        stack: list[Visitor] = [self]
+        while stack:
+            member = stack.pop()
+            if isinstance(member, Composite):
+                entries.append(_Joint(type(member), len(member.members), vars(member)))
+                stack += member.members
+            else:
+                entries.append(member)
+        return _assemble, (entries[::-1],)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.size} nodes>"
 
 
 Visitor: TypeAlias = VisitorImpl | Composite
+
+
+class _Joint(NamedTuple):
+    """A graph without its members, which are the last `arity` that were assembled."""
+
+    kind: type[Composite]
+    arity: int
+    attributes: dict[str, Any]
+
+
+def _assemble(entries: Sequence[VisitorImpl | _Joint]) -> Visitor:
+    done: list[Visitor] = []
+    for entry in entries:
+        if not isinstance(entry, _Joint):
+            done.append(entry)
+            continue
+        graph = object.__new__(entry.kind)
+        Composite.__init__(graph, tuple(done[-entry.arity :]))
+        vars(graph).update(entry.attributes)
+        done[-entry.arity :] = [graph]
+    return done[0]
 
 
 def _size(visitor: Visitor) -> int:

@@ -262,3 +262,9 @@ def test_a_layout_that_is_no_shape():
     graph = store(compute(ops.Add(), acc(), aux()))
     with pytest.raises(ArgumentError, match="The layout of"):
         Gemm(graph)(A, B, evg_args=(((), (X, (33, (130, 1))), ()), ()))
+
+
+def test_a_spec_stands_for_an_overriding_scalar():
+    graph = store(compute(ops.Muls(2.0), acc()))
+    plan = Gemm(graph).plan(A, B, evg_args=(((), (TensorSpec((), "float32"),)), ()))
+    assert plan.outputs == (TensorSpec(PRODUCT.shape, "float32"),)

@@ -9,7 +9,7 @@ import pytest
 from catlass_py import Gemm, GroupedGemm, TensorSpec
 from catlass_py.device import GlobalTensor, vec
 from catlass_py.epilogue import TopologicalVisitor, TreeVisitor, VisitorImpl, VisitStage, ops
-from catlass_py.errors import ArgumentError, HazardError, HazardWarning
+from catlass_py.errors import ArgumentError, GraphError, HazardError, HazardWarning
 from tests.graphs import acc, compute, on_every_path, operands, store, whole_numbers
 
 A, B, PRODUCT = operands(37, 90, 5)
@@ -169,3 +169,20 @@ def test_h1_in_a_users_node_shows_when_it_runs():
     with pytest.warns(HazardWarning, match="H1.*ScaledLoad"):
         result = Gemm(store(ScaledLoad(scales=False)), compute_length=32)(A, B, scaled=X)
     assert (result == X).all()
+
+
+@pytest.mark.parametrize("batch", [(3,), (2, 2)])
+def test_its_arrays_must_have_the_batch_of_the_result(batch):
+    a, stacked = np.stack([A, A]), np.stack([X, 2 * X])
+    assert (Gemm(ADD_SCALED)(a, B, scaled=stacked) == PRODUCT + stacked).all()
+    with pytest.raises(ArgumentError, match=r"ptr of ScaledLoad.*batch axes \(2,\)"):
+        Gemm(ADD_SCALED)(a, B, scaled=np.broadcast_to(X, (*batch, *X.shape)))
+
+
+def test_params_that_are_read_too_early():
+    class Eager(ScaledLoad):
+        def get_callbacks(self, resource, compute_length, params):
+            return params.ptr
+
+    with pytest.raises(GraphError, match=r"reads params\.ptr.*within visit"):
+        Gemm(store(Eager()))(A, B, scaled=X)

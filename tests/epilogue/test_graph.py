@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import attrs
 import numpy as np
 import pytest
@@ -111,3 +114,13 @@ def test_a_list_of_2000_nodes_that_point_forward():
     edges = [[index + 1] for index in range(2000)] + [[], [0]]
     members = [node(ops.Relu())] * 2000 + [acc(), VisitorAuxStore("float32")]
     assert build_graph(TopologicalVisitor(edges, *members)).order == (*range(2000, -1, -1), 2001)
+
+
+def test_a_deep_graph_survives_pickle_and_deepcopy():
+    chain = TopologicalVisitor([[2], [], [], [1, 0]], node(ops.Relu()), aux(), acc(), node(ops.Sub))
+    for step in range(2000):
+        chain = compute(ops.Adds(step), chain)
+    graph = build_graph(chain)
+    for clone in (pickle.loads(pickle.dumps(chain)), copy.deepcopy(chain)):
+        cloned = build_graph(clone)
+        assert (cloned.nodes, cloned.operands) == (graph.nodes, graph.operands)

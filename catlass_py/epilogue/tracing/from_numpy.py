@@ -159,9 +159,11 @@ def call_numpy(function: Any, args: Sequence[object], options: Mapping[str, obje
     if function not in _FUNCTIONS:
         owner = getattr(function, "__self__", None)
         name = f"{owner.__name__}." if isinstance(owner, np.ufunc) else ""
+        # SciPy's functions are ufuncs too.
+        is_foreign = isinstance(function, np.ufunc) and not hasattr(np, function.__name__)
         raise refusal(
             UnsupportedError,
-            f"A fused function cannot use np.{name}{function.__name__}",
+            f"A fused function cannot use {'' if is_foreign else 'np.'}{name}{function.__name__}",
             f"Build it from arithmetic and `fn` ({', '.join(fn.__all__)}), or write a ComputeFn "
             "and use fn.call.",
         )

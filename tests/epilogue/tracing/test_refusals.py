@@ -144,3 +144,8 @@ def test_a_mask_stays_one_through_a_cast_or_a_split():
         return (fn.split(acc)[0] > 0).astype("int8") & ~left | (right & True)
 
     assert len(graph_of(masked, mask=TensorSpec((M, N), "int8")).outputs) == 1
+
+
+def test_a_ufunc_from_elsewhere_is_not_called_numpys():
+    with pytest.raises(UnsupportedError, match="cannot use cos"):
+        graph_of(lambda acc: np.frompyfunc(math.cos, 1, 1)(acc))
