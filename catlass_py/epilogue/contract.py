@@ -105,7 +105,7 @@ class Callbacks(Protocol):
 
 @attrs.frozen
 class NoArguments:
-    pass
+    """The `Arguments` of a node that takes none."""
 
 
 class VisitorImpl:

@@ -46,6 +46,8 @@ class TypedNode(VisitorImpl):
 
 @attrs.frozen
 class TensorArguments:
+    """The one GM tensor of a built-in node. It carries its own layout."""
+
     ptr: GlobalTensor
 
 
