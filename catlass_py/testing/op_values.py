@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from catlass_py.device.casts import cast
 from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, Array, DType, is_integer
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.program import Program
-from catlass_py.testing.reference import Reference, evaluate
+from catlass_py.testing.reference import Reference, evaluate, leaves_float64
 from catlass_py.testing.values import complexity, range_of, spell, ulp, widened
 
 FORMULA_ULP = 2
@@ -31,6 +32,9 @@ _SMALL_VALUES = {
     BFLOAT16: (2.0**-8, 2.0**-16),
 }
 _FLOAT64_NOISE = 2.0**-48
+_ROWS_TRIED_ALONE = 64
+# Add itself overflows in a + b - c, and so does AddRelu on integers: no order of steps avoids it.
+_CANCELLING_STEPS = ("add", "sub", "relu")
 
 
 class Trial(NamedTuple):
@@ -73,9 +77,11 @@ class Judge:
             exact = list(_exact_steps(self.program, inputs))
             errors = self._errors(steps[-1], expected)
             judged = self._has_answer(inputs, steps[-1], expected)
-            judged &= (errors < 1) | ~self._overflows_anyway(inputs, exact, expected)
             trial = Trial(inputs, steps, exact, expected, errors, judged, judged)
-            return trial._replace(wrong=judged & self._too_far(trial))
+            judged &= (errors < 1) | ~self._overflows_anyway(trial)
+            contradicts = self._contradicts_non_finite(trial)
+            wrong = contradicts | (judged & self._too_far(trial))
+            return trial._replace(judged=judged | contradicts, wrong=wrong)
 
     def simplest(self, trial: Trial, simple: Array) -> Trial:
         """The trial of one wrong row, in which no input can give way to a simpler value."""
@@ -89,7 +95,8 @@ class Judge:
     def explain(self, trial: Trial) -> tuple[str, str, SourceLine]:
         """The rule, the problem and the line, for a trial of one wrong row."""
         steps, error = self.program.steps, float(trial.errors[0])
-        amount = f": {error:.3g} ulp off" if np.isfinite(trial.steps[-1][0]) else ""
+        is_measurable = np.isfinite([error, trial.steps[-1][0]]).all()
+        amount = f": {error:.5g} ulp off" if is_measurable else ""
         limit = "" if self.max_ulp is None else f", past max_ulp={self.max_ulp:g}"
         text = (
             f"At {spell_row([each[0] for each in trial.inputs], self.dtype)} it gives "
@@ -106,6 +113,9 @@ class Judge:
 
     def _cause(self, trial: Trial) -> tuple[str, int, str]:
         steps, last = self.program.steps, len(trial.steps) - 1
+        if not np.isfinite(trial.expected[0]):
+            cause = "If that is meant, say so in the reference, or pass a `domain` without it."
+            return "values", last, cause
         overflows = [index for index, out in enumerate(self._overflows(trial)) if out[0]]
         # Where float64 overflows too, the unrounded steps say nothing about the formula.
         unknown = bool(overflows) and not np.isfinite(trial.exact_steps[-1][0])
@@ -129,6 +139,10 @@ class Judge:
         )
         return "precision", index, cause
 
+    def _out_of_range(self, values: Array) -> Array:
+        low, high = range_of(self.dtype)
+        return (values < low) | (values > high)
+
     def _clipped(self, values: Array) -> Array:
         """Infinity is the value after the largest, so that both sides may overflow."""
         low, high = range_of(self.dtype)
@@ -136,7 +150,11 @@ class Judge:
         return np.asarray(np.clip(values, low - gap, high + gap))
 
     def _errors(self, actual: Array, expected: Array, noise: Array | float = 0.0) -> Array:
-        distance = np.abs(self._clipped(actual) - self._clipped(expected))
+        distance = np.where(
+            self._out_of_range(actual),
+            np.abs(self._clipped(actual) - self._clipped(expected)),
+            np.abs(actual - expected),
+        )
         if self.atol is None:
             small, floor = _SMALL_VALUES.get(self.dtype, (0.0, 0.0))
             floor = min(floor, float(ulp(self.peak, self.dtype)))
@@ -150,33 +168,65 @@ class Judge:
         if is_integer(self.dtype):
             low, high = range_of(self.dtype)
             return (low <= expected) & (expected <= high)
-        # Libraries disagree on relu(NaN), on inf * 0 and on the sign at a pole, and a reference
-        # can overflow float64 on the way.
+        # Libraries disagree on relu(NaN), on inf * 0 and on the sign at a pole.
         by_convention = np.isnan(inputs).any(0) | (np.isinf(inputs).any(0) & np.isnan(actual))
         return np.asarray((np.isfinite(expected) | (actual == expected)) & ~by_convention)
 
+    def _contradicts_non_finite(self, trial: Trial) -> Array:
+        """Where the reference is rightly NaN or infinite, and the op is not, even unrounded."""
+        inputs, expected = trial.inputs, trial.expected
+        found = ~np.isfinite(expected) & (not is_integer(self.dtype))
+        for result in (trial.steps[-1], trial.exact_steps[-1]):
+            found &= np.isfinite(result) | (np.isnan(result) != np.isnan(expected))
+        has_nan = np.isnan(inputs).any(0)
+        # An op may not swallow a NaN in its first input. Prelu's unused slope and inf * 0 are
+        # matters of convention.
+        found &= np.where(
+            has_nan,
+            np.isnan(expected) & np.isnan(inputs[0]),
+            np.isfinite(inputs).all(0) | (np.isinf(expected) & np.isfinite(trial.steps[-1])),
+        )
+        if len(rows := np.flatnonzero(found & ~has_nan)):
+            found[rows] = self._can_trust([each[rows] for each in inputs], expected[rows])
+        return np.asarray(found)
+
+    def _can_trust(self, inputs: Sequence[Array], expected: Array) -> Array:
+        """Which non-finite values belong to the function, and not to how the reference is spelt."""
+        trusted = np.ones(len(expected), bool)
+        if leaves_float64(self.reference, inputs):
+            trusted[:] = False
+            for row in np.argsort(complexity(inputs))[:_ROWS_TRIED_ALONE]:
+                trusted[row] = not leaves_float64(self.reference, [each[[row]] for each in inputs])
+        # A NaN beside a number is an edge or a gap of the domain, as in x * log(x) at 0.
+        for moved in self._nudged(inputs):
+            trusted &= ~(np.isnan(expected) & np.isfinite(moved))
+        return trusted
+
+    def _nudged(self, inputs: Sequence[Array]) -> Iterator[Array]:
+        """The reference with each input in turn an ulp higher, and an ulp lower."""
+        for index, column in enumerate(inputs):
+            for nudge in (ulp(column, self.dtype), -ulp(column, self.dtype)):
+                moved = [*inputs[:index], column + nudge, *inputs[index + 1 :]]
+                yield evaluate(self.reference, moved)
+
     def _overflows(self, trial: Trial) -> Iterator[Array]:
         """For each step, the rows on which it leaves the type's range."""
-        low, high = range_of(self.dtype)
         for rounded, exact in zip(trial.steps, trial.exact_steps, strict=True):
-            yield (exact < low) | (exact > high) if is_integer(self.dtype) else np.isinf(rounded)
+            yield self._out_of_range(exact) if is_integer(self.dtype) else np.isinf(rounded)
 
-    def _overflows_anyway(
-        self, inputs: Sequence[Array], exact: Sequence[Array], expected: Array
-    ) -> Array:
-        """Where a partial sum or product is out of range, as it would be in any order of steps."""
-        high = range_of(self.dtype)[1]
-        tiny = 0.0 if is_integer(self.dtype) else float(ml_dtypes.finfo(self.dtype).tiny)
-        excused = np.zeros(len(expected), bool)
-        if len(inputs) == 1:
+    def _overflows_anyway(self, trial: Trial) -> Array:
+        """Where a right formula has a partial result out of range, as a built-in fold would."""
+        excused = np.zeros(len(trial.expected), bool)
+        if len(trial.inputs) == 1:
             return excused
-        reach = len(inputs) * np.abs([*inputs, expected]).max(0)
-        for index, size in enumerate(map(np.abs, exact[:-1])):
+        tiny = 0.0 if is_integer(self.dtype) else float(ml_dtypes.finfo(self.dtype).tiny)
+        for index, (before, after) in enumerate(itertools.pairwise(trial.exact_steps)):
+            too_large = self._out_of_range(before)
             if index in self.partial_steps:
-                excused |= (size > high) | ((size > 0) & (size < tiny))
-            else:
-                excused |= (size > high) & (size <= reach)
-        return excused
+                excused |= too_large | ((before != 0) & (np.abs(before) < tiny))
+            elif self.program.steps[index + 1].name in _CANCELLING_STEPS:
+                excused |= too_large & ~self._out_of_range(after)
+        return np.asarray(excused & self._has_right_formula(trial))
 
     def _too_far(self, trial: Trial) -> Array:
         if self.max_ulp is not None:
@@ -199,20 +249,16 @@ class Judge:
         """A few ulp of the result, of the inputs as they show in the result, or of 1."""
         inputs, expected = [each[rows] for each in trial.inputs], trial.expected[rows]
         unit, at_pole = ulp(expected, self.dtype), np.zeros(len(rows), bool)
-        for index, column in enumerate(inputs):
-            for nudge in (ulp(column, self.dtype), -ulp(column, self.dtype)):
-                moved = evaluate(
-                    self.reference, [*inputs[:index], column + nudge, *inputs[index + 1 :]]
-                )
-                shift = np.abs(self._clipped(moved) - self._clipped(expected))
-                unit = np.fmax(unit, np.where(np.isfinite(moved), shift, 0))
-                at_pole |= ~(shift <= np.abs(expected) / 4)
+        for moved in self._nudged(inputs):
+            shift = np.abs(self._clipped(moved) - self._clipped(expected))
+            unit = np.fmax(unit, np.where(np.isfinite(moved), shift, 0))
+            at_pole |= ~(np.abs(moved - expected) <= np.abs(expected) / 4)
         # An overflow may only flush a result that is negligible, as in a sigmoid's tail.
         overflowed = np.any(list(self._overflows(trial)), axis=0)[rows]
         floor = ulp(_scale(inputs), self.dtype) * np.where(overflowed, 1, ROUNDING_ULP)
         allowance = unit * (FLOAT32_ROUNDING_ULP if self.dtype == FLOAT32 else ROUNDING_ULP)
-        # Rounding a scalar can move a pole onto the input beside it.
-        hits_pole = at_pole & ~np.isfinite(trial.steps[-1][rows])
+        # Rounding a scalar can move a pole onto the input beside it, or off it.
+        hits_pole = at_pole & (~np.isfinite(trial.steps[-1][rows]) | self._out_of_range(expected))
         return np.where(hits_pole, np.inf, np.maximum(allowance, floor))
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from catlass_py._support.text import counted
 from catlass_py.device.formats import FLOAT64, Array
 from catlass_py.errors import ArgumentError
 
@@ -32,7 +33,7 @@ def arity(function: Reference) -> int | None:
     """How many arguments it needs by position; None if it takes any number or does not say."""
     if isinstance(function, np.ufunc):
         return function.nin
-    parameters = _parameters(function)
+    parameters = _parameters(function.pyfunc if isinstance(function, np.vectorize) else function)
     if parameters is None or any(p.kind is p.VAR_POSITIONAL for p in parameters):
         return None
     return sum(p.kind < p.VAR_POSITIONAL and p.default is p.empty for p in parameters)
@@ -58,18 +59,34 @@ def call_quietly(function: Reference, *arguments: object, **keywords: object) ->
 def evaluate(reference: Reference, columns: Sequence[Array]) -> Array:
     """Its value for each row of float64 inputs: in one call, or else number by number."""
     try:
-        result = np.asarray(call_quietly(reference, *(each.copy() for each in columns)), FLOAT64)
-        if result.shape == columns[0].shape:
-            return result
-    except (TypeError, ValueError):
+        result = np.asarray(call_quietly(reference, *(each.copy() for each in columns)))
+        if result.shape == columns[0].shape and not np.iscomplexobj(result):
+            return result.astype(FLOAT64)
+    except (TypeError, ValueError, ArithmeticError):
         pass
     try:
         return np.array(call_quietly(_one_by_one, reference, columns), FLOAT64)
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise ArgumentError(
-            f"The reference must take {len(columns)} float64 arrays or numbers and return one, "
-            f"but it raised TypeError: {error}"
+            f"The reference must take {counted(len(columns), 'float64 array')} or as many numbers, "
+            f"and return one. Calling it gave {type(error).__name__}: {error}"
         ) from error
+
+
+def leaves_float64(reference: Reference, columns: Sequence[Array]) -> bool:
+    """Whether it overflows or underflows on the way, as `exp(x) / (1 + exp(x))` does at 710."""
+    events: list[object] = []
+
+    def watched(*arguments: object) -> Any:
+        try:
+            with np.errstate(over="call", under="call", call=lambda kind, _: events.append(kind)):
+                return reference(*arguments)
+        except OverflowError as error:
+            events.append(error)
+            raise
+
+    evaluate(watched, columns)
+    return bool(events)
 
 
 def _one_by_one(reference: Reference, columns: Sequence[Array]) -> list[float]:

@@ -48,6 +48,7 @@ BUILT_INS = [
     (ops.Muls(0.3), lambda x: 0.3 * x),
     (ops.Neg(), np.negative),
     (ops.Prelu(), lambda x, w: np.where(x >= 0, x, x * w)),
+    (ops.Prelu(), lambda x, w: np.maximum(x, 0) + w * np.minimum(x, 0)),
     (ops.Reciprocal(), np.reciprocal),
     (ops.Relu(), lambda x: np.where(x > 0, x, 0)),
     (ops.Rsqrt(), lambda x: x**-0.5),
@@ -77,6 +78,7 @@ def chain(*steps):
 
 
 SOFTPLUS = [("exp", "a"), ("adds", "d", 1), ("ln", "d")]
+THRESHOLD = [("compare", "a", 0.1, "ge"), ("select", "d", "a", 0)]
 
 
 def failure(op, reference=lambda x: x, dtypes="float16", **options):
@@ -99,7 +101,10 @@ def test_every_built_in_is_listed():
     ("steps", "reference", "domain"),
     [
         ([("mul", "a", "b"), ("add", "d", "c")], lambda a, b, c: a * b + c, None),
-        ([("add", "a", "b"), ("muls", "d", 0.5)], lambda a, b: (a + b) / 2, None),
+        ([("add", "a", "b"), ("muls", "d", 0.5)], lambda a, b: (a + b) / 2, (-3e4, 3e4)),
+        ([("adds", "a", 0.1), ("sqrt", "d")], lambda x: math.sqrt(x + 0.1), None),
+        ([("muls", "a", 1e-3), ("sqrt", "d")], lambda x: np.sqrt(x / 1000), None),
+        ([("sigmoid", "a")], np.vectorize(lambda x: math.exp(x) / (1 + math.exp(x))), (-9, 999)),
         ([("silu", "a"), ("mul", "d", "b")], lambda a, b: a * b / (1 + np.exp(-a)), None),
         ([("muls", "a", 0.3), ("exp", "d")], lambda x: np.exp(0.3 * x), None),
         (
@@ -110,7 +115,7 @@ def test_every_built_in_is_listed():
         ([("muls", "a", 0.1), ("adds", "d", 1), ("muls", "d", 900)], lambda x: 90 * x + 900, None),
         ([("muls", "a", 2), ("sigmoid", "d"), ("muls", "d", 2), ("adds", "d", -1)], np.tanh, None),
         ([*SOFTPLUS, ("tanh", "d"), ("mul", "d", "a")], lambda x: x * np.tanh(softplus(x)), None),
-        ([("compare", "a", 0.1, "ge"), ("select", "d", "a", 0)], lambda x: x * (x >= 0.1), None),
+        (THRESHOLD, lambda x: np.where(x >= 0.1, x, 0), None),
         ([("adds", "a", 1e-5), ("rsqrt", "d")], lambda x: (x + 1e-5) ** -0.5, None),
         ([("adds", "a", 0.1), ("divs", 1, "d")], lambda x: 1 / (x + 0.1), None),
         ([("ln", "a"), ("muls", "d", 1.5), ("exp", "d")], lambda x: x**1.5, None),
@@ -215,6 +220,7 @@ def test_the_ops_own_scalars_are_tried():
     [
         (chain(("erf", "a")), math.erf),
         (ops.Ln(), math.log),
+        (ops.Sqrt(), np.emath.sqrt),
         (ops.Rsqrt(), lambda x: math.pow(x, -0.5)),
     ],
 )
@@ -223,13 +229,41 @@ def test_a_reference_may_take_only_numbers(op, reference):
 
 
 def test_the_report_counts_what_had_no_verdict():
-    root_of_size = chain(("abs", "a"), ("sqrt", "d"))
-    for op, left_out in ((ops.Sqrt(), 0), (root_of_size, 0x7C00)):
-        assert check_compute_fn(op, np.sqrt, dtypes="half").results[0].left_out == left_out
+    nans = 2 * (2**10 - 1)
+    for reference, left_out in ((np.maximum, 0), (np.fmax, nans)):
+        report = check_compute_fn(ops.Relu(), lambda x, f=reference: f(x, 0), dtypes="half")
+        assert report.results[0].left_out == left_out
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("steps", "reference", "words"),
+    [
+        ([("abs", "a"), ("sqrt", "d")], np.sqrt, "At -1 it gives 1, and the reference nan"),
+        ([("abs", "a"), ("sqrt", "d")], math.sqrt, "At -1 it gives 1, and the reference nan"),
+        ([("relu", "a"), ("ln", "d")], np.log, "At -1 it gives -inf, and the reference nan"),
+        ([("sqrt", "a"), ("div", "d", "a")], lambda x: x**-0.5, "At 0 it gives nan"),
+        (THRESHOLD, lambda x: x * (x >= 0.1), "At nan it gives 0"),
+    ],
+)
+def test_a_non_finite_reference_is_an_answer_too(steps, reference, words, dtype):
+    assert words in str(failure(chain(*steps), reference, dtype, inputs=1))
+
+
+def test_an_op_may_not_clamp_where_the_reference_overflows():
+    error = failure(chain(("exp", "a"), ("mins", "d", 65504)), np.exp, domain=(0, 20))
+    assert (error.rule, error.inputs, error.actual) == ("values", (12,), 65504)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_sum_that_overflows_before_it_is_scaled_fails(dtype):
+    error = failure(chain(("add", "a", "b"), ("muls", "d", 0.5)), lambda a, b: (a + b) / 2, dtype)
+    assert error.rule == "overflow"
+    assert "Step 1, vec.add, overflows" in str(error)
 
 
 def test_a_reference_with_no_finite_value_proves_nothing():
-    assert failure(ops.Abs(), np.sqrt, domain=(-2, -1)).rule == "reference"
+    assert failure(ops.Sqrt(), np.sqrt, domain=(-2, -1)).rule == "reference"
 
 
 def test_integers_and_bfloat16():
@@ -356,6 +390,7 @@ def test_what_the_chip_lacks():
         ({"reference": 3}, "must be a function"),
         ({"reference": np.add}, "reference takes 2 inputs"),
         ({"reference": len}, "TypeError"),
+        ({"reference": lambda x: "one"}, "must take 1 float64 array"),
     ],
 )
 def test_bad_arguments(options, message):
