@@ -20,12 +20,11 @@ from catlass_py.codegen.llvm.tiles import MOST_CELLS, TILE_ROWS, Tiling
 from catlass_py.device.formats import Array
 
 _BLOCK_CELLS_A_LANE = 8 * 1024  # CPUs with wider vectors also have larger caches.
-_USUAL_CELLS = 512  # Along K.
+_USUAL_CELLS = 256  # Along K.
 _THIN_CELLS = 32
 _THIN = 48  # With so few rows, the time goes into reading B, which is quickest in long runs.
 _WIDEST = 2048
-_TALLEST = 1536
-_SHALLOW_ROWS = 384  # With one block, rows that keep the fresh pages of the outputs in cache.
+_TALLEST = 1026  # Rows, in whole strips. Their sums wait in cache between blocks.
 _RUNS_A_CORE = 8
 _SHORTEST_RUN = 4 * 1024 * 1024  # Multiply-adds of cells.
 _LONGEST_RUN = 1024 * 1024 * 1024  # Likewise: Ctrl-C waits for a run.
@@ -84,7 +83,7 @@ def _blocking(
     depth = _even(k, deepest, tiling.lanes)
     widest = min(_BLOCK_CELLS_A_LANE * tiling.lanes // depth, _WIDEST) // halves
     across = ceil_div(n, max(widest, tiling.cols))
-    down = ceil_div(m, _TALLEST if depth < k else _SHALLOW_ROWS)
+    down = ceil_div(m, _TALLEST)
     # Every core gets as many tasks, as nearly square as may be.
     while down * across < cores * _RUNS_A_CORE and down * across % cores:
         if m // down > n // across:

@@ -16,7 +16,7 @@ from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.codegen.llvm.dots import CELL_BYTES, dot_for
 from catlass_py.codegen.llvm.jit import MachineCode, Target
 from catlass_py.codegen.llvm.kernel import LlvmKernel
-from catlass_py.codegen.llvm.product import ENTRY_POINT, Setting, write_module
+from catlass_py.codegen.llvm.product import ENTRY_POINT, Setting, Variant, write_module
 from catlass_py.codegen.llvm.scalars import WORD_BYTES
 from catlass_py.codegen.llvm.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
 from catlass_py.device.formats import Array, DType
@@ -66,7 +66,8 @@ class Matmul:
         tiling = tiling_for(a, b, target)
         assert tiling is not None
         self._tiling = tiling
-        self._code = MachineCode(write_module(tiling, a, b, b_is_transposed), ENTRY_POINT, target)
+        text = write_module(Variant(tiling, a, b, b_is_transposed))
+        self._code = MachineCode(text, ENTRY_POINT, target)
         self._function = _PRODUCT(self._code.address)
 
     def worker(self, problem: Problem) -> Callable[[Array], None]:

@@ -7,17 +7,25 @@ an array: its address, then its stride for each coordinate. A, B and the epilogu
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import attrs
 
 from catlass_py.codegen.llvm.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
-from catlass_py.codegen.llvm.scalars import WORD_BYTES, Int, any_lane, call, counting, define, when
+from catlass_py.codegen.llvm.scalars import (
+    WORD_BYTES,
+    Int,
+    Whole,
+    any_lane,
+    call,
+    counting,
+    define,
+    when,
+)
 from catlass_py.codegen.llvm.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
-from catlass_py.codegen.llvm.vectors import I16, Code
+from catlass_py.codegen.llvm.vectors import I16, Code, Vec
 from catlass_py.device.formats import BFLOAT16, DType
 
 ENTRY_POINT = "product"
@@ -57,150 +65,178 @@ class Setting(Generic[Word]):
     result_stride: Word
 
 
-def write_module(tiling: Tiling, a: DType, b: DType, b_is_transposed: bool) -> str:
-    def write(setting: Int, tasks: Int, count: Int) -> None:
-        words = Setting(*map(setting.word, range(len(attrs.fields(Setting)))))
-        with counting(setting.code, count) as number:
-            task = tasks + number * (words.rank + 2) * WORD_BYTES
-            _TaskWriter(tiling, a, b, b_is_transposed, words, task).write()
+@attrs.frozen
+class Variant:
+    """All that is compiled in."""
 
-    module = Code(tiling.lanes, has_half=True)
+    tiling: Tiling
+    a: DType
+    b: DType
+    b_is_transposed: bool
+    """Whether B's columns are dense, and not its rows."""
+
+
+def write_module(variant: Variant) -> str:
+    def write(words: Int, tasks: Int, count: Int) -> None:
+        setting = Setting(*map(words.word, range(len(attrs.fields(Setting)))))
+        size = (setting.rank + 2) * WORD_BYTES
+        with counting(words.code, count) as number:
+            following = (number + 1).at_most(count - 1)
+            _TaskWriter(variant, setting, tasks + number * size, tasks + following * size).write()
+
+    module = Code(variant.tiling.lanes, has_half=True)
     define(module, ENTRY_POINT, write, public=True)
     return "\n".join(module.declarations.values())
 
 
+class _Block(NamedTuple):
+    """A step along K."""
+
+    start: Int
+    depth: Int
+    cells: Int
+    is_last: Int
+    following: Int
+    """The corner in B of the block after this one."""
+
+
 class _TaskWriter:
-    def __init__(
-        self,
-        tiling: Tiling,
-        a: DType,
-        b: DType,
-        b_is_transposed: bool,
-        setting: Setting[Int],
-        task: Int,
-    ) -> None:
-        self._tiling, self._a, self._b, self._b_is_transposed = tiling, a, b, b_is_transposed
-        self._setting, self._task, self._code = setting, task, task.code
+    def __init__(self, variant: Variant, setting: Setting[Int], task: Int, following: Int) -> None:
+        self._variant, self._tiling, self._setting = variant, variant.tiling, setting
+        self._task, self._following, self._code = task, following, task.code
         self._rows, self._cols = task.word(0), task.word(1)
-        self._tiles = self._cols.ceil_div(tiling.cols)
-        self._fears_tiny = isinstance(tiling.dot, PairDot) and a == BFLOAT16
+        self._tiles = self._cols.ceil_div(self._tiling.cols)
+        self._fears_tiny = isinstance(self._tiling.dot, PairDot) and variant.a == BFLOAT16
 
     def write(self) -> None:
-        code, setting = self._code, self._setting
-        self._find_corners()
+        code, setting, tiling = self._code, self._setting, self._tiling
+        for_next_task = self._find_corners(self._following).word(_B)
+        corner = self._find_corners(self._task).word(_B)
+        k_stride = self._variant.b.itemsize if self._variant.b_is_transposed else setting.b_stride
         with counting(code, setting.k, setting.block_depth) as start:
             depth = (setting.k - start).at_most(setting.block_depth)
-            cells = depth.ceil_div(self._tiling.dot.group)
-            is_last = start + setting.block_depth + 1 > setting.k
-            self._pack_block(start, depth, cells)
-            multiply = self._multiplier(self._tiling)
-            if self._fears_tiny:
-                multiply = self._guarded(
-                    multiply,
-                    setting.block,
-                    self._tiles * setting.halves,
-                    self._tiling.tile_bytes(cells),
-                    cells * (self._tiling.cols * CELL_BYTES),
-                )
+            is_last = start + depth + 1 > setting.k
+            following = is_last.choose(for_next_task, corner + (start + depth) * k_stride)
+            block = _Block(start, depth, depth.ceil_div(tiling.dot.group), is_last, following)
+            self._pack_block(corner + start * k_stride, block)
+            size = tiling.tile_bytes(block.cells) * self._tiles * setting.halves
+            multiply = self._guarded(self._multiplier(tiling), setting.block, size)
             with counting(code, self._rows, TILE_ROWS) as row:
                 height = (self._rows - row).at_most(TILE_ROWS)
-                self._multiply_strip(multiply, row, height, start, depth, is_last)
+                self._multiply_strip(multiply, block, row, height)
                 with when(is_last):
                     self._finish_strip(row, height)
 
-    def _view(self, view: Int | int) -> Int:
+    def _view(self, view: Whole) -> Int:
         return self._setting.views + (self._setting.rank + 1) * view * WORD_BYTES
 
-    def _row_stride(self, view: Int | int) -> Int:
+    def _row_stride(self, view: Whole) -> Int:
         return self._view(view).word(self._setting.rank - 1)
 
-    def _at_row(self, view: Int | int, row: Int) -> Int:
+    def _at_row(self, view: Whole, row: Int) -> Int:
         return self._setting.corners.word(view) + row * self._row_stride(view)
 
-    def _find_corners(self) -> None:
+    def _find_corners(self, task: Int) -> Int:
         setting = self._setting
         with counting(self._code, setting.view_count) as number:
             view, corner = self._view(number), setting.corners + number * WORD_BYTES
             corner.set_word(view.word())
             with counting(self._code, setting.rank) as axis:
-                corner.set_word(corner.word() + self._task.word(axis + 2) * view.word(axis + 1))
+                corner.set_word(corner.word() + task.word(axis + 2) * view.word(axis + 1))
+        return setting.corners
 
-    def _function(self, name: str, write: Callable[..., None], *arguments: Int) -> None:
+    def _call(self, name: str, write: Callable[..., None], *arguments: Whole) -> None:
         """Inner loops get functions of their own, and so all of the registers."""
         call(define(self._code, name, write), *arguments)
 
-    def _pack_block(self, start: Int, depth: Int, cells: Int) -> None:
+    def _pack_block(self, corner: Int, block: _Block) -> None:
         tiling, setting = self._tiling, self._setting
-        k_stride = self._b.itemsize if self._b_is_transposed else setting.b_stride
         with counting(self._code, setting.halves) as half:
-            source = setting.corners.word(_B) + start * k_stride + half * setting.half_offset
-            block = setting.block + half * self._tiles * tiling.tile_bytes(cells)
-            arguments = [source, setting.b_stride, self._cols, depth, block]
-            if self._b_is_transposed:
-                write = functools.partial(tiling.pack_transposed_block, self._b)
+            source = corner + half * setting.half_offset
+            target = setting.block + half * self._tiles * tiling.tile_bytes(block.cells)
+            arguments = [source, setting.b_stride, self._cols, block.depth, target]
+            if self._variant.b_is_transposed:
+                write = functools.partial(tiling.pack_transposed_block, self._variant.b)
                 arguments.append(setting.strip)
             else:
-                write = functools.partial(tiling.pack_block, self._b)
-            self._function("pack_block", write, *arguments)
+                write = functools.partial(tiling.pack_block, self._variant.b)
+            self._call("pack_block", write, *arguments)
 
     def _multiplier(self, tiling: Tiling) -> Int:
         return define(self._code, f"multiply.{type(tiling.dot).__name__}", tiling.multiply)
 
-    def _guarded(
-        self, multiply: Int, start: Int, rows: Int | int, stride: Int | int, length: Int
-    ) -> Int:
-        """`multiply`, or its stand-in if these rows of cells hold a number too small for it."""
+    def _guarded(self, multiply: Int, start: Int, size: Int, rows: int = 1) -> Int:
+        """`multiply`, or its stand-in if these packed bytes hold a number too small for it."""
+        if not self._fears_tiny:
+            return multiply
         pairs = self._code.with_lanes(2 * self._code.lanes)
         least = [pairs.constant(I16, PairDot.SAFE)]
-        with contextlib.ExitStack() as loops:
-            first = start + loops.enter_context(counting(pairs, rows, 1, least)) * stride
-            at = loops.enter_context(counting(pairs, length, 2 * pairs.lanes, least))
+        with counting(pairs, size, 2 * pairs.lanes, least) as at:
             # One below the magnitude, which sends zeros to the top.
-            least[0] = least[0].at_most((at + first).load(I16) - 1 & 0x7FFF)
+            sizes = [(at + start + row * PITCH).load(I16) - 1 & 0x7FFF for row in range(rows)]
+            least[0] = functools.reduce(Vec.at_most, sizes + least)
         careful = self._multiplier(attrs.evolve(self._tiling, dot=UnpackedPairDot()))
         return any_lane(least[0] < PairDot.SAFE).choose(careful, multiply)
 
-    def _multiply_strip(
-        self, multiply: Int, row: Int, height: Int, start: Int, depth: Int, is_last: Int
-    ) -> None:
-        code, tiling, setting = self._code, self._tiling, self._setting
-        cells, stride = depth.ceil_div(tiling.dot.group), self._row_stride(_A)
-        source = self._at_row(_A, row) + start * self._a.itemsize
-        write = functools.partial(tiling.pack_rows, self._a, TILE_ROWS)
-        self._function("pack_strip", write, source, stride, height, depth, setting.strip)
+    def _multiply_strip(self, multiply: Int, block: _Block, row: Int, height: Int) -> None:
+        tiling, setting, a = self._tiling, self._setting, self._variant.a
+        source, stride = self._at_row(_A, row) + block.start * a.itemsize, self._row_stride(_A)
+        write = functools.partial(tiling.pack_rows, a, TILE_ROWS)
+        self._call("pack_strip", write, source, stride, height, block.depth, setting.strip)
         if isinstance(tiling.dot, QuadDot):
-            self._function("note_starts", tiling.note_starts, setting.strip, cells)
-        if self._fears_tiny:
-            multiply = self._guarded(multiply, setting.strip, TILE_ROWS, PITCH, cells * CELL_BYTES)
+            self._call("note_starts", tiling.note_starts, setting.strip, block.cells)
+        multiply = self._guarded(multiply, setting.strip, block.cells * CELL_BYTES, TILE_ROWS)
         count, width = self._tiles * setting.halves, tiling.cols * CELL_BYTES
-        share = (depth * self._a.itemsize).ceil_div(count * CACHE_LINE) * CACHE_LINE
-        with counting(code, count) as number:
+        with counting(self._code, count) as number:
             half = number // self._tiles
-            tile = number - half * self._tiles
-            with when(number * share < depth * self._a.itemsize):
-                _prefetch(source + stride * TILE_ROWS + number * share, stride, share)
-            with when(is_last):
-                self._prefetch_slots(row, tile * tiling.cols)
+            col = (number - half * self._tiles) * tiling.cols
+            # While a tile is multiplied, its share arrives of whatever is needed next.
+            self._prefetch_strip(block, source + stride * TILE_ROWS, number, count)
+            self._prefetch_block(block, row, half, col)
+            with when(block.is_last):
+                self._prefetch_slots(row, col)
             partial = setting.partial + (row * count + number * TILE_ROWS) * width
-            result = setting.result + half * setting.result_half + tile * width
+            result = setting.result + half * setting.result_half + col * CELL_BYTES
             call(
                 multiply,
                 setting.strip,
-                setting.block + number * tiling.tile_bytes(cells),
-                cells,
-                start.choose(partial, setting.zeros),
-                is_last.choose(result, partial),
-                is_last.choose(setting.result_stride, width),
+                setting.block + number * tiling.tile_bytes(block.cells),
+                block.cells,
+                block.start.choose(partial, setting.zeros),
+                block.is_last.choose(result, partial),
+                block.is_last.choose(setting.result_stride, width),
             )
 
+    def _prefetch(self, corner: Int, stride: Int, rows: Whole, length: Whole) -> None:
+        self._call("prefetch", _write_prefetch, corner, stride, rows, length)
+
+    def _prefetch_strip(self, block: _Block, corner: Int, number: Int, count: Int) -> None:
+        length = block.depth * self._variant.a.itemsize
+        share = length.ceil_div(count * CACHE_LINE) * CACHE_LINE
+        with when(number * share < length):
+            self._prefetch(corner + number * share, self._row_stride(_A), TILE_ROWS, share)
+
+    def _prefetch_block(self, block: _Block, row: Int, half: Int, col: Int) -> None:
+        stride, size = self._setting.b_stride, self._variant.b.itemsize
+        cols = (self._cols - col).at_most(self._tiling.cols)
+        if self._variant.b_is_transposed:
+            runs, length, offset = cols, block.depth * size, col * stride
+        else:
+            runs, length, offset = block.depth, cols * size, col * size
+        share = runs.ceil_div(self._rows.ceil_div(TILE_ROWS))
+        first = row // TILE_ROWS * share
+        with when(first < runs):
+            corner = block.following + half * self._setting.half_offset + offset
+            self._prefetch(corner + first * stride, stride, share.at_most(runs - first), length)
+
     def _prefetch_slots(self, row: Int, col: Int) -> None:
-        """Let the memory of the epilogue arrive while a tile is multiplied."""
         setting = self._setting
         with counting(self._code, setting.view_count - _FIRST_SLOT) as slot:
             view = slot + _FIRST_SLOT
             down, across = self._row_stride(view), self._view(view).word(setting.rank)
             with when(down * across):
-                _prefetch(self._at_row(view, row) + col * across, down, across * self._tiling.cols)
+                corner = self._at_row(view, row) + col * across
+                self._prefetch(corner, down, TILE_ROWS, across * self._tiling.cols)
 
     def _finish_strip(self, row: Int, height: Int) -> None:
         setting = self._setting
@@ -210,7 +246,6 @@ class _TaskWriter:
         call(setting.sweep, height, self._cols, setting.table)
 
 
-def _prefetch(address: Int, stride: Int, length: Int) -> None:
-    with counting(address.code, length, CACHE_LINE) as line:
-        for row in range(TILE_ROWS):
-            (address + line + stride * row).prefetch()
+def _write_prefetch(corner: Int, stride: Int, rows: Int, length: Int) -> None:
+    with counting(corner.code, rows) as row, counting(corner.code, length, CACHE_LINE) as line:
+        (corner + row * stride + line).prefetch()

@@ -90,7 +90,7 @@ class Int:
         """Start fetching the cache line at this address, which need not be valid."""
         name = "llvm.prefetch.p0"
         self.code.declarations[name] = f"declare void @{name}(ptr, i32, i32, i32)"
-        self.code.lines.append(f"call void @{name}(ptr {self.pointer}, i32 0, i32 2, i32 1)")
+        self.code.lines.append(f"call void @{name}(ptr {self.pointer}, i32 0, i32 3, i32 1)")
 
 
 def any_lane(condition: Vec) -> Int:

@@ -70,20 +70,22 @@ class Tiling:
     def pack_block(
         self, dtype: DType, source: Int, stride: Int, cols: Int, depth: Int, block: Int
     ) -> None:
-        """From a B whose rows are dense."""
+        """From a B whose rows are dense, a few at a time: both reads and writes come in runs."""
         code, group = source.code, self.dot.group
-        cells = depth.ceil_div(group)
-        with counting(code, cells) as cell:
-            ks = [cell * group + part for part in range(group)]
-            rows = [(source + k * stride, (k < depth).choose(cols, 0)) for k in ks]
-            with counting(code, cols.ceil_div(self.cols) * self.cols, self.lanes) as col:
-                parts = [
-                    self._elements(code, dtype, start + col * dtype.itemsize, length - col)
-                    for start, length in rows
-                ]
-                joined = (x.to("zext", I32) << 32 // group * at for at, x in enumerate(parts))
-                packed = self.dot.of_b(functools.reduce(operator.or_, joined))
-                self._in_block(block, cells, cell, col).store(packed)
+        wide, cells = code.with_lanes(self.cols), depth.ceil_div(group)
+        with (
+            counting(code, cells, self.lanes) as first,
+            counting(code, cols, self.cols) as col,
+            counting(code, self.lanes) as within,
+        ):
+            cell, parts = first + within, []
+            for part in range(group):
+                k = cell * group + part
+                start = source + k * stride + col * dtype.itemsize
+                x = self._elements(wide, dtype, start, (k < depth).choose(cols - col, 0))
+                parts.append(x.to("zext", I32) << 32 // group * part)
+            packed = self.dot.of_b(functools.reduce(operator.or_, parts))
+            self._in_block(block, cells, cell, col).store(packed)
 
     def pack_transposed_block(
         self, dtype: DType, source: Int, stride: Int, cols: Int, depth: Int, block: Int, strip: Int
@@ -101,7 +103,7 @@ class Tiling:
                     (target + row * self.cols * CELL_BYTES).store(self.dot.of_b(x))
 
     def tile_bytes(self, cells: Int) -> Int:
-        """From one tile of a block to the next. A transposed square may end past `cells`."""
+        """From one tile of a block to the next. Cells are packed `lanes` at a time."""
         return cells.ceil_div(self.lanes) * (self.lanes * self.cols * CELL_BYTES)
 
     def _in_block(self, block: Int, cells: Int, cell: Int, col: Int) -> Int:
