@@ -30,7 +30,9 @@ def format_table(
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    # A rule of hyphens, which every terminal and encoding can show.
+    ruled = box.Box("    \n" * 2 + " -- \n" + "    \n" * 5, ascii=True)
+    table = Table(box=ruled, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for title in header:
         table.add_column(Text(printable(title)), justify="right" if title in right else "left")
     for row in rows:

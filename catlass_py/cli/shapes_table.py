@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from catlass_py._support.limits import MAX_EXTENT, MAX_TABLE_BYTES, MAX_TABLE_ROWS
 from catlass_py._support.validate import whole_number
-from catlass_py.device.formats import as_format
+from catlass_py.device.cube import Operands
 from catlass_py.errors import ArgumentError
 
 Value = TypeVar("Value")
@@ -191,7 +191,7 @@ class _Row(NamedTuple):
     def as_layer(self) -> Layer:
         m, n, k = (self._read(axis, self._as_number) for axis in _AXES)
         name = self.cells[self.columns["name"]].strip() if "name" in self.columns else ""
-        dtype = self._read("dtype", as_format).name if self.text("dtype") else None
+        dtype = self._read("dtype", Operands.of_one_type).type_name if self.text("dtype") else None
         repeats = self._read("count", self._as_number) if self.text("count") else 1
         return Layer(name, (m, n, k), dtype, repeats, self.number)
 

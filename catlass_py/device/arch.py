@@ -145,7 +145,9 @@ def _spelling(name: str) -> str:
     return re.sub(r"^(ascend|atlas)+", "", re.sub(r"[\s_-]", "", name.lower()))
 
 
-_BY_SPELLING = MappingProxyType({_spelling(name): chip for name, chip in CHIPS.items()})
+# A product line stands for its chip with the family's usual count of cores.
+_LINES = {"910B": CHIPS["910B2"], "950PR": CHIPS["950PR_9589"], "950DT": CHIPS["950DT_9581"]}
+_BY_SPELLING = MappingProxyType({_spelling(name): chip for name, chip in (CHIPS | _LINES).items()})
 
 
 def get_arch(name: Arch | str) -> Arch:

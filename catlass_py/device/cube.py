@@ -9,7 +9,7 @@ import attrs
 
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.device.arch import A2, A950, SUB_BLOCKS, Arch
-from catlass_py.device.formats import DType, Format, wide_type
+from catlass_py.device.formats import KINDS, DType, DTypeLike, Format, as_format, wide_type
 from catlass_py.errors import ArgumentError, BudgetError, UnsupportedError
 
 FRACTAL = 16
@@ -21,7 +21,6 @@ LANE_ALIGNMENT = 32
 MX_BLOCK = 32
 """Elements along K that share one MX scale."""
 
-_STAGES = 2  # L1A, L1B, L0A and L0B are double-buffered; L0C is not.
 _ACCUMULATOR_BYTES = 4
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
 _FP4 = ("float4_e2m1fn", "float4_e1m2")
@@ -49,6 +48,18 @@ class Operands:
     mx: bool = False
     hf32: bool = False
     b_panels: int = 1
+
+    @classmethod
+    def of_one_type(cls, dtype: DTypeLike) -> Operands:
+        """A and B for planning alone, where a kind such as `fp8` or `mxfp8` says enough."""
+        kind = dtype.strip().lower() if isinstance(dtype, str) else ""
+        operand = as_format(KINDS[kind][0] if kind in KINDS else dtype)
+        return cls(operand, operand, mx=operand.bits == 4 or kind == "mxfp8")
+
+    @property
+    def type_name(self) -> str:
+        """A name from which `of_one_type` gives operands of the same cost."""
+        return "mxfp8" if self.mx and self.a.bits == 8 else self.a.name
 
     @property
     def accumulator(self) -> DType:
@@ -109,16 +120,19 @@ class CubeTile:
     l1_k: int
     l0_k: int
 
-    def uses(self, operands: Operands, arch: Arch, *, acc_in_ub: bool = False) -> list[Use]:
+    def uses(
+        self, operands: Operands, arch: Arch, *, acc_in_ub: bool = False, stages: int = 2
+    ) -> list[Use]:
+        """`stages` counts the buffers of L1A, L1B, L0A and L0B. L0C has one."""
         a, b, n = operands.a, operands.b, self.n * operands.b_panels
         l1 = a.nbytes(self.m * self.l1_k) + b.nbytes(n * self.l1_k)
         if operands.mx:
             l1 += (self.m + n) * ceil_div(self.l1_k, MX_BLOCK)
         uses = [
             Use("L0C", self.m * n * _ACCUMULATOR_BYTES, arch.l0c_size),
-            Use("L1", l1 * _STAGES, arch.l1_size),
-            Use("L0A", a.nbytes(self.m * self.l0_k) * _STAGES, arch.l0a_size),
-            Use("L0B", b.nbytes(n * self.l0_k) * _STAGES, arch.l0b_size),
+            Use("L1", l1 * stages, arch.l1_size),
+            Use("L0A", a.nbytes(self.m * self.l0_k) * stages, arch.l0a_size),
+            Use("L0B", b.nbytes(n * self.l0_k) * stages, arch.l0b_size),
         ]
         if acc_in_ub:
             lanes = ceil_div(self.m, SUB_BLOCKS) * round_up(self.n, LANE_ALIGNMENT)
@@ -133,9 +147,11 @@ class CubeTile:
             return False
         return True
 
-    def check(self, operands: Operands, arch: Arch, *, acc_in_ub: bool = False) -> None:
+    def check(
+        self, operands: Operands, arch: Arch, *, acc_in_ub: bool = False, stages: int = 2
+    ) -> None:
         """Refuse a tile that `BlockMmadTla` would not compile, or that overflows the UB path."""
-        for use in self.uses(operands, arch, acc_in_ub=acc_in_ub):
+        for use in self.uses(operands, arch, acc_in_ub=acc_in_ub, stages=stages):
             if use.needed > use.available:
                 depth = {"L1": "l1_k, ", "L0A": "l0_k, ", "L0B": "l0_k, "}.get(use.memory, "")
                 halves = ", counting both halves of N" if operands.b_panels > 1 else ""

@@ -61,7 +61,9 @@ FORMATS = MappingProxyType(
             ),
             Format("float8_e5m2", 8, ml_dtypes.float8_e5m2, ("e5m2", "fp8_e5m2", "f8e5m2")),
             Format("float8_e8m0fnu", 8, ml_dtypes.float8_e8m0fnu, ("e8m0", "fp8_e8m0", "f8e8m0")),
-            Format("float4_e2m1fn", 4, ml_dtypes.float4_e2m1fn, ("e2m1", "fp4_e2m1", "f4e2m1")),
+            Format(
+                "float4_e2m1fn", 4, ml_dtypes.float4_e2m1fn, ("e2m1", "fp4", "fp4_e2m1", "f4e2m1")
+            ),
             Format("float4_e1m2", 4, np.float32, ("e1m2", "fp4_e1m2", "f4e1m2")),
             *(
                 Format(f"{kind}{bits}", bits, f"{kind}{bits}", (f"{kind[0]}{bits}",))
@@ -74,6 +76,13 @@ FORMATS = MappingProxyType(
 _BY_SPELLING = MappingProxyType(
     {spelling: entry for entry in FORMATS.values() for spelling in (entry.name, *entry.aliases)}
 )
+KINDS = MappingProxyType(
+    {
+        **dict.fromkeys(("fp8", "float8", "mxfp8"), ("float8_e4m3fn", "float8_e5m2")),
+        "mxfp4": ("float4_e2m1fn", "float4_e1m2"),
+    }
+)
+"""Names that settle what a matmul costs, but not the values of its elements."""
 _BY_DTYPE = MappingProxyType(
     {entry.dtype: entry for entry in FORMATS.values() if entry.dtype.name == entry.name}
 )
@@ -109,6 +118,12 @@ def as_format(dtype: DTypeLike) -> Format:
     if isinstance(dtype, np.dtype) and dtype in _BY_DTYPE:
         return _BY_DTYPE[dtype]
     name = _name_of(dtype)
+    if name in KINDS:
+        raise ArgumentError(
+            f"{name!r} does not say which type the elements have. "
+            f"Write {' or '.join(KINDS[name])}.",
+            given=dtype,
+        )
     if name not in _BY_SPELLING:
         raise ArgumentError(
             f"Unknown type {name!r}.{did_you_mean(name, _BY_SPELLING)} "

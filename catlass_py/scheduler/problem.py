@@ -14,7 +14,7 @@ from catlass_py._support.validate import one_of, whole_number
 from catlass_py.device.arch import Arch, core_count, get_arch
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.cube import Operands
-from catlass_py.device.formats import DTypeLike, as_format
+from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError
 
 Shape: TypeAlias = tuple[int, int, int]
@@ -69,11 +69,11 @@ def make_problem(
     group_list_type: str = "count",
 ) -> Problem:
     """A problem from a caller's arguments, with one type for A and B."""
-    chip, operand, extents = get_arch(arch), as_format(dtype), as_problem_shape(shape)
+    chip, operands, extents = get_arch(arch), Operands.of_one_type(dtype), as_problem_shape(shape)
     counts = group_counts(() if groups is None else groups, group_list_type, extents[0])
     return Problem(
         extents,
-        Operands(operand, operand, mx=operand.bits == 4),
+        operands,
         chip,
         core_count(cores, chip),
         groups=None if groups is None else counts,

@@ -75,3 +75,7 @@ def test_reports_point_at_the_users_line():
     with pytest.warns(UserWarning, match="careful") as caught:
         source.warn_user(UserWarning("careful"))
     assert caught[0].filename == __file__
+
+
+def test_a_table_of_ascii_cells_is_ascii():
+    assert text.format_table(("a", "b"), [(1, 22)]).splitlines() == ["a  b", "-----", "1  22"]

@@ -103,3 +103,16 @@ def test_the_allocator_aligns_starts_and_sizes():
 def test_poison_reads_as_nan():
     for dtype in ELEMENT_TYPES[:5]:
         assert np.isnan(np.full(4, POISON, np.uint8).view(dtype)).all()
+
+
+def test_a_product_line_stands_for_one_chip():
+    names = [get_arch(name).name for name in ("Ascend910B", "950pr", "Ascend 950DT")]
+    assert names == ["910B2", "950PR_9589", "950DT_9581"]
+
+
+def test_a_kind_of_type_will_do_for_planning_but_not_for_values():
+    kinds = [Operands.of_one_type(name) for name in ("FP8", "mxfp8", "fp4", "MXFP4")]
+    assert [(each.a.bits, each.mx) for each in kinds] == [(8, 0), (8, 1), (4, 1), (4, 1)]
+    assert [Operands.of_one_type(each.type_name) for each in kinds] == kinds
+    with pytest.raises(ArgumentError, match="Write float8_e4m3fn or float8_e5m2"):
+        as_format("fp8")
