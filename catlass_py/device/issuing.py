@@ -4,14 +4,31 @@ from __future__ import annotations
 
 import numbers
 import sys
+from typing import Any, NoReturn
 
 from catlass_py._support.source import SourceLine
 from catlass_py.device.arrays import as_number
 from catlass_py.device.commands import Step, issue
-from catlass_py.device.formats import Number
 from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
 from catlass_py.errors import ArgumentError, GraphError
+
+
+class Sealed:
+    """Stands for a number that an op may pass to `vec`. Looking at its value raises `TypeError`."""
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # An `isinstance` test must take the branch that the number would take.
+        return self._kind
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("This number has no value yet.")
+
+    __eq__ = __bool__ = __hash__ = __repr__ = _refuse
 
 
 class VecCall:
@@ -60,7 +77,9 @@ class VecCall:
         checked = tuple(self._operand(each, target) for each in operands)
         issue(Step(instruction, target, checked, self.length(count), line=self.line))
 
-    def _operand(self, value: object, dst: LocalTensor) -> LocalTensor | Number:
+    def _operand(self, value: object, dst: LocalTensor) -> Any:
+        if isinstance(value, Sealed):
+            return value
         if not isinstance(value, LocalTensor):
             try:
                 return as_number(value, "a scalar operand")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from catlass_py.codegen.cpp.fields import field_use
 from catlass_py.codegen.cpp.masks import check_masks
-from catlass_py.codegen.cpp.parameters import Parameters, written_scalars
+from catlass_py.codegen.cpp.parameters import Parameters
 from catlass_py.codegen.cpp.spelling import (
     INDENT,
     cannot_export,
@@ -52,11 +52,11 @@ class Evg:
         self._uses = {}
         self._op_names = {}
         self.structs = Structs()
-        for member, written in written_scalars(graph).items():
-            node = graph.nodes[member]
-            assert isinstance(node, VisitorCompute)
+        for member, node in enumerate(graph.nodes):
+            if not isinstance(node, VisitorCompute):
+                continue
             program = _program(graph, member, node)
-            use = field_use(node.op, iter(written), node.dtype, len(program.inputs))
+            use = field_use(node.op, node.dtype, len(program.inputs))
             self._uses[member] = use
             self._op_names[member] = (
                 f"Fusion::{type(node.op).__name__}"

@@ -1,27 +1,21 @@
 """Which scalar operands in an op's record are its fields, and which are constants.
 
-A record holds only values. So each field is changed in turn, and it counts as *direct* if the
-record changes in nothing but operands that take the new value.
+A record holds only values. So the op is called again with each field sealed in turn. The field is
+*direct* if the op issues the same steps without looking at it, as it then does for any value.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from catlass_py.device.arrays import as_number
-from catlass_py.device.formats import DType, Number, is_integer
+from catlass_py.device.commands import Command, Step, issuing_to
+from catlass_py.device.formats import DType
+from catlass_py.device.issuing import Sealed
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute_fn import ComputeFn
-from catlass_py.epilogue.folding import Chain, rehearse
-from catlass_py.epilogue.program import Program
-from catlass_py.epilogue.scalar import Scalar
-
-_INTEGER_PROBES = (101, -7, 0, 1, 127, -128)
-_FLOAT_PROBES = (*_INTEGER_PROBES, 0.3, 1e-30, 1e30, -math.inf, math.inf)
+from catlass_py.epilogue.folding import Chain
+from catlass_py.epilogue.program import Program, record
 
 
 class FieldUse(NamedTuple):
@@ -38,21 +32,15 @@ class FieldUse(NamedTuple):
         return sorted({source for source in self.sources if source is not None})
 
 
-def field_use(op: ComputeFn, written: Iterator[object], dtype: DType, input_count: int) -> FieldUse:
-    """`op` is bound and can be recorded. `written` yields its scalars from before it was bound."""
+def field_use(op: ComputeFn, dtype: DType, input_count: int) -> FieldUse:
+    """`op` is bound and can be recorded."""
     if isinstance(op, Chain):
-        return _joined(
-            [field_use(each, written, dtype, len(sources)) for each, sources in op.links]
-        )
-    probes = _INTEGER_PROBES if is_integer(dtype) else _FLOAT_PROBES
-    program = rehearse(op, dtype, input_count)
-    assert program is not None
-    sources: list[int | None] = [None] * len(_numbers(program))
+        return _joined([field_use(each, dtype, len(sources)) for each, sources in op.links])
+    program = record(op, dtype, input_count)
+    sources: list[int | None] = [None] * len(_numbers(program.commands))
     direct = []
     for field in range(len(op.scalars)):
-        # A constant never takes another value, so a wrong guess about it changes no result.
-        may_vary = isinstance(next(written), Scalar)
-        positions = _positions_of(op, field, program, probes if may_vary else probes[:1])
+        positions = _positions_of(op, field, program)
         direct.append(positions is not None)
         for position in positions or ():
             sources[position] = field
@@ -68,39 +56,33 @@ def _joined(uses: list[FieldUse]) -> FieldUse:
     return FieldUse(tuple(sources), tuple(direct))
 
 
-def _positions_of(
-    op: ComputeFn, field: int, program: Program, probes: Sequence[Number]
-) -> list[int] | None:
-    """The scalar operands that follow the field, or None if it is not direct."""
-    scalars = list(op.scalars)
-    values, rows = [scalars[field]], [_numbers(program)]
-    for probe in probes:
-        scalars[field] = probe
-        with np.errstate(all="ignore"):
-            changed = rehearse(op.with_scalars(scalars), program.dtype, len(program.inputs))
-        if changed is None or _outline(changed) != _outline(program):
-            return None
-        values.append(probe)
-        rows.append(_numbers(changed))
-    followed = tuple(map(_key, values))
-    columns = [tuple(map(_key, column)) for column in zip(*rows, strict=True)]
-    if any(column != followed and len(set(column)) > 1 for column in columns):
+def _positions_of(op: ComputeFn, field: int, program: Program) -> list[int] | None:
+    """The scalar operands that are the field, or None if it is not direct."""
+    scalars: list[Any] = list(op.scalars)
+    scalars[field] = sealed = Sealed(type(scalars[field]))
+    commands: list[Command] = []
+    try:
+        with issuing_to(commands.append):
+            op.with_scalars(scalars)(program.dst, program.dst.size, *program.inputs)
+    except Exception:  # It computes with the field, or branches on it.
         return None
-    return [position for position, column in enumerate(columns) if column == followed]
+    if _outline(commands) != _outline(program.commands):
+        return None
+    pairs = list(zip(_numbers(commands), _numbers(program.commands), strict=True))
+    # Spelt out, two NaNs are equal and the two zeros are not.
+    if any(new is not sealed and repr(new) != repr(old) for new, old in pairs):
+        return None
+    return [position for position, (new, _) in enumerate(pairs) if new is sealed]
 
 
-def _key(number: object) -> str:
-    """Equal for two NaNs, and unequal for the two zeros."""
-    return repr(as_number(number, "A scalar"))
-
-
-def _numbers(program: Program) -> list[Number]:
-    operands = (operand for step in program.steps for operand in step.operands)
+def _numbers(commands: Iterable[Command]) -> list[object]:
+    operands = (each for step in commands if isinstance(step, Step) for each in step.operands)
     return [operand for operand in operands if not isinstance(operand, LocalTensor)]
 
 
-def _outline(program: Program) -> list[object]:
+def _outline(commands: Iterable[Command]) -> list[object]:
     return [
         (step.name, [each if isinstance(each, LocalTensor) else None for each in step.operands])
-        for step in program.steps
+        for step in commands
+        if isinstance(step, Step)
     ]

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from catlass_py.codegen.cpp.fields import FieldUse
 from catlass_py.codegen.cpp.spelling import camel_case, constant, type_name, unused
-from catlass_py.device.formats import Number
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nesting import inside_out
@@ -86,23 +85,17 @@ class Parameters:
             self.declared.append(Parameter(f"{element} {spelt} = {default}", f"number {name!r}"))
 
 
-def written_scalars(graph: Graph) -> dict[int, tuple[Number | Scalar, ...]]:
-    """Each op's scalars by member, from the visitor, which planning leaves unbound."""
-    scalars = {}
+def _scalar_fields(graph: Graph) -> list[tuple[int, int, Scalar]]:
+    """Each `Scalar` with its member and field, from the visitor, which planning leaves unbound."""
+    found = []
 
     def note(member: int, node: VisitorImpl) -> None:
-        if isinstance(node, VisitorCompute):
-            scalars[member] = node.op.scalars
+        for field, scalar in enumerate(node.op.scalars if isinstance(node, VisitorCompute) else ()):
+            if isinstance(scalar, Scalar):
+                found.append((member, field, scalar))
 
     inside_out(graph.visitor, note, lambda _, __: None)
-    return scalars
-
-
-def _scalar_fields(graph: Graph) -> Iterator[tuple[int, int, Scalar]]:
-    for member, scalars in written_scalars(graph).items():
-        for field, scalar in enumerate(scalars):
-            if isinstance(scalar, Scalar):
-                yield member, field, scalar
+    return found
 
 
 def _typed_value(graph: Graph, member: int, field: int) -> tuple[str, str]:

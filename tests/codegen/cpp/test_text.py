@@ -76,6 +76,34 @@ def test_a_number_overridden_in_one_op_is_no_parameter():
     assert re.findall(r"\{\{(.*)\}\}", text) == ["5.0f", "2.0f"]
 
 
+@attrs.frozen
+class Scale(ComputeFn):
+    factor: float
+    is_special: object
+
+    def __call__(self, dst, compute_length, src):
+        step = vec.adds if self.is_special(self.factor) else vec.muls
+        step(dst, src, self.factor, compute_length)
+
+
+@pytest.mark.parametrize(
+    ("is_special", "is_parameter"),
+    [
+        (lambda x: x is None, True),
+        (lambda x: x == 2.5, False),
+        (lambda x: x in {2.5}, False),
+        (lambda x: 2 < x < 3, False),
+        (lambda x: isinstance(x, float) and x != 0.5, False),
+        (lambda x: np.isclose(x, 2.5), False),
+        (lambda x: f"{x}" == "2.5", False),
+    ],
+)
+def test_a_number_that_an_op_looks_at_is_no_parameter(is_special, is_parameter):
+    text = export(store(compute(Scale(Scalar("s"), is_special), acc())), inputs={"s": 0.5})
+    assert ("float scalarS = 0.5f" in text) == is_parameter
+    assert ("static_cast<T>(0.5f)" in text) != is_parameter
+
+
 def test_deep_nesting_needs_no_recursion():
     visitor = acc()
     for _ in range(1100):
