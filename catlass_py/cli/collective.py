@@ -12,9 +12,15 @@ from typing import Any
 from catlass_py._support.text import counted, printable
 from catlass_py._support.validate import one_of, whole_number
 from catlass_py.cli.collective_files import golden_files
-from catlass_py.cli.options import add_chip, add_dtype, add_shape, parse_extents, parse_shape
+from catlass_py.cli.options import (
+    add_chip,
+    add_dtype,
+    add_shape,
+    load_scheduler,
+    parse_extents,
+    parse_shape,
+)
 from catlass_py.cli.tensor_files import FILE_FORMATS, write_folder
-from catlass_py.cli.user_code import load_object
 from catlass_py.collective import Design, Link, Rounds, check_design
 from catlass_py.collective.acting import Omit
 from catlass_py.collective.declared import DECLARABLE
@@ -122,7 +128,7 @@ def _rounds(text: Sequence[str], tail: str | None) -> int | Rounds:
 
 
 def _scheduler(name: str | None, tile: Sequence[str] | None) -> object:
-    scheduler = as_scheduler(load_object(name) if name and ":" in name else name or "swat")
+    scheduler = as_scheduler(load_scheduler(name or "swat"))
     if tile is None:
         return scheduler
     sides = parse_extents(tile, "tile")

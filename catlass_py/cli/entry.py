@@ -6,6 +6,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -27,6 +28,8 @@ SUBCOMMANDS = {
     "collective": "check the design of a matmul fused with a collective",
     "tla": "run and race-check a TLA DSL script",
 }
+_REFERENCE = re.compile(r"[^-=][^=]*\.py:\w+")
+_OPTIONS_WITH_REFERENCES = ("--scheduler", "--profile")
 _MISTAKE = 2
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
@@ -35,6 +38,18 @@ _BROKEN_PIPE = 141
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ArgumentError(f"{message}. See '{self.prog} --help'.")
+
+
+def _with_reference_first(argv: Sequence[str]) -> list[str]:
+    """Move `FILE.py:NAME` ahead of options such as `--shape`, which would take it as a value."""
+    words = list(argv)
+    # What follows a TLA script belongs to the script.
+    for index in range(2, 0 if "tla" in words[:1] else len(words)):
+        before = words[index - 1]  # argparse takes any unique start of an option.
+        is_value = any(option.startswith(before) for option in _OPTIONS_WITH_REFERENCES)
+        if _REFERENCE.fullmatch(words[index]) and not is_value:
+            words.insert(1, words.pop(index))
+    return words
 
 
 def _dispatch(argv: Sequence[str]) -> int:
@@ -52,7 +67,7 @@ def _dispatch(argv: Sequence[str]) -> int:
             module = importlib.import_module(f"catlass_py.cli.{name}")
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
-    args = parser.parse_args(argv or ["--help"])
+    args = parser.parse_args(_with_reference_first(argv) or ["--help"])
     status: int = args.run(args)
     sys.stdout.flush()
     return status

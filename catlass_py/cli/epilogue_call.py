@@ -114,8 +114,7 @@ class EpilogueCall:
 
 def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
     given = parse_inputs(args.input)
-    is_own_scheduler = ":" in (args.scheduler or "")
-    scripts = [args.epilogue, *([args.scheduler] if is_own_scheduler else [])]
+    scripts = [args.epilogue, *filter(options.is_own_scheduler, [args.scheduler])]
     epilogue = load_object(args.epilogue)
     if epilogue is None or isinstance(epilogue, Gemm):
         kind = type(epilogue).__name__
@@ -124,7 +123,7 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
         _with_names(epilogue) if isinstance(epilogue, Composite) else epilogue,
         arch=args.arch,
         cores=args.cores,
-        scheduler=load_object(args.scheduler) if is_own_scheduler else args.scheduler,
+        scheduler=options.load_scheduler(args.scheduler),
         compute_length=args.compute_length,
         acc_in_ub=args.acc_in_ub,
         fold=args.fold,

@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Sequence
+from typing import Any
 
+from catlass_py.cli.user_code import load_object
 from catlass_py.errors import ArgumentError
 
 
@@ -30,6 +32,16 @@ def parse_shape(text: str | Sequence[str]) -> tuple[int, int, int]:
         )
     m, n, k = extents
     return m, n, k
+
+
+def is_own_scheduler(text: str | None) -> bool:
+    """Whether `--scheduler` names a file of the user's, and not a built-in."""
+    return text is not None and (":" in text or text.endswith(".py"))
+
+
+def load_scheduler(text: str | None) -> Any:
+    """`--scheduler NAME|FILE.py:CLASS`, in a form that every `scheduler=` takes."""
+    return load_object(text) if text and is_own_scheduler(text) else text
 
 
 def add_shape(parser: argparse.ArgumentParser, *, required: bool = True) -> None:

@@ -189,3 +189,15 @@ def test_a_mistake_is_one_message_and_changes_nothing(cli, line, message):
     assert not out
     assert message in err.partition("catlass-py: error: ")[2]
     assert snapshot() == before
+
+
+@pytest.mark.parametrize("options", ["--shape 3 5 4", "--input x=N", "--dot", "--sched swat"])
+def test_the_epilogue_may_follow_any_option(cli, options):
+    Path("f.py").write_text("def add(acc, x):\n    return acc + x\n")
+    assert cli(f"explain {options} f.py:add").out == cli(f"explain f.py:add {options}").out
+
+
+def test_a_scheduler_file_needs_its_class(cli):
+    Path("s.py").write_text("from catlass_py.scheduler import SwatScheduler as Mine\n")
+    assert "Schedule: swat" in cli("explain --scheduler s.py:Mine e.py:nameless").out
+    assert "Expected FILE.py:NAME" in cli("explain e.py:nameless --scheduler s.py", 2).err
