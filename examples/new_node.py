@@ -8,7 +8,7 @@ from catlass_py.device import GlobalTensor, LocalTensor, vec
 from catlass_py.epilogue import (
     ProblemShape,
     Resource,
-    Tile,
+    TileView,
     TreeVisitor,
     VisitorAccLoad,
     VisitorAuxStore,
@@ -37,7 +37,7 @@ class PeriodicLoad(VisitorImpl):
     def get_callbacks(self, resource: Resource, compute_length: int, params: Arguments):
         buffer = resource.allocate(self.element_output, compute_length)
 
-        def visit(stage: VisitStage, tile: Tile, aligned_shape, global_offset) -> LocalTensor:
+        def visit(stage: VisitStage, tile: TileView, aligned_shape, global_offset) -> LocalTensor:
             if stage is VisitStage.LOAD:
                 (top, left), pitch = global_offset, aligned_shape[1]
                 for row in range(tile.rows):

@@ -19,7 +19,7 @@ from catlass_py.device.ordering import Flag, Operation, Pipe
 from catlass_py.device.regions import Region
 from catlass_py.device.rounding import RoundMode
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
-from catlass_py.epilogue.contract import Tile
+from catlass_py.epilogue.contract import TileView
 from catlass_py.errors import Finding
 
 
@@ -71,7 +71,7 @@ class BlockEpilogue:
             self._written[index].wait(sub_block.core.pipes["V" if self._c is None else "MTE2"])
             for piece in walks[index]:
                 views = [self._view(block, piece, index, half) for half in range(len(accumulators))]
-                tile = Tile(piece.rows, piece.cols, block.group, sub_block.number, views)
+                tile = TileView(piece.rows, piece.cols, block.group, sub_block.number, views)
                 corner = block.row + piece.row, block.col + piece.col
                 sub_block.run_tile(tile, piece.aligned_cols, corner, piece.buffer_index)
             if self._c is None:

@@ -12,7 +12,7 @@ from catlass_py.device.formats import Array
 from catlass_py.device.ordering import Race, raise_race
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.device.vector_core import VectorCore
-from catlass_py.epilogue.contract import Resource, Tile, VisitorImpl, VisitStage
+from catlass_py.epilogue.contract import Resource, TileView, VisitorImpl, VisitStage
 from catlass_py.epilogue.nodes import BUILT_IN, VisitorRowBroadcast
 from catlass_py.epilogue.review import stored_load
 from catlass_py.epilogue.ub_plan import BUFFER_SETS, claim_set
@@ -42,7 +42,7 @@ class Traversal(NamedTuple):
     """One finished stage of one tile, as a watcher sees it."""
 
     stage: VisitStage
-    tile: Tile
+    tile: TileView
     aligned_cols: int
     global_offset: tuple[int, int]
     issued: Sequence[tuple[int, Command]]
@@ -92,7 +92,7 @@ class SubBlock:
                 self.core.set_flag(event, buffer_index)
 
     def run_tile(
-        self, tile: Tile, aligned_cols: int, global_offset: tuple[int, int], buffer_index: int
+        self, tile: TileView, aligned_cols: int, global_offset: tuple[int, int], buffer_index: int
     ) -> None:
         for stage, waits, signals in PROTOCOL:
             for event in waits:
@@ -109,7 +109,7 @@ class SubBlock:
     def _traverse(
         self,
         stage: VisitStage,
-        tile: Tile,
+        tile: TileView,
         aligned_shape: tuple[int, int],
         global_offset: tuple[int, int],
         buffer_index: int,

@@ -6,7 +6,7 @@ from catlass_py.epilogue.contract import (
     Callbacks,
     ProblemShape,
     Resource,
-    Tile,
+    TileView,
     VisitorImpl,
     VisitStage,
 )
@@ -31,7 +31,7 @@ __all__ = [
     "ProblemShape",
     "Resource",
     "Scalar",
-    "Tile",
+    "TileView",
     "TopologicalVisitor",
     "TreeVisitor",
     "VisitStage",

@@ -43,7 +43,7 @@ class ProblemShape:
         return iter((self.m, self.n, self.k))
 
 
-class Tile(NamedTuple):
+class TileView(NamedTuple):
     """The piece of the result that one visit works on."""
 
     rows: int
@@ -90,7 +90,7 @@ class Callbacks(Protocol):
     def visit(
         self,
         stage: VisitStage,
-        tile: Tile,
+        tile: TileView,
         aligned_shape: tuple[int, int],
         global_offset: tuple[int, int],
         /,

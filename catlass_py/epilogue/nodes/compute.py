@@ -14,7 +14,7 @@ from catlass_py.device.formats import DType, as_element_type
 from catlass_py.device.rounding import RoundMode, as_round_mode
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute_fn import ComputeFn, as_compute_fn, check_input_count
-from catlass_py.epilogue.contract import Callbacks, Resource, Tile, VisitorImpl, VisitStage
+from catlass_py.epilogue.contract import Callbacks, Resource, TileView, VisitorImpl, VisitStage
 from catlass_py.epilogue.nodes.base import name_field
 from catlass_py.epilogue.program import Program, record
 from catlass_py.errors import GraphError
@@ -30,7 +30,7 @@ class _WholeBufferCallbacks:
     def visit(
         self,
         stage: VisitStage,
-        tile: Tile,
+        tile: TileView,
         aligned_shape: tuple[int, int],
         global_offset: tuple[int, int],
         *inputs: LocalTensor,

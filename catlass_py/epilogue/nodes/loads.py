@@ -9,7 +9,7 @@ import attrs
 from catlass_py.device import vec
 from catlass_py.device.formats import DType
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.contract import Callbacks, Resource, Tile, VisitStage
+from catlass_py.epilogue.contract import Callbacks, Resource, TileView, VisitStage
 from catlass_py.epilogue.nodes.base import TensorNode, TypedNode
 from catlass_py.errors import ArgumentError
 
@@ -36,7 +36,7 @@ class _AccumulatorCallbacks:
     def visit(
         self,
         stage: VisitStage,
-        tile: Tile,
+        tile: TileView,
         aligned_shape: tuple[int, int],
         global_offset: tuple[int, int],
         *inputs: LocalTensor,
@@ -76,7 +76,7 @@ class _LoadCallbacks:
     def visit(
         self,
         stage: VisitStage,
-        tile: Tile,
+        tile: TileView,
         aligned_shape: tuple[int, int],
         global_offset: tuple[int, int],
         *inputs: LocalTensor,

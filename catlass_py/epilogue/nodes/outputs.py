@@ -16,7 +16,7 @@ from catlass_py.epilogue.contract import (
     Callbacks,
     ProblemShape,
     Resource,
-    Tile,
+    TileView,
     VisitorImpl,
     VisitStage,
 )
@@ -47,7 +47,7 @@ class _StoreCallbacks:
     def visit(
         self,
         stage: VisitStage,
-        tile: Tile,
+        tile: TileView,
         aligned_shape: tuple[int, int],
         global_offset: tuple[int, int],
         *inputs: LocalTensor,
@@ -147,7 +147,7 @@ class _ReduceCallbacks:
     def visit(
         self,
         stage: VisitStage,
-        tile: Tile,
+        tile: TileView,
         aligned_shape: tuple[int, int],
         global_offset: tuple[int, int],
         *inputs: LocalTensor,
