@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from catlass_py._support.text import counted, format_table, printable, shortened
 from catlass_py.device.arrays import TensorSpec
+from catlass_py.epilogue.ub_plan import RESIDENT, UB_FIGURES, UB_HEADER, ub_rows
 
 if TYPE_CHECKING:
     from catlass_py.blocks.plan import Plan
 
 _FIRST_ROWS, _LAST_ROWS = 30, 10
 _LONGEST_CELL = 72
-_NUMERIC = ("#", "set 0 at", "set 1 at", "bytes")
 _COLOURS = ("#4e79a7", "#f28e2b", "#59a14f", "#b07aa1", "#76b7b2", "#e15759")
-_RESIDENT = "resident accumulator"
 
 
 class _Section(NamedTuple):
@@ -44,7 +43,7 @@ def as_text(plan: Plan, *, whole: bool = False) -> str:
         rows = _cells(section, whole)
         lines = [f"{section.title}: {printable(section.summary)}"]
         if section.header and rows:
-            table = format_table(section.header, rows, right=_NUMERIC)
+            table = format_table(section.header, rows, right=UB_FIGURES)
             lines += [f"  {line}" for line in table.splitlines()]
         else:
             lines += [f"  {text}" for (text,) in rows]
@@ -103,16 +102,11 @@ def _graph(plan: Plan) -> _Section:
 
 def _ub(plan: Plan) -> _Section:
     ub = plan.ub
-    rows: list[Sequence[object]] = [("", _RESIDENT, 0, "", ub.base)] if ub.base else []
-    rows += [
-        (first.member, plan.graph.nodes[first.member], first.offset, second.offset, first.nbytes)
-        for first, second in zip(*ub.buffers, strict=True)
-    ]
     summary = (
         f"compute_length {ub.compute_length}, {counted(len(ub.buffers[0]), 'buffer')} in each of "
         f"two sets, {ub.end} of {ub.budget} bytes"
     )
-    return _Section("UB", summary, ("#", "node", "set 0 at", "set 1 at", "bytes"), rows)
+    return _Section("UB", summary, UB_HEADER, ub_rows(ub, plan.graph.nodes))
 
 
 def _cells(section: _Section, whole: bool) -> list[list[str]]:
@@ -130,7 +124,7 @@ def _cells(section: _Section, whole: bool) -> list[list[str]]:
 
 def _html_row(tag: str, header: Sequence[str], row: Sequence[str]) -> str:
     cells = (
-        f'<{tag} style="padding:0.1em 0.6em;text-align:{"right" if title in _NUMERIC else "left"}">'
+        f'<{tag} style="padding:0.1em 0.6em;text-align:{"right" if title in UB_FIGURES else "left"}">'
         f"{html.escape(cell)}</{tag}>"
         for title, cell in zip(header, row, strict=True)
     )
@@ -140,7 +134,7 @@ def _html_row(tag: str, header: Sequence[str], row: Sequence[str]) -> str:
 def _ub_bar(plan: Plan) -> str:
     """The UB to scale, in which a node has one colour in both sets."""
     ub = plan.ub
-    spans = [(ub.base, "#888888", "C", _RESIDENT)] if ub.base else []
+    spans = [(ub.base, "#888888", "C", RESIDENT)] if ub.base else []
     for number, buffers in enumerate(ub.buffers):
         if len(buffers) > _FIRST_ROWS + _LAST_ROWS:
             size = sum(each.nbytes for each in buffers)

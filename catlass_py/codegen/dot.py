@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from catlass_py._support.text import printable, shortened
 from catlass_py.epilogue.graph import Graph
-from catlass_py.epilogue.ub_plan import UbPlan
+from catlass_py.epilogue.ub_plan import UbPlan, ub_summary
 
 _LONGEST_LINE = 60
 _LOAD, _COMPUTE, _OUTPUT = "#dbe9f6", "#f4f4f4", "#dff0d8"
@@ -15,9 +15,8 @@ _LOAD, _COMPUTE, _OUTPUT = "#dbe9f6", "#f4f4f4", "#dff0d8"
 
 def write_dot(graph: Graph, ub: UbPlan) -> str:
     """Each node with its type and its bytes in one buffer set. Idle nodes are dashed."""
-    title = f"compute_length {ub.compute_length}: {ub.end} of {ub.budget} bytes of UB"
     lines = [
-        f'graph [label={_quoted(title)}, fontname="Helvetica", fontsize=11];',
+        f'graph [label={_quoted(ub_summary(ub))}, fontname="Helvetica", fontsize=11];',
         'node [shape=box, style="rounded,filled", fontname="Helvetica", fontsize=11];',
         'edge [fontname="Helvetica", fontsize=9];',
         *_nodes(graph, ub),

@@ -20,6 +20,9 @@ from catlass_py.epilogue.visitors import Visitor
 from catlass_py.errors import ArgumentError, BudgetError, GraphError, UnsupportedError
 
 BUFFER_SETS = 2
+UB_HEADER = ("#", "node", "set 0 at", "set 1 at", "bytes")
+UB_FIGURES = ("#", *UB_HEADER[2:])
+RESIDENT = "resident accumulator"
 _ROWS_IN_A_MESSAGE = 40
 
 
@@ -46,17 +49,21 @@ class UbPlan:
     budget: int
 
     def __str__(self) -> str:
-        rows: list[tuple[object, ...]] = [
-            (first.member, first.node, first.offset, second.offset, first.nbytes)
-            for first, second in zip(*self.buffers, strict=True)
-        ]
-        if self.base:
-            rows.insert(0, ("", "resident accumulator", 0, "", self.base))
-        header = ("#", "node", "set 0 at", "set 1 at", "bytes")
-        return (
-            f"compute_length {self.compute_length}: {self.end} of {self.budget} bytes of UB\n"
-            + format_table(header, rows, right=("#", *header[2:]))
-        )
+        table = format_table(UB_HEADER, ub_rows(self), right=UB_FIGURES)
+        return f"{ub_summary(self)}\n{table}"
+
+
+def ub_summary(plan: UbPlan) -> str:
+    return f"compute_length {plan.compute_length}: {plan.end} of {plan.budget} bytes of UB"
+
+
+def ub_rows(plan: UbPlan, nodes: Sequence[VisitorImpl] | None = None) -> list[Sequence[object]]:
+    """A row under `UB_HEADER` for each buffer. `nodes` are shown in place of the plan's own."""
+    rows: list[Sequence[object]] = [("", RESIDENT, 0, "", plan.base)] if plan.base else []
+    for first, second in zip(*plan.buffers, strict=True):
+        node = nodes[first.member] if nodes else first.node
+        rows.append((first.member, node, first.offset, second.offset, first.nbytes))
+    return rows
 
 
 class Claim(NamedTuple):
