@@ -22,6 +22,7 @@ from catlass_py.tla.ops.arithmetic import maximum, minimum
 from catlass_py.tla.ops.regions import CoreRegion, FunctionRegion
 from catlass_py.tla.scope import active_scope, in_kernel, is_tracing
 from catlass_py.tla.values.numeric import Bool, Numeric, at_run_time, make
+from catlass_py.tla.values.pointers import Pointer
 from catlass_py.tla.values.registers import MaskSSA, VectorSSA
 from catlass_py.tla.values.views import View
 
@@ -167,6 +168,8 @@ def _is_constant(value: Any) -> bool:
         return all(map(_is_constant, value))
     if isinstance(value, Numeric):
         return not value.level
+    if isinstance(value, Pointer):
+        return value.allocation is not None
     return not isinstance(value, View | VectorSSA | MaskSSA)
 
 

@@ -93,5 +93,7 @@ def detached(function: FunctionType, copies: dict[int, CellType] | None = None) 
                 inner = copy.cell_contents
                 if type(inner) is FunctionType and HOOKS in inner.__globals__:
                     copy.cell_contents = detached(inner, copies)
+                elif type(inner) is list:
+                    copy.cell_contents = inner.copy()
     cells = [copies[id(cell)] for cell in function.__closure__ or ()]
     return _rebuilt(function, function.__code__, function.__globals__, cells)

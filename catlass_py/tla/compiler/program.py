@@ -41,6 +41,7 @@ class Program:
         self.flags_awaited: dict[str, tuple[PipeId, SourceLine]] = {}
         self.flags_in_use: defaultdict[Hashable, set[str]] = defaultdict(set)
         self.cross_flag_names: set[str] = set()
+        self.prints: dict[Hashable, int] = {}
         self._entry = entry
         self._sites: defaultdict[Hashable, list[Allocation]] = defaultdict(list)
         self._functions: dict[FunctionType, FunctionType] = {}
@@ -87,7 +88,7 @@ class Program:
         self, scope: Scope, space: AddressSpace, nbytes: int, alignment: int
     ) -> Allocation:
         """Take memory in the trace; on a core, find what the trace took at this point."""
-        site = (_call_lines(), tuple(scope.unrolled.values()), space, nbytes, alignment)
+        site = (_site(scope), space, nbytes, alignment)
         taken = self._sites[site]
         if scope.core is None or not taken:
             allocator = self.allocators[space]
@@ -98,6 +99,10 @@ class Program:
         scope.allocations_made[site] += 1
         return taken[(scope.allocations_made[site] - 1) % len(taken)]
 
+    def print_number(self, scope: Scope) -> int:
+        """Which of the kernel's tensor prints the current one is."""
+        return self.prints.setdefault(_site(scope), len(self.prints))
+
     def dynamic_ub(self, nbytes: int) -> Allocation | None:
         if self.dynamic_request is None:
             return None
@@ -106,12 +111,12 @@ class Program:
         return Allocation(AddressSpace.ub, start, start + nbytes, line)
 
 
-def _call_lines() -> tuple[SourceLine, ...]:
-    """The user's lines that lead from the kernel's entry to the current call."""
+def _site(scope: Scope) -> Hashable:
+    """The current call, as a trace tells it from others: by its lines and its unrolled loops."""
     lines = []
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code is not Program.run.__code__:
         if HOOKS in frame.f_globals:
             lines.append(SourceLine.of(frame))
         frame = frame.f_back
-    return tuple(lines)
+    return tuple(lines), tuple(scope.unrolled.values())

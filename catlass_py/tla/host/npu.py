@@ -66,6 +66,7 @@ def _npu_module(torch: Any) -> ModuleType:
         dict.fromkeys(idle.split(), _nothing),
         manual_seed=torch.default_generator.manual_seed,
         manual_seed_all=torch.default_generator.manual_seed,
+        _is_in_bad_fork=lambda: False,  # torch.manual_seed asks.
         is_available=lambda: True,
         is_initialized=lambda: True,
         device_count=lambda: 1,
@@ -107,6 +108,9 @@ def _tensor_type(torch: Any) -> Any:
         def __repr__(self) -> str:
             return repr(self.as_subclass(torch.Tensor))
 
+        def __format__(self, spec: str) -> str:
+            return format(self.as_subclass(torch.Tensor), spec)
+
     return NpuTensor
 
 
@@ -144,7 +148,7 @@ def _add_generator(torch: Any) -> None:
 
     class Generator(base):  # type: ignore[misc, valid-type]
         def __new__(cls, device: Any = "cpu") -> Any:
-            return base("cpu" if _is_npu(device) else device)
+            return base.__new__(cls, "cpu" if _is_npu(device) else device)
 
     torch.Generator = Generator
 

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from catlass_py._support.source import SourceLine, user_line
 from catlass_py.device.arch import SUB_BLOCKS
 from catlass_py.device.ordering import Clock, Flag, Pipe, join
+from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.hazards import Step
 from catlass_py.tla.machine.memory import ChipMemory, Memory
 from catlass_py.tla.machine.signals import Barrier, Flags, Handshake, Seat, Signal
 from catlass_py.tla.machine.strand import Cancelled, Strand
 from catlass_py.tla.scope import Kind, Scope
-from catlass_py.tla.values.pointers import AddressSpace, Pointer
+from catlass_py.tla.values.pointers import CAPACITY, AddressSpace, Pointer
 
 if TYPE_CHECKING:
     from catlass_py.tla.machine.launch import Launch
@@ -54,8 +55,9 @@ class Wait(NamedTuple):
 class Lane:
     """A pipe and its queue. An entry holds what the scalar stream had waited for by then."""
 
-    def __init__(self, pipe: Pipe) -> None:
+    def __init__(self, pipe: Pipe, slow: bool) -> None:
         self.pipe = pipe
+        self.slow = slow
         self.queue: deque[tuple[Callable[[Pipe], None], Wait | None, Clock]] = deque()
         self._after: Clock | None = None
 
@@ -119,7 +121,9 @@ class Core:
         self.sub_block = sub_block
         self.name = _name(kind, block.index, sub_block)
         self.lanes: dict[PipeId, Lane] = {
-            pipe: Lane(Pipe(pipe.name, self.name, in_order=pipe in _IN_ORDER))
+            pipe: Lane(
+                Pipe(pipe.name, self.name, in_order=pipe in _IN_ORDER), pipe is launch.slow_pipe
+            )
             for pipe in PipeId
             if pipe is not PipeId.ALL
         }
@@ -148,6 +152,10 @@ class Core:
             self.barrier()
 
     def memory(self, pointer: Pointer) -> Memory:
+        if pointer.buffer is None and pointer.memspace not in CAPACITY:
+            raise TlaCoreAPIError(
+                "A kernel reaches GM only through its arguments; pass the tensor."
+            )
         return pointer.buffer or self.block.memory(pointer.memspace, self.sub_block)
 
     def step(self, name: str, line: SourceLine | None = None) -> Step:
@@ -166,7 +174,7 @@ class Core:
         elif (draw := random.random()) < _CHANCE_OF_SWITCH:
             self.strand.pause()
         elif draw < _CHANCE_OF_PROGRESS:
-            random.choice(self.block.lanes).advance()
+            self.launch.drain([random.choice(self.block.lanes)])
         if len(lane.queue) > self._backlog and not self.drain([lane], patient=True):
             self._backlog *= 2
 

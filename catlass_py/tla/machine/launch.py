@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from catlass_py.blocks.blas_threads import SingleThreadedBlas
 from catlass_py.device.arch import A950, CHIPS, SUB_BLOCKS
 from catlass_py.device.formats import Array
 from catlass_py.errors import DeadlockError
-from catlass_py.tla.machine.core import Block, Core, Lane
+from catlass_py.tla.machine.core import Block, Core, Lane, PipeId
 from catlass_py.tla.machine.hazards import Leak, Watch
 from catlass_py.tla.machine.memory import GlobalBuffer, Memory
 from catlass_py.tla.machine.signals import Barrier
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _MOST_CUBE_CORES = max(chip.cores for chip in CHIPS.values() if chip.family == A950)
 _WAITS_SHOWN = 8
+_PIPES = (PipeId.MTE2, PipeId.VECTOR, PipeId.MTE3, PipeId.MTE1, PipeId.CUBE, PipeId.FIX)
 
 
 class Launch:
@@ -32,6 +34,8 @@ class Launch:
         self.block_count = block_count
         self.check = settings.check
         self.random = None if settings.seed is None else random.Random(settings.seed)
+        self.slow_pipe = None if settings.seed is None else _PIPES[settings.seed % len(_PIPES)]
+        """With a seed, one pipe moves only when nothing else can, which exposes most races."""
         self.findings = Findings(settings.strict)
         self.dynamic_ub = program.dynamic_ub(ub)
         self.arguments: Any = None
@@ -79,7 +83,8 @@ class Launch:
     def run(self, arguments: Any) -> None:
         self.arguments = arguments
         try:
-            with np.errstate(all="ignore"):
+            # Tiles are too small to gain from BLAS's threads, and lose much on a busy machine.
+            with np.errstate(all="ignore"), SingleThreadedBlas():
                 while self._live or self._started < self.block_count:
                     self._resume(self._choose())
             self._report_leaks()
@@ -95,7 +100,7 @@ class Launch:
         moved = True
         while moved:
             moved = False
-            busy = [lane for lane in lanes if lane.queue]
+            busy = [lane for lane in lanes if lane.queue and not lane.slow]
             if self.random is not None:
                 self.random.shuffle(busy)
             for lane in busy:
@@ -120,14 +125,22 @@ class Launch:
         return [core for core in self._live if core.blocked is None or core.blocked.ready()]
 
     def _choose(self) -> Core:
-        runnable = self._runnable()
-        if not runnable:
-            self.drain([lane for core in self._live for lane in core.lanes.values()])
+        while True:
             runnable = self._runnable()
-        if not runnable or (self.random is not None and self.random.random() < 0.5):
-            runnable += self._start_block()
-        if runnable:
-            return runnable[0] if self.random is None else self.random.choice(runnable)
+            lanes = (
+                [] if runnable else [lane for core in self._live for lane in core.lanes.values()]
+            )
+            if not runnable:
+                self.drain(lanes)
+                runnable = self._runnable()
+            if not runnable or (self.random is not None and self.random.random() < 0.5):
+                runnable += self._start_block()
+            if runnable:
+                return runnable[0] if self.random is None else self.random.choice(runnable)
+            if not any(lane.advance() for lane in lanes):
+                return self._most_patient()
+
+    def _most_patient(self) -> Core:
         for core in self._live:
             if core.patient:
                 # To the back, so that two patient cores take turns.

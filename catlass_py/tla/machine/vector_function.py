@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable
 from types import FrameType
 
@@ -59,8 +60,8 @@ class VectorFunction:
     def __init__(self, core: Core, serial: int) -> None:
         self.core = core
         self.ub = core.block.memory(AddressSpace.ub, core.sub_block)
-        self.unfenced: list[Span] = []
-        """The vector stores since the last `local_mem_bar`."""
+        self.unfenced: deque[Span] = deque(maxlen=64)
+        """The latest vector stores since the last `local_mem_bar`."""
         self._serial = serial
         self._sites: dict[tuple[int, int, Memory], Site] = {}
 

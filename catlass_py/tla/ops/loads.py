@@ -65,7 +65,7 @@ def _every_other(values: Array) -> Array:
 _MODES = {
     "norm": _Mode(256, 0, True, lambda values: values),
     "brc_b16": _Mode(2, 2, False, lambda values: values.repeat(128)),
-    "brc_b32": _Mode(4, 4, False, lambda values: values.repeat(64)),
+    "brc_b32": _Mode(4, 0, False, lambda values: values[None].repeat(64, 0).ravel()),
     "us_b8": _Mode(128, 1, True, lambda values: values.repeat(2)),
     "us_b16": _Mode(128, 2, True, lambda values: values.repeat(2)),
     "unpack_b16": _Mode(128, 2, True, _every_other),

@@ -62,7 +62,7 @@ def check_ub(what: str, view: View, shape: Pair) -> None:
 
 
 def _between_gm_and_ub(core: Core, dst: View, src: View, _: View | None) -> list[Move]:
-    gm, ub, what = (src, dst, TARGET) if src.ptr.buffer else (dst, src, SOURCE)
+    gm, ub, what = (src, dst, TARGET) if src.addrspace == "gm" else (dst, src, SOURCE)
     shape = matrix(gm.extent)
     row = shape[1] * ub.ptr.dtype.storage.itemsize
     if row % BLOCK_BYTES and _pitch(ub, shape) == row == _pitch(gm, shape):

@@ -19,15 +19,12 @@ from catlass_py.tla.values.views import View
 _LONGEST_PREFIX = {AddressSpace.l1: 8, AddressSpace.l0c: 256}
 
 
-def _text(value: Any, is_float: bool) -> str:
-    """Floats get the fewest digits that tell them apart in float32."""
-    return repr(float(str(np.float32(value)))) if is_float else str(int(value))
-
-
 def _scalar_text(value: Any) -> str:
     if not isinstance(value, SCALARS):
         raise TlaCoreAPIError(f"print takes scalars or one tensor, got {value!r}.")
-    return _text(as_numeric(value).value, as_numeric(value).is_float)
+    scalar = as_numeric(value)
+    # A float gets the fewest digits that tell it apart in float32.
+    return str(float(str(np.float32(scalar.value))) if scalar.is_float else int(scalar.value))
 
 
 def _scalar_line(args: tuple[Any, ...]) -> str:
@@ -41,7 +38,7 @@ def _scalar_line(args: tuple[Any, ...]) -> str:
     return template.format(*texts)
 
 
-def _tensor_line(core: Core, view: View, length: Any) -> str:
+def _tensor_line(core: Core, number: int, view: View, length: Any = None) -> str:
     if core.scope.function is None:
         core.drain(patient=True)
     kind, space, memory = view.ptr.dtype, view.ptr.memspace, core.memory(view.ptr)
@@ -49,21 +46,24 @@ def _tensor_line(core: Core, view: View, length: Any) -> str:
     count = min(count, _LONGEST_PREFIX.get(space, count)) if length is None else as_index(length)
     check_memory("print", memory, view.ptr, view.address, view.address + kind.format.nbytes(count))
     values = np.frombuffer(memory.raw, kind.storage, max(count, 0), view.address)
+    several = core.launch.block_count > 1 or len(core.scope.program.prints) > 1
     fields = {
-        "block": core.block.index if core.launch.block_count > 1 else None,
+        "call": number if several else None,
+        "block": core.block.index if several else None,
         "dtype": "float32" if view.dtype == "f32" else view.dtype,
         "position": None if space is AddressSpace.gm else space.name.upper(),
         "subblock": core.sub_block if core.kind == "vector" else None,
         "shape": f"[{','.join(map(str, view.extent))}]",
         "count": count,
-        "values": f"[{', '.join(_text(value, kind.is_float) for value in values)}]",
+        "values": values.astype(float).tolist() if kind.is_float else values.tolist(),
     }
     return " ".join(["tla.print", *(f"{k}={v}" for k, v in fields.items() if v is not None)])
 
 
 def device_print(*args: Any) -> None:
     """Print a scalar, a format string with `{}` fields, or the first elements of a tensor."""
-    core = in_kernel("print").core
+    scope = in_kernel("print")
+    core = scope.core
     if not args:
         raise TlaCoreAPIError("print needs a scalar, a format string or a tensor.")
     view = args[0]
@@ -71,7 +71,8 @@ def device_print(*args: Any) -> None:
         line = _scalar_line(args)
     elif len(args) > 2 or view.addrspace in ("l0a", "l0b") or view.ptr.dtype.width < 8:
         raise TlaCoreAPIError("print takes a tensor in GM, UB, L1 or L0C, and at most a count.")
-    elif core is not None:
-        line = _tensor_line(core, view, args[1] if len(args) > 1 else None)
+    else:
+        number = scope.program.print_number(scope)
+        line = "" if core is None else _tensor_line(core, number, *args)
     if core is not None:
         print(line, flush=True)

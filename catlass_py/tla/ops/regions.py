@@ -88,11 +88,12 @@ class FunctionRegion:
                     in_function("sync_threads", "simt")
             return
         function = self._function(core)
-        if _reach(core, patient=True):
+        held_back = core.lanes[PipeId.VECTOR].slow and not scope.program.auto_sync
+        if not held_back and _reach(core, patient=True):
             self._execute(function, body)
             _finish(function)
             return
-        # The pipe waits for something that this core has yet to issue, so the body must queue.
+        # The pipe is slow, or waits for something that this core has yet to issue: the body queues.
         body = detached(body)
 
         def later(pipe: Pipe) -> None:

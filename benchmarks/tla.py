@@ -1,0 +1,109 @@
+"""The TLA interpreter with checks on, against JAX Pallas's TPU interpret mode with race detection.
+
+The target is a 1024³ float16 matmul in blocks of 256 × 256 × 128, at least twice as fast as Pallas.
+The second table shows what an operation costs as a kernel grows: the cost must stay level.
+"""
+
+import argparse
+import functools
+import importlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import timing
+
+from catlass_py import tla
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "tla"))
+example = importlib.import_module("matmul")
+
+SIZE, BLOCK = 1024, (256, 256, 128)
+TARGET, GROWTH = 2.0, 1.5
+
+
+def interpreter(a, b, block, *, check=True):
+    """Compiles on every call, so that the trace counts too."""
+
+    def run():
+        example.TILE_M, example.TILE_N, example.TILE_K = block
+        c = np.zeros((a.shape[0], b.shape[1]), np.float32)
+        tla.compile(example.matmul, a, b, c)(a, b, c, block_num=4, check=check)
+        return c
+
+    return run
+
+
+def pallas(a, b):
+    import jax
+    from jax.experimental import pallas as pl
+    from jax.experimental.pallas import tpu
+
+    def kernel(a_block, b_block, c_block):
+        @pl.when(pl.program_id(2) == 0)
+        def clear():
+            c_block[...] = jax.numpy.zeros_like(c_block)
+
+        product = jax.numpy.dot(a_block[...], b_block[...], preferred_element_type=np.float32)
+        c_block[...] += product
+
+    m, n, k = BLOCK
+    call = pl.pallas_call(
+        kernel,
+        out_shape=jax.ShapeDtypeStruct((SIZE, SIZE), np.float32),
+        grid=(SIZE // m, SIZE // n, SIZE // k),
+        in_specs=[
+            pl.BlockSpec((m, k), lambda i, j, step: (i, step)),
+            pl.BlockSpec((k, n), lambda i, j, step: (step, j)),
+        ],
+        out_specs=pl.BlockSpec((m, n), lambda i, j, step: (i, j)),
+        interpret=tpu.InterpretParams(detect_races=True),
+    )
+    compiled = jax.jit(call)
+    return lambda: np.asarray(compiled(a, b))
+
+
+def operands(m, n, k):
+    draw = np.random.default_rng(0).standard_normal
+    return draw((m, k)).astype(np.float16), draw((k, n)).astype(np.float16)
+
+
+def against_pallas(rounds):
+    a, b = operands(SIZE, SIZE, SIZE)
+    ours = functools.partial(interpreter, a, b, BLOCK)
+    calls = {"Pallas": pallas(a, b), "checks on": ours(), "checks off": ours(check=False)}
+    for name, call in calls.items():
+        timing.check(name, call(), a.astype(np.float64) @ b.astype(np.float64), 1e-4)
+    times = timing.race(calls, rounds)
+    gain = {name: times["Pallas"].median / taken.median for name, taken in times.items()}
+    rows = [(name, taken, f"{gain[name]:.1f}×") for name, taken in times.items()]
+    timing.print_table(("1024³ matmul", "ms", "Against Pallas"), rows)
+    return timing.at_least("Checks on, against Pallas", gain["checks on"], TARGET)
+
+
+def growth(rounds):
+    """Tiles of 16³ make the data negligible, and every tile is a new region of GM."""
+    rows, costs = [], []
+    for side in (64, 128, 256, 512):
+        a, b = operands(side, side, 32)
+        count = (side // 16) ** 2 * (2 * 5 + 1)  # Four copies and an mmad a step, and a store.
+        calls = {check: interpreter(a, b, (16, 16, 16), check=check) for check in (True, False)}
+        each = [taken.median / count * 1e6 for taken in timing.race(calls, rounds).values()]
+        costs.append(each[0])
+        rows.append((count, *map(timing.figure, each)))
+    timing.print_table(("Copies and mmads", "µs each, checks on", "µs each, checks off"), rows)
+    return timing.at_most(
+        "Cost of an operation, largest run to least", costs[-1] / min(costs), GROWTH
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=timing.rounds, default=3)
+    rounds = parser.parse_args().rounds
+    timing.print_machine("numpy", "jax")
+    timing.print_verdicts([against_pallas(rounds), growth(rounds)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""`catlass-py tla run`, in a process of its own, since it changes the modules there."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from catlass_py.cli import main
+
+ROOT = Path(__file__).parents[2]
+KERNELS = """
+from __future__ import annotations
+import catlass.tla as tla
+from catlass.params import AtomicMode, CopyUbToGmParams
+
+@tla.kernel
+def accumulate(x: tla.Tensor, y: tla.Tensor, safe: tla.Constexpr[bool]):
+    pointer = tla.allocate(16, x.ptr.dtype, tla.AddressSpace.ub, 32)
+    staged = tla.make_tensor_like(pointer, x, tla.arch.RowMajor)
+    with tla.vector():
+        tla.copy(staged, x)
+        if tla.const_expr(safe):
+            tla.pipe_barrier(tla.pipes.ALL)
+        tla.copy(y, staged, CopyUbToGmParams(atomic_mode=AtomicMode.ADD))
+        tla.set_flag(tla.flag("spare", tla.arch.MTE3, tla.arch.MTE2))
+"""
+EARLIER_HOST = """
+import sys
+import numpy as np
+import catlass as tla
+from catlass.runtime import from_dlpack
+from catlass.types import dtype_size_bytes
+from kernels import accumulate
+
+assert __name__ == "__main__" and "torch" not in sys.modules
+tla.initialize(device=0)
+x, y = np.ones(16, np.float32), np.zeros(16, np.float32)
+tensors = [from_dlpack(t, layout_tag=tla.arch.RowMajor) for t in (x, y)]
+compiled = tla.compile(accumulate, *tensors, "--race" not in sys.argv)
+compiled(*tensors, block_dim=tla.get_aicore_num(0))
+tla.finalize()
+print(sys.argv[1:], y[0], dtype_size_bytes("f16"))
+sys.exit(7)
+"""
+TORCH_HOST = """
+import torch
+import torch_npu
+import catlass.tla as tla
+from catlass.tla.runtime import from_dlpack
+from kernels import accumulate
+
+torch_npu.npu.set_device(0)
+torch.manual_seed(0)
+blocks = torch.npu.get_device_properties(0).vector_core_num
+start = torch.ones(16, dtype=torch.bfloat16)
+x = torch.full((16,), 2.0, device=torch.device("npu:0")).to(torch.bfloat16)
+derived = torch.zeros_like(x)
+for y in (start.npu(), start.to("npu"), derived.npu()):
+    before = y.cpu()
+    tensors = [from_dlpack(t, layout_tag=tla.arch.RowMajor) for t in (x, y)]
+    tla.compile(accumulate, *tensors, True, options="--npu-arch 3510")(*tensors, block_num=blocks)
+    torch.npu.synchronize()
+    torch.testing.assert_close(y.cpu(), before + 2 * blocks)
+torch.rand(2, device="npu", generator=torch.Generator(device="npu").manual_seed(1))
+print(x.device, f"{start.max():.0f} {derived.max():.0f}")
+"""
+
+
+def run(folder, host, *options, arguments=()):
+    (folder / "kernels.py").write_text(KERNELS)
+    (folder / "host.py").write_text(host)
+    command = ["-m", "catlass_py", "tla", "run", *options, str(folder / "host.py"), *arguments]
+    return subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True)
+
+
+def test_arguments_and_exit_status_are_passed_on(tmp_path):
+    done = run(tmp_path, EARLIER_HOST, "--cores", "3", "--notes", arguments=["--cores", "-h"])
+    assert (done.returncode, done.stdout) == (7, "['--cores', '-h'] 3.0 2\n")
+    assert done.stderr.startswith("note [flag-left-set]")
+
+
+def test_a_race_shows_the_users_lines_alone(tmp_path):
+    done = run(tmp_path, EARLIER_HOST, arguments=["--race"])
+    assert done.returncode == 1
+    assert "HazardError: Race on UB buffer `pointer`" in done.stderr
+    assert "kernels.py:11 (`tla.copy(staged, x)`)" in done.stderr
+    assert str(ROOT / "catlass_py") not in done.stderr
+
+
+def test_the_npu_device_is_a_separate_memory_on_the_cpu(tmp_path):
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("needs torch")
+    done = run(tmp_path, TORCH_HOST)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "npu:0 1 16\n", "")
+
+
+def test_a_missing_script_is_a_mistake_and_no_catlass_is_installed(capsys):
+    assert main(["tla", "run", "nowhere.py"]) == 2
+    assert "no file nowhere.py" in capsys.readouterr().err
+    assert importlib.util.find_spec("catlass") is None
