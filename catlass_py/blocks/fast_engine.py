@@ -103,7 +103,7 @@ class FastEngine:
 
     def _shape(self, segment: Segment) -> tuple[int, int, int]:
         m, k = segment.a.shape
-        return m, segment.b.shape[1] // self._halves, k
+        return m, segment.b.shape[-1] // self._halves, k
 
     def _phases(
         self, sized: Sequence[tuple[Segment, tuple[int, int, int]]], cores: Sequence[int]
@@ -111,20 +111,27 @@ class FastEngine:
         phases: list[_Phase] = []
         last_place = None
         for (segment, shape), share in zip(sized, cores, strict=True):
-            of_a = panels.streams_a(shape[0], segment.b.shape[1])
-            runs_along_k = is_column_major(segment.a if of_a else segment.b) != of_a
-            cuts = panels.cut(shape, self._halves, share, self._deepest, runs_along_k)
-            resident = segment.b if cuts.streams_a else segment.a
-            private = _PRIVATE_ALONE if share == 1 else _PRIVATE_AMONG_SEVERAL
-            is_shared = elements_of(resident).size > private and not self._widener.is_ready(
-                resident
-            )
-            place = (cuts.streams_a, place_of(resident)) if is_shared else None
+            cuts, shared = self._cut(segment, shape, share)
+            place = None if shared is None else (cuts.streams_a, place_of(shared))
             if not phases or place != last_place:
-                phases.append(_Phase([], resident if is_shared else None))
+                phases.append(_Phase([], shared))
             phases[-1].segments.append((segment, cuts))
             last_place = place
         return phases
+
+    def _cut(
+        self, segment: Segment, shape: tuple[int, int, int], cores: int
+    ) -> tuple[panels.Cuts, Matrix | None]:
+        """The panels, and the resident operand if the threads are to share one copy of it."""
+        if segment.groups:
+            return panels.whole(shape), None
+        of_a = panels.streams_a(shape[0], segment.b.shape[1])
+        streamed, resident = (segment.a, segment.b) if of_a else (segment.b, segment.a)
+        runs_along_k = is_column_major(streamed) != of_a
+        cuts = panels.cut(shape, self._halves, cores, self._deepest, runs_along_k)
+        private = _PRIVATE_ALONE if cores == 1 else _PRIVATE_AMONG_SEVERAL
+        is_shared = elements_of(resident).size > private and not self._widener.is_ready(resident)
+        return cuts, resident if is_shared else None
 
     def _batches(self, phase: _Phase, number: int, threads: int) -> list[list[_Panel]]:
         """The panels, numbered from `number`. Those that convert the same strip go together."""
@@ -168,7 +175,10 @@ class FastEngine:
         def finish(panel: _Panel) -> None:
             arrays = self._accumulate(multiplier, panel)
             rows, cols = arrays[0].shape
-            arrays += [window(tensor, panel.rows, panel.cols) for tensor in panel.segment.tensors]
+            for tensor in panel.segment.tensors:
+                if tensor.ndim == 3:  # A row for each item of a bundle.
+                    tensor = tensor[:, 0].repeat(panel.segment.groups or 1, axis=0)
+                arrays.append(window(tensor, panel.rows, panel.cols))
             partials = self._detach_reductions(arrays, rows, cols)
             kernel.run(rows, cols, arrays, parameters)
             if partials:
@@ -178,7 +188,9 @@ class FastEngine:
             yield finish
 
     def _accumulate(self, multiplier: Multiplier, panel: _Panel) -> list[Array]:
-        _, (a, b, _, given), cuts, rows, cols, resident = panel
+        _, (a, b, _, given, groups), cuts, rows, cols, resident = panel
+        if groups:
+            return np.hsplit(multiplier.bundle(a, b, groups), self._halves)
         if given is not None:
             return [half[rows, cols].copy() for half in np.hsplit(given, self._halves)]
         if resident is None:

@@ -62,7 +62,9 @@ class FastRunner:
         if self._native and self._native.takes(stack):
             self._native.run(stack, self._lowered.parameters, self._progress)
         else:
-            self._engine.run(segments_of(stack), self._lowered.parameters, self._progress)
+            sums_down = any(fold.axis == 0 for fold in self._lowered.loop.reductions)
+            segments = segments_of(stack, sums_down=sums_down)
+            self._engine.run(segments, self._lowered.parameters, self._progress)
         return results.finish()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -84,3 +85,22 @@ class Multiplier:
             # The cube saturates.
             result[...] = np.clip(total, -(2**31), 2**31 - 1, out=total)
         return result
+
+    def bundle(self, a: Matrix, b: Matrix, groups: Sequence[int]) -> Array:
+        """Each group of the rows of `a` times its own item of `b`, for a K that needs no chunks."""
+        (items, k, n), elements = b.shape, elements_of(b)
+        left, rows = self.widened("a", a), groups[0]
+        right = flat = elements.reshape(-1, n)
+        if not self._widener.is_ready(flat):
+            # Not through `widened`: `flat` may be a copy, whose address says nothing.
+            right = lay_out(self._flat("bundle", flat.size), flat)
+            self._widener.widen(right, flat)
+        right = right.reshape(items, k, n)
+        total = self._flat("part", len(left) * n).reshape(-1, n)
+        if all(count == rows for count in groups):
+            np.matmul(left.reshape(items, rows, k), right, out=total.reshape(items, rows, n))
+        else:
+            bounds = itertools.pairwise(itertools.accumulate(groups, initial=0))
+            for (first, end), item in zip(bounds, right, strict=True):
+                np.matmul(left[first:end], item, out=total[first:end])
+        return total.astype(INT32) if self._is_integer else total

@@ -58,6 +58,12 @@ def split(extent: int, most: int) -> tuple[slice, ...]:
     return tuple(slice(start, min(start + size, extent)) for start in range(0, extent, size))
 
 
+def whole(shape: tuple[int, int, int]) -> Cuts:
+    """A single panel."""
+    rows, cols, depths = ((slice(0, extent),) for extent in shape)
+    return Cuts(rows, cols, depths, streams_a=True, keeps_strips=False)
+
+
 def streams_a(m: int, n: int) -> bool:
     return m >= n
 

@@ -26,6 +26,11 @@ class Segment(NamedTuple):
     """Each is (rows or 1, N or 1). Segments may share the running result of a reduction."""
     accumulator: Array | None = None
     """Takes the place of `a @ b`, whose K is then 0."""
+    groups: Sequence[int] | None = None
+    """For a *bundle* of small items, the rows of each.
+
+    B is then (items, K, b_panels * N), and an input may be (items, 1, N or 1).
+    """
 
 
 class Stack(NamedTuple):

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from catlass_py.blocks.multiplier import EXACT_INT8_DEPTH
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.segment import Matrix, Segment, Stack
 from catlass_py.device.formats import Array
@@ -17,6 +18,9 @@ from catlass_py.epilogue.nodes import VisitorColBroadcast, VisitorReduce
 from catlass_py.epilogue.nodes.base import TensorNode
 
 Tensor = TypeVar("Tensor", bound=Matrix)
+
+_BUNDLE_ELEMENTS = 512 * 1024
+_FEWEST_IN_A_BUNDLE = 8
 
 
 def as_2d(node: VisitorImpl, array: Array) -> Array:
@@ -59,10 +63,13 @@ def stack_of(
     return Stack(a, b, slots, batch, plan.schedule.groups, accumulator)
 
 
-def segments_of(stack: Stack) -> list[Segment]:
+def segments_of(stack: Stack, *, sums_down: bool) -> list[Segment]:
+    """`sums_down` tells whether a slot is the running result of a reduction over rows."""
+    if stack.batch and not sums_down and _can_bundle(stack, stack.a.shape[-2]):
+        stack = _as_groups(stack) or stack
     a, b, slots, batch, groups, accumulator = stack
     if groups is not None:
-        return list(_by_group(groups, a, b, slots))
+        return list(_by_group(stack, groups))
     if not batch:
         return [Segment(a, b, tuple(slots), accumulator)]
     return [
@@ -82,19 +89,67 @@ def _half(node: VisitorImpl, tensor: Array, n: int) -> Array:
     return tensor
 
 
-def _by_group(
-    groups: Sequence[int], a: Matrix, b: Matrix, slots: Sequence[Array]
-) -> Iterator[Segment]:
+def _elements(stack: Stack, rows: int) -> int:
+    """Of the operands and the accumulator of an item."""
+    k, n = stack.b.shape[-2:]
+    return rows * (k + n) + k * n
+
+
+def _can_bundle(stack: Stack, rows: int) -> bool:
+    """Whether Python would take longer over such an item than BLAS does."""
+    is_plain = not isinstance(stack.b, MxTensor) and 0 < stack.b.shape[-2] <= EXACT_INT8_DEPTH
+    return is_plain and _elements(stack, rows) <= _BUNDLE_ELEMENTS // _FEWEST_IN_A_BUNDLE
+
+
+def _as_groups(stack: Stack) -> Stack | None:
+    """A batch as groups of equal height, if that takes no copy."""
+    a, b, slots, batch, _, _ = stack
+    assert isinstance(a, np.ndarray)
+    assert isinstance(b, np.ndarray)
+    items, m = math.prod(batch), a.shape[-2]
+    arrays = []
+    for place, array in enumerate((a, b, *slots)):
+        is_b = place == 1
+        if place > 1 and array.shape[:-1] == (1,):
+            arrays.append(array)
+        elif array.shape[:-2] == batch and (array.flags.c_contiguous or (is_b and len(batch) == 1)):
+            rows, cols = array.shape[-2:]
+            arrays.append(
+                array.reshape((items, rows, cols) if is_b or rows != m else (items * m, cols))
+            )
+        else:
+            return None
+    return Stack(arrays[0], arrays[1], arrays[2:], groups=(m,) * items)
+
+
+def _by_group(stack: Stack, groups: Sequence[int]) -> Iterator[Segment]:
+    a, b, slots = stack[:3]
     first = 0
-    for group, count in enumerate(groups):
-        rows = slice(first, first + count)
-        first += count
-        if count:
+    for items in _bundles(stack, groups):
+        counts = groups[items]
+        rows = slice(first, first := first + sum(counts))
+        if rows.stop > rows.start:
+            key = items if len(counts) > 1 else items.start
             own = (
-                batch_item(t, (group,)) if t.ndim == 3 else t if len(t) == 1 else t[rows]
+                (t[key] if len(t) > 1 else t[0]) if t.ndim == 3 else t if len(t) == 1 else t[rows]
                 for t in slots
             )
-            yield Segment(a[rows], b[group], tuple(own))
+            yield Segment(a[rows], b[key], tuple(own), groups=counts if len(counts) > 1 else None)
+
+
+def _bundles(stack: Stack, groups: Sequence[int]) -> Iterator[slice]:
+    """Runs of small groups that stay in cache together, and the other groups one by one."""
+    sizes = {
+        rows: _elements(stack, rows) if _can_bundle(stack, rows) else _BUNDLE_ELEMENTS
+        for rows in set(groups)
+    }
+    start = size = 0
+    for group, rows in enumerate(groups):
+        size += sizes[rows]
+        if size > _BUNDLE_ELEMENTS and group > start:
+            yield slice(start, group)
+            start, size = group, sizes[rows]
+    yield slice(start, len(groups))
 
 
 def _stack_rows(

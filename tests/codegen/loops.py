@@ -14,10 +14,11 @@ from catlass_py.device.rounding import RoundMode
 
 _REDUCED = {
     "avx2": ("haswell", ("+avx2", "+fma", "+f16c")),
+    "avxvnni": ("haswell", ("+avx2", "+fma", "+f16c", "+avxvnni")),
     "sse2": ("x86-64", ("+sse2",)),
 }
 BACKENDS = ("numpy", "llvm")
-TARGETS = ("llvm", *_REDUCED)
+TARGETS = ("llvm", "avx2", "sse2")
 
 
 def target_named(name):

@@ -1,0 +1,194 @@
+"""The generated matmul, on this CPU and with its features switched off."""
+
+import re
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from catlass_py import Gemm, fn
+from catlass_py.blocks.segment import Stack
+from catlass_py.codegen.loop import Load, Loop, Reduce, Store
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import BFLOAT16, FLOAT32, INT8, as_format
+from tests.blocks.test_fast_engine import SUMS, exact, small
+from tests.codegen.loops import target_named
+
+binding = pytest.importorskip("llvmlite.binding")
+
+from catlass_py.blocks import native_engine, tasks  # noqa: E402
+from catlass_py.codegen.llvm import dots, jit, matmul, product, tiles  # noqa: E402
+
+DTYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "int8"]
+# Ragged in every axis; several blocks along K, thin and not; several tasks across and down.
+SHAPES = [(2, 2, 2), (33, 130, 7), (9, 65, 4200), (49, 17, 1100), (8, 2100, 3), (1100, 17, 3)]
+
+
+def engine(loop, a, b, target="llvm", threads=None):
+    operands = Operands(as_format(a.dtype), as_format(b.dtype))
+    target = target_named(target)
+    if matmul.tiling_for(a.dtype, b.dtype, target) is None:
+        pytest.skip("This CPU leaves these types to BLAS.")
+    return native_engine.NativeEngine(loop, operands, threads=threads, target=target)
+
+
+def multiply(a, b, target="llvm"):
+    dtype = np.dtype("int32" if a.dtype == INT8 else "float32")
+    framed = np.full((len(a) + 2, b.shape[1] + 2), 7, dtype)
+    stack = Stack(a, b, [framed[1:-1, 1:-1]])
+    runner = engine(Loop((Load(dtype, 0),), (Store(1, 0),)), a, b, target)
+    assert runner.takes(stack)
+    runner.run(stack, ())
+    result = stack.tensors[0].copy()
+    stack.tensors[0][...] = 7
+    assert (framed == 7).all()
+    return result
+
+
+def inside_nan(x):
+    """`x` with surroundings that would spoil any sum that they got into."""
+    framed = np.full(np.add(x.shape, 2), 99 if x.dtype == INT8 else np.nan, x.dtype)
+    framed[1:-1, 1:-1] = x
+    return framed[1:-1, 1:-1]
+
+
+@pytest.mark.parametrize("is_reduced", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_products_are_exact_in_both_layouts_of_b(dtype, is_reduced):
+    target = ("avxvnni" if dtype == "int8" else "avx2") if is_reduced else "llvm"
+    for m, n, k in SHAPES:
+        a, b = small(0, dtype, (m, k), (k, n))
+        for right in (inside_nan(b), inside_nan(b.T).T):
+            np.testing.assert_array_equal(multiply(inside_nan(a), right, target), exact(a, b))
+
+
+def test_reversed_repeated_and_unaligned_rows():
+    a, b = small(1, "float32", (20, 40), (40, 70))
+    layouts = [
+        lambda x: x[::-1],
+        lambda x: np.broadcast_to(x[:1], x.shape),
+        lambda x: np.frombuffer(b"." + x.tobytes(), x.dtype, offset=1).reshape(x.shape),
+    ]
+    for layout in layouts:
+        np.testing.assert_array_equal(multiply(layout(a), layout(b)), exact(layout(a), layout(b)))
+
+
+def test_int8_is_exact_where_the_offset_sums_wrap():
+    a = np.array([[-128], [127], [-1]], INT8).repeat(131_071, axis=1)
+    np.testing.assert_array_equal(multiply(a, a.T.copy()), exact(a, a.T))
+
+
+@pytest.mark.parametrize(
+    "dtypes", [("bfloat16",) * 2, ("float16",) * 2, ("float8_e4m3fn", "float8_e5m2")]
+)
+def test_every_code_of_an_operand_arrives(dtypes):
+    def codes(name):
+        dtype = as_format(name).dtype
+        return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
+
+    a, b = map(codes, dtypes)
+    with np.errstate(invalid="ignore"):
+        expected = a.astype(FLOAT32), b.astype(FLOAT32)
+    np.testing.assert_array_equal(multiply(a[:, None], np.ones((1, 1), b.dtype))[:, 0], expected[0])
+    np.testing.assert_array_equal(multiply(np.ones((1, 1), a.dtype), b[None])[0], expected[1])
+
+
+@pytest.mark.parametrize("powers", [(-133, 100), (100, -133), (-70, -70), (-56, -56)])
+def test_one_tiny_bfloat16_product_is_not_flushed(powers):
+    a, b = np.zeros((60, 700), BFLOAT16), np.zeros((700, 90), BFLOAT16)
+    a[59, 699], b[699, 89] = (2.0**power for power in powers)
+    np.testing.assert_array_equal(multiply(a, b), exact(a, b))
+
+
+def test_reductions_do_not_depend_on_the_threads(monkeypatch):
+    monkeypatch.setattr(native_engine, "usable_cores", lambda: 4)
+    rng = np.random.default_rng(2)
+    a, b = (rng.standard_normal(shape, FLOAT32) for shape in [(1100, 20), (20, 2100)])
+
+    def results(threads):
+        tensors = [np.zeros(shape, FLOAT32) for shape in [(1100, 2100), (1, 2100), (1100, 1)]]
+        tensors.append(np.full((1100, 1), -np.inf, FLOAT32))
+        engine(SUMS, a, b, threads=threads).run(Stack(a, b, tensors), ())
+        return tensors
+
+    out, down, across, top = first = results(1)
+    np.testing.assert_allclose(down[0], out.sum(axis=0, dtype=float), atol=1e-2)
+    np.testing.assert_allclose(across[:, 0], out.sum(axis=1, dtype=float), atol=1e-2)
+    np.testing.assert_array_equal(top[:, 0], out.max(axis=1))
+    for threads in (2, 4):
+        assert [x.tobytes() for x in results(threads)] == [x.tobytes() for x in first]
+
+
+def test_what_the_machine_code_cannot_reach_is_declined():
+    a, b, out = small(3, "float32", (9, 9), (9, 9), (9, 9))
+    runner = engine(Loop((Load(FLOAT32, 0),), (Store(1, 0),)), a, b)
+    swapped = a.astype(a.dtype.newbyteorder())
+    assert runner.takes(Stack(a, b, [out]))
+    for stack in [
+        Stack(a.T, b, [out]),
+        Stack(a, b[::-1, ::-1], [out]),
+        Stack(a, b, [out.T]),
+        Stack(swapped, b, [out]),
+        Stack(a, b, [swapped]),
+        Stack(a, b, [out[:, :1]]),
+        Stack(a[:, :0], b[:0], [out]),
+    ]:
+        assert not runner.takes(stack)
+
+
+def test_new_shapes_and_scalars_compile_nothing(monkeypatch):
+    gemm = Gemm(lambda acc, alpha: fn.relu(acc * alpha), backend="llvm")
+    gemm(*small(4, "float32", (9, 9), (9, 9)), alpha=2.0)
+    monkeypatch.setattr(jit.MachineCode, "__init__", None)
+    for m, n, k in SHAPES:
+        a, b = small(4, "float32", (m, k), (k, n))
+        np.testing.assert_array_equal(gemm(a, b, alpha=k / 2), np.maximum(exact(a, b) * k / 2, 0))
+
+
+def test_no_operand_and_no_accumulator_is_held_whole():
+    a, b = np.zeros((2048, 1024), BFLOAT16), np.zeros((1024, 2048), BFLOAT16)
+    top = np.full((2048, 1), -1, FLOAT32)
+    runner = engine(Loop((Load(FLOAT32, 0),), (), (Reduce(1, 0, "max", 1),)), a, b, threads=1)
+    runner.run(Stack(a[:9], b, [top[:9]]), ())
+    tracemalloc.start()
+    try:
+        runner.run(Stack(a, b, [top]), ())
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert not top.any()
+    assert peak < a.nbytes
+
+
+EXTENTS = st.integers(0, 13).flatmap(lambda power: st.integers(2**power, 2 ** (power + 1)))
+TILINGS = st.builds(
+    tiles.Tiling, st.sampled_from([dots.FloatDot(), dots.QuadDot()]), st.sampled_from([8, 16])
+)
+
+
+@given(st.tuples(EXTENTS, EXTENTS, EXTENTS), st.booleans(), st.integers(1, 2), TILINGS, EXTENTS)
+def test_tasks_cover_the_problem_and_fit_the_buffers(shape, transposed, halves, tiling, cores):
+    cut = tasks.cut((), shape, None, transposed, halves=halves, tiling=tiling, cores=cores % 97 + 1)
+    rows, cols, _, _, row, col = np.concatenate([run for (run,) in cut.runs]).T
+    assert rows.max() <= cut.blocking.rows
+    assert cols.max() <= cut.blocking.cols
+    assert cut.blocking.depth <= tiles.MOST_CELLS * tiling.dot.group
+    down, across = (sorted(set(zip(*x, strict=True))) for x in [(row, rows), (col, cols)])
+    assert len(set(zip(row, col, strict=True))) == len(rows) == len(down) * len(across)
+    for spans, extent in zip((down, across), shape, strict=False):
+        assert [0, *map(sum, spans)] == [*(start for start, _ in spans), extent]
+
+
+@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"])
+def test_other_cpus_are_left_to_blas_though_the_code_is_portable(triple):
+    target, half = jit.Target(triple), np.dtype("float16")
+    for dtype in (half, INT8):
+        assert matmul.tiling_for(dtype, dtype, target) is None
+    tiling = tiles.Tiling(dots.FloatDot(), target.lanes)
+    for transposed in (False, True):
+        text = product.write_module(product.Variant(tiling, FLOAT32, FLOAT32, transposed))
+        module = binding.parse_assembly(text)
+        module.verify()
+        assert re.search("^product:", target.machine().emit_assembly(module), re.MULTILINE)
