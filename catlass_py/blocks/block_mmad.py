@@ -52,7 +52,9 @@ class BlockMmad:
         if self.operands.hf32:
             return round_to_hf32(matrix, self.arch)
         # BLAS takes only aligned float32 with a unit stride; NumPy's own loop is far slower.
-        return np.require(matrix, FLOAT32, ("A", "C"))
+        down, across = matrix.strides
+        has_dense_rows = across == matrix.itemsize and down >= across * matrix.shape[1]
+        return np.require(matrix, FLOAT32, "A" if has_dense_rows else ("A", "C"))
 
     def _narrow(self, total: Array) -> Array:
         # The cube saturates an integer sum, as `cast` does.

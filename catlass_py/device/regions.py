@@ -32,16 +32,17 @@ class Region(NamedTuple):
 
     def first_overlap(self, other: Region) -> range | None:
         """The first run of bytes that lies in both regions."""
+        if self.pitch and self.pitch == other.pitch:
+            # Tiles of one matrix, side by side: by far the most common case.
+            shift = (self.start - other.start) % self.pitch
+            if shift >= other.length and shift + self.length <= self.pitch:
+                return None
         if self.start >= other.stop or other.start >= self.stop:
             return None
         if self.rows > other.rows:
             return other.first_overlap(self)
         if self.rows == 1:
             return other._overlap_with_run(self.start, self.length)
-        if self.pitch == other.pitch:
-            shift = (self.start - other.start) % self.pitch
-            if shift >= other.length and shift + self.length <= self.pitch:
-                return None
         starts = self.start + self.pitch * np.arange(self.rows)
         row = np.maximum((starts - other.start - other.length) // other.pitch + 1, 0)
         hits = (row < other.rows) & (other.start + row * other.pitch < starts + self.length)
@@ -60,16 +61,20 @@ class RegionIndex:
     """Regions filed by size class and address, so that a search skips the distant ones."""
 
     def __init__(self) -> None:
-        self._levels: dict[int, dict[int, list[Region]]] = {}
+        self._levels: dict[int, dict[int, list[tuple[int, Region]]]] = {}
 
     def add(self, region: Region) -> None:
         level = (region.stop - region.start).bit_length()
-        self._levels.setdefault(level, {}).setdefault(region.start >> level, []).append(region)
+        bucket = self._levels.setdefault(level, {}).setdefault(region.start >> level, [])
+        bucket.append((region.stop, region))
 
     def overlapping(self, region: Region) -> Iterator[Region]:
+        start, stop = region.start, region.stop
         for level, buckets in self._levels.items():
             # A region of this level is shorter than a bucket, so it starts at most one earlier.
-            nearby = range((region.start >> level) - 1, (region.stop >> level) + 1)
+            nearby = range((start >> level) - 1, (stop >> level) + 1)
             keys = nearby if len(nearby) < len(buckets) else (k for k in buckets if k in nearby)
             for key in keys:
-                yield from (known for known in buckets.get(key, ()) if known.first_overlap(region))
+                for end, known in buckets.get(key, ()):
+                    if start < end and known.start < stop and known.first_overlap(region):
+                        yield known
