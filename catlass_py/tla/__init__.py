@@ -4,8 +4,8 @@ Use `from catlass_py import tla` where a program for the device has `import catl
 """
 
 from catlass_py.tla import arch, params, runtime, utils, vec
+from catlass_py.tla.compiler.ranges import Range as range
 from catlass_py.tla.compiler.ranges import const_expr, range_constexpr
-from catlass_py.tla.compiler.ranges import runtime_range as range
 from catlass_py.tla.errors import DSLOptimizationWarning, TlaCoreAPIError, TlaExecutionError
 from catlass_py.tla.host.arguments import Constexpr
 from catlass_py.tla.host.compiled import CompiledKernel, finalize, get_aicore_num, initialize

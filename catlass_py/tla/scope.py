@@ -33,8 +33,8 @@ class Findings:
         return iter(self._found.values())
 
     @property
-    def has_warnings(self) -> bool:
-        return any(finding.severity == "warning" for finding in self)
+    def warning_count(self) -> int:
+        return sum(finding.severity == "warning" for finding in self)
 
     def note(self, code: str, message: str, line: SourceLine | None = None) -> None:
         self._add("note", code, message, line or user_line())

@@ -313,3 +313,35 @@ def test_extern_is_refused():
 def test_from_dlpack_refuses(x, options):
     with pytest.raises(ArgumentError):
         tla.from_dlpack(x, **options)
+
+
+def test_ping_pong_in_the_style_of_earlier_releases():
+    """Plain Python indices, buffers chosen at run time, and a compile that never sees the size."""
+
+    @tla.kernel
+    def kernel(x: tla.Tensor, y: tla.Tensor):
+        pointers = [tla.allocate(64, tla.Float32, arch.UB, 256) for _ in range(2)]
+        locks = [tla.mutex(f"buffer{i}", i) for i in range(2)]
+        index = 0
+        for i in range((x.origin_shape[0] + 63) // 64):
+            with tla.vector():
+                gm_x = tile(x, [64], i)
+                pointer, lock = pointers[0], locks[0]
+                if index == 1:
+                    pointer, lock = pointers[1], locks[1]
+                staged = tla.make_tensor_like(pointer, gm_x, arch.RowMajor)
+                with tla.mutex_guard(lock):
+                    tla.copy(staged, gm_x)
+                with tla.mutex_guard(lock), tla.vec.func():
+                    staged.store(staged.load() + index)
+                with tla.mutex_guard(lock):
+                    tla.copy(tile(y, [64], i), staged)
+            index = 1 - index
+
+    fake = tla.make_fake_tensor(tla.Float32, (1,), (1,)).mark_compact_shape_dynamic(0)
+    compiled = tla.compile(kernel, fake, fake)
+    for seed in (None, 0, 1, 2):
+        y = np.zeros(300, np.float32)
+        compiled(np.ones(300, np.float32), y, seed=seed)
+        assert y.tolist() == (1 + np.arange(300) // 64 % 2).tolist()
+    assert compiled.findings == ()

@@ -17,7 +17,6 @@ from catlass_py.errors import DeadlockError
 from catlass_py.tla.compiler.ranges import Range
 from catlass_py.tla.compiler.rewrite import HOOKS
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.strand import Cancelled
 from catlass_py.tla.ops.arithmetic import maximum, minimum
 from catlass_py.tla.ops.regions import CoreRegion, FunctionRegion
 from catlass_py.tla.scope import active_scope, in_kernel, is_tracing
@@ -89,8 +88,6 @@ def holds(test: Any) -> bool:
 class Loop:
     def __init__(self, values: Iterable[Any], builtin: bool) -> None:
         self._scope = scope = in_kernel("A kernel's loop")
-        if scope.core is not None and scope.core.strand.cancelled:
-            raise Cancelled
         if builtin and type(values) is range:
             scope.program.has_builtin_range = True
             if not scope.program.unrolls_range:

@@ -7,7 +7,7 @@ from typing import Any
 
 from catlass_py._support.source import warn_user
 from catlass_py.tla.errors import DSLOptimizationWarning, TlaCoreAPIError
-from catlass_py.tla.scope import is_tracing
+from catlass_py.tla.scope import in_kernel, is_tracing
 from catlass_py.tla.values.layouts import as_index
 from catlass_py.tla.values.numeric import Int32, Numeric, constant, make
 
@@ -20,7 +20,7 @@ def _bounds(start: Any, end: Any, step: Any) -> tuple[Any, Any, Any]:
 
 
 class Range:
-    """The values of a run-time loop, as Int32. The trace goes through its body once."""
+    """A run-time loop over Int32, with the arguments of Python's `range`. It is traced once."""
 
     __slots__ = ("_bounds",)
 
@@ -29,16 +29,15 @@ class Range:
 
     def __iter__(self) -> Iterator[Numeric]:
         start, end, step = self._bounds
-        if is_tracing():
-            return iter([make(Int32, int(start))])
+        core = in_kernel("tla.range").core
+        if core is None:
+            yield make(Int32, int(start))
+            return
         if step == 0:
             raise TlaCoreAPIError("The step of a range is 0, so the loop would never end.")
-        return (make(Int32, index) for index in range(start, end, step))
-
-
-def runtime_range(start: Any, end: Any = None, step: Any = None) -> Range:
-    """A run-time loop range, with the arguments of Python's `range`."""
-    return Range(start, end, step)
+        for index in range(start, end, step):
+            core.strand.stop_if_cancelled()
+            yield make(Int32, index)
 
 
 def range_constexpr(start: Any, end: Any = None, step: Any = None) -> range:

@@ -142,12 +142,12 @@ def _trace(entry: Callable[..., Any], parameters: Parameters, settings: Settings
             errors.append(error)
         else:
             programs.append(program)
-            if not program.findings.has_warnings:
+            if not program.findings.warning_count:
                 return program
         if not program.has_builtin_range:
             break
     if programs:
-        return programs[-1]
+        return min(programs, key=lambda program: program.findings.warning_count)
     # A loop that the first reading refuses was meant for the second, whose error is the real one.
     raise errors[-1 if isinstance(errors[0], TlaCoreAPIError | IndexError) else 0]
 

@@ -14,7 +14,7 @@ from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.hazards import Step
 from catlass_py.tla.machine.memory import ChipMemory, Memory
 from catlass_py.tla.machine.signals import Barrier, Flags, Handshake, Seat, Signal
-from catlass_py.tla.machine.strand import Cancelled, Strand
+from catlass_py.tla.machine.strand import Strand
 from catlass_py.tla.scope import Kind, Scope
 from catlass_py.tla.values.pointers import CAPACITY, AddressSpace, Pointer
 
@@ -165,8 +165,7 @@ class Core:
     def issue(self, pipe: PipeId, action: Callable[[Pipe], None], wait: Wait | None = None) -> None:
         """Queue `action` on a pipe. It runs once the pipe reaches it and `wait` is over."""
         lane, random = self.lanes[pipe], self.launch.random
-        if self.strand.cancelled:
-            raise Cancelled
+        self.strand.stop_if_cancelled()
         self.writes += 1
         lane.queue.append((action, wait, self._after))
         if random is None or pipe is PipeId.SCALAR:

@@ -12,14 +12,14 @@ import numpy as np
 _PATIENCE_SECONDS = 2.0
 
 
-class Cancelled(BaseException):
+class _Cancelled(BaseException):
     """Unwinds a strand whose launch has failed or been interrupted."""
 
 
 class Strand:
     def __init__(self, target: Callable[[], None], name: str) -> None:
         self.finished = False
-        self.cancelled = False
+        self._cancelled = False
         self._error: BaseException | None = None
         self._go, self._back = threading.Semaphore(0), threading.Semaphore(0)
         self._thread = threading.Thread(
@@ -38,21 +38,24 @@ class Strand:
 
     def pause(self) -> None:
         """From inside: hand control back to whoever resumed this strand."""
-        if not self.cancelled:
+        if not self._cancelled:
             self._back.release()
             self._go.acquire()
-        if self.cancelled:
-            raise Cancelled
+        self.stop_if_cancelled()
+
+    def stop_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise _Cancelled
 
     def cancel(self) -> None:
-        self.cancelled = True
+        self._cancelled = True
         if self._thread.ident is not None:
             self._go.release()
             self._thread.join(_PATIENCE_SECONDS)
 
     def _run(self, target: Callable[[], None]) -> None:
         try:
-            with contextlib.suppress(Cancelled), np.errstate(all="ignore"):
+            with contextlib.suppress(_Cancelled), np.errstate(all="ignore"):
                 target()
         except BaseException as error:
             self._error = error

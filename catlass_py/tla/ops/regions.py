@@ -15,7 +15,7 @@ from catlass_py.device.ordering import Pipe
 from catlass_py.tla.compiler.functions import detached
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core, PipeId
-from catlass_py.tla.machine.strand import Cancelled, Strand
+from catlass_py.tla.machine.strand import Strand
 from catlass_py.tla.machine.vector_function import ThreadFunction, Triple, VectorFunction
 from catlass_py.tla.ops.mutexes import auto_locked, claim_guards
 from catlass_py.tla.scope import Kind, Scope, doubt, in_function, in_kernel, in_region
@@ -187,8 +187,7 @@ def _run_threads(function: ThreadFunction, body: FunctionType) -> None:
                 random.shuffle(running)
             waiting = []
             for function.thread, steps in running:
-                if core.strand.cancelled:
-                    raise Cancelled
+                core.strand.stop_if_cancelled()
                 if next(steps, False) is None:
                     waiting.append((function.thread, steps))
             if 0 < len(waiting) < len(running):
