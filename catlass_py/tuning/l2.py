@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,37 +32,55 @@ class Replay(NamedTuple):
 
 
 class _Cache:
-    """Holds strips of an operand, each with a bit for every stretch of K that is present."""
+    """Holds numbered strips of the operands, and the tiles' output under negative numbers."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, strips: int) -> None:
         self._room: float = capacity
-        self._entries: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()
+        self._bits = [0] * strips
+        self._sizes: OrderedDict[int, float] = OrderedDict()
 
-    def present(self, key: Hashable) -> int:
-        """The bits of a strip, which counts as a use of it."""
-        if key not in self._entries:
-            return 0
-        self._entries.move_to_end(key)
-        return self._entries[key][0]
+    def present(self, strip: int) -> int:
+        """A bit for every stretch of K that is present. Asking counts as a use of the strip."""
+        if bits := self._bits[strip]:
+            self._sizes.move_to_end(strip)
+        return bits
 
-    def add(self, key: Hashable, bits: int, nbytes: float) -> float:
-        """Make room for more bytes, and give the output that has to leave. Output has no bits."""
-        old_bits, old_bytes = self._entries.get(key, (0, 0.0))
-        self._entries[key] = old_bits | bits, old_bytes + nbytes
+    def fetch(self, strip: int, bits: int, nbytes: float) -> float:
+        self._bits[strip] |= bits
+        return self.hold(strip, nbytes)
+
+    def hold(self, number: int, nbytes: float) -> float:
+        """Make room for more bytes, and give the output that has to leave."""
+        self._sizes[number] = self._sizes.get(number, 0) + nbytes
         self._room -= nbytes
         written_back = 0.0
-        while self._room < 0 and self._entries:
-            _, (evicted_bits, evicted_bytes) = self._entries.popitem(last=False)
-            self._room += evicted_bytes
-            written_back += 0 if evicted_bits else evicted_bytes
+        while self._room < 0 and self._sizes:
+            evicted, size = self._sizes.popitem(last=False)
+            self._room += size
+            if evicted < 0:
+                written_back += size
+            else:
+                self._bits[evicted] = 0
         return written_back
 
 
-def _cut(offset: Array, size: Array) -> tuple[list[int], list[int], list[int]]:
+def _cut(offset: Array, size: Array) -> tuple[Array, Array]:
     """An axis cut wherever a tile starts or ends: the cuts, and each tile's first and last."""
     cuts = np.unique(np.concatenate([offset, offset + size]))
-    first, last = np.searchsorted(cuts, [offset, offset + size])
-    return cuts.tolist(), first.tolist(), last.tolist()
+    return cuts, np.searchsorted(cuts, [offset, offset + size])
+
+
+def _strips(operands: tuple[Reads, Reads]) -> tuple[list[float], list[list[list[int]]]]:
+    """Each strip's bytes for one element of K; by operand, where tiles' strips start and stop."""
+    widths: list[float] = []
+    spans = []
+    for each in operands:
+        # End to end, so that the tiles of one matrix do not cut up another.
+        extent = (each.offset + each.size).max(initial=0)
+        cuts, span = _cut(each.matrix * extent + each.offset, each.size)
+        spans.append((span + len(widths)).tolist())
+        widths += (np.diff(cuts) * each.element_bytes).tolist()
+    return widths, spans
 
 
 def _depth(bits: int, cuts: list[int]) -> int:
@@ -94,31 +111,25 @@ def replay(
     """
     count = len(start)
     fetched, awaited, written_back = np.zeros((2, count)), np.zeros((2, count)), [0.0] * count
-    k_cuts, k_first, k_last = _cut(k_offset, k_size)
-    axes = [
-        (each.matrix.tolist(), *_cut(each.offset, each.size), each.element_bytes)
-        for each in operands
-    ]
-    cache = _Cache(capacity)
-    in_flight: dict[Hashable, tuple[float, int]] = {}
+    cuts, k_span = _cut(k_offset, k_size)
+    k_cuts, (k_first, k_last) = cuts.tolist(), k_span.tolist()
+    widths, spans = _strips(operands)
+    cache = _Cache(capacity, len(widths))
+    in_flight, shared_until = [0] * len(widths), [0.0] * len(widths)
     starts, halfway, writes = start.tolist(), (start + duration / 2).tolist(), written.tolist()
 
     for tile in np.argsort(start, kind="stable").tolist():
         wanted = (1 << k_last[tile]) - (1 << k_first[tile])
-        for operand, (matrix, cuts, first, last, element_bytes) in enumerate(axes):
+        for operand, (first, last) in enumerate(spans):
             for strip in range(first[tile], last[tile]):
-                key = operand, matrix[tile], strip
-                until, coming = in_flight.get(key, (0.0, 0))
-                if until <= starts[tile]:
-                    coming = 0
-                missing = wanted & ~(cache.present(key) | coming)
+                coming = in_flight[strip] if starts[tile] < shared_until[strip] else 0
+                missing = wanted & ~(cache.present(strip) | coming)
                 if late := missing | wanted & coming:
-                    width = (cuts[strip + 1] - cuts[strip]) * element_bytes
-                    awaited[operand, tile] += width * _depth(late, k_cuts)
-                    if missing:
-                        nbytes = width * _depth(missing, k_cuts)
-                        fetched[operand, tile] += nbytes
-                        written_back[tile] += cache.add(key, missing, nbytes)
-                        in_flight[key] = halfway[tile], coming | missing
-        written_back[tile] += cache.add(tile, 0, writes[tile])
+                    awaited[operand, tile] += widths[strip] * _depth(late, k_cuts)
+                if missing:
+                    nbytes = widths[strip] * _depth(missing, k_cuts)
+                    fetched[operand, tile] += nbytes
+                    written_back[tile] += cache.fetch(strip, missing, nbytes)
+                    in_flight[strip], shared_until[strip] = coming | missing, halfway[tile]
+        written_back[tile] += cache.hold(-1 - tile, writes[tile])
     return Replay(fetched, awaited, np.array(written_back))

@@ -5,7 +5,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 
-from catlass_py.tuning.l2 import Reads, replay
+from catlass_py.tuning.l2 import Reads, _strips, replay
 from catlass_py.tuning.timing import _share_memory
 from catlass_py.tuning.transfers import strided
 
@@ -67,3 +67,11 @@ def test_whole_short_rows_are_one_run():
 def test_time_stretches_only_while_the_memory_is_short():
     start, end = _share_memory(np.array([0, 0, 10]), np.array([10, 10, 20]), np.array([8, 7, 9]))
     assert (start.tolist(), end.tolist()) == ([0, 0, 15], [15, 15, 25])
+
+
+def test_groups_of_many_heights_do_not_cut_each_others_strips():
+    heights = np.arange(1, 201)
+    reads = Reads(np.arange(200), 0 * heights, heights, 1)
+    widths, [(first, last), _] = _strips((reads, reads))
+    assert (np.subtract(last, first) == 1).all()
+    assert [widths[strip] for strip in first] == heights.tolist()
