@@ -24,9 +24,10 @@ def _totals(results: Sequence[Result]) -> str:
     if len(results) == 1:
         return ""
     totals: dict[str, float] = defaultdict(float)
-    for layer, estimates in results:
+    for layer, ranking in results:
         # Of several settings of one scheduler, the fastest counts.
-        for name, time in {each.name: each.time_us for each in reversed(estimates)}.items():
+        fastest = {each["scheduler"]: each["time_us"] for each in reversed(ranking.records)}
+        for name, time in fastest.items():
             totals[name] += layer.repeats * time
     ordered = sorted(totals, key=lambda name: (round(totals[name], 1), name))
     rows = [(name, f"{totals[name]:.1f}") for name in ordered]

@@ -8,31 +8,48 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from catlass_py._support.extras import require
 from catlass_py._support.files import replacing
 from catlass_py._support.text import counted, format_table
-from catlass_py.cli.options import add_chip, add_dtype, add_shape, parse_extents, parse_shape
+from catlass_py.cli.options import (
+    add_chip,
+    add_dtype,
+    add_shape,
+    is_own_scheduler,
+    load_scheduler,
+    parse_extents,
+    parse_shape,
+)
 from catlass_py.cli.shapes_table import Layer, read_shapes
-from catlass_py.cli.user_code import load_object
 from catlass_py.device.arch import core_count, get_arch
-from catlass_py.device.formats import as_format
+from catlass_py.device.cube import Operands
 from catlass_py.errors import ArgumentError, CatlassError
 from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import Estimate, pictures
 from catlass_py.tuning.ranking import WORKLOAD_OPTIONS, Progress, built_in_schedulers
-from catlass_py.tuning.report import as_record, format_csv, format_ranking, tile_text
+from catlass_py.tuning.report import as_record, format_csv, format_ranking, shortest_form, tile_text
 from catlass_py.tuning.trace import format_trace
 
 _STDOUT = "-"
 _PICTURES = ("tile_map", "timeline", "chart")
+_OUTPUTS = ("json", "csv", "trace", *_PICTURES)
+
+
+class Ranking(NamedTuple):
+    """What is kept of a shape's estimates, each of which holds a row for every tile."""
+
+    records: list[dict[str, Any]]
+    winner: ConfiguredScheduler
+    tile: str
 
 
 class Result(NamedTuple):
     layer: Layer
-    estimates: list[Estimate]
+    ranking: Ranking
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -72,8 +89,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def load_own_schedulers(args: argparse.Namespace) -> dict[str, ConfiguredScheduler]:
     """The user's schedulers, by their `FILE.py:NAME`."""
-    references = [text for text in args.scheduler if ":" in text or text.endswith(".py")]
-    return {reference: as_scheduler(load_object(reference)) for reference in references}
+    references = filter(is_own_scheduler, args.scheduler)
+    return {reference: as_scheduler(load_scheduler(reference)) for reference in references}
 
 
 def run_sweep(
@@ -87,13 +104,13 @@ def run_sweep(
     _check_outputs(args)
     named = [text for text in args.scheduler if text not in own]
     schedulers = [*(named or built_in_schedulers(grouped=bool(args.groups))), *own.values()]
-    known: dict[object, list[Estimate]] = {}
+    known: dict[object, Ranking] = {}
     results = []
     with contextlib.ExitStack() as held_back:
         # Opened first, so that a bad path is refused before the work and not after it.
         streams = {
             name: held_back.enter_context(replacing(path))
-            for name in ("json", "csv", "trace", *_PICTURES)
+            for name in _OUTPUTS
             if (path := getattr(args, name)) not in (None, _STDOUT)
         }
         with _progress_bar(len(layers)) as progress_of:
@@ -101,18 +118,23 @@ def run_sweep(
                 key = shape, dtype = layer.shape, layer.dtype
                 if key not in known:
                     with _naming_row(args.shapes, layer):
-                        known[key] = sweep(
+                        estimates = sweep(
                             shape=shape,
                             dtype=dtype,
                             schedulers=schedulers,
                             progress=progress_of(place),
                             **options,
                         )
+                    winner = shortest_form(estimates[0]), tile_text(estimates[0])
+                    known[key] = Ranking(list(map(as_record, estimates)), *winner)
                 results.append(Result(layer, known[key]))
+        # `estimates` is the last shape's, and is shown only where that is the only shape.
         for name, stream in streams.items():
             if name in _PICTURES:
                 kind = pictures.picture_format(getattr(args, name))
-                pictures.write_picture(_draw(name, results[0].estimates), stream, kind)
+                pictures.write_picture(_draw(name, estimates), stream, kind)
+            elif name == "trace":
+                stream.write(format_trace(estimates[0]).encode())
             else:
                 # Excel reads a CSV file as UTF-8 only if it starts with the mark.
                 text = _format(name, args, results)
@@ -120,14 +142,14 @@ def run_sweep(
     if _STDOUT in (args.json, args.csv):
         sys.stdout.write(_format("json" if args.json == _STDOUT else "csv", args, results))
     else:
-        print("\n\n".join(filter(None, [_describe(args, results), conclude(results)])))
+        print("\n\n".join(filter(None, [_describe(args, results, estimates), conclude(results)])))
     return 0
 
 
 def _layers(args: argparse.Namespace) -> list[Layer]:
     if (args.shape is None) == (args.shapes is None):
         raise ArgumentError("Give either --shape M,N,K or --shapes FILE.csv.")
-    dtype = as_format(args.dtype).name
+    dtype = Operands.of_one_type(args.dtype).type_name
     layers = (
         read_shapes(args.shapes) if args.shape is None else [Layer("", parse_shape(args.shape))]
     )
@@ -153,7 +175,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
             )
         try:
             options[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError, TypeError, RecursionError):
             options[name] = text
     return options
 
@@ -161,6 +183,10 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 def _check_outputs(args: argparse.Namespace) -> None:
     if args.json == args.csv == _STDOUT:
         raise ArgumentError("Only one of --json and --csv can be printed: give the other a file.")
+    paths = [getattr(args, name) for name in _OUTPUTS]
+    files = [Path(path).resolve() for path in paths if path not in (None, _STDOUT)]
+    if len(set(files)) < len(files):
+        raise ArgumentError(f"Two outputs go to {max(files, key=files.count)}. Give each its own.")
     for name in ("trace", *_PICTURES):
         if (path := getattr(args, name)) is None:
             continue
@@ -212,32 +238,34 @@ def _draw(name: str, estimates: list[Estimate]) -> Any:
 
 
 def _format(kind: str, args: argparse.Namespace, results: Sequence[Result]) -> str:
-    if kind == "trace":
-        return format_trace(results[0].estimates[0])
+    arch = get_arch(args.arch)
     records = [
         {
             **({"name": layer.name, "count": layer.repeats} if args.shapes else {}),
             **dict(zip("mnk", layer.shape, strict=True)),
             "dtype": layer.dtype,
-            "arch": get_arch(args.arch).name,
-            "cores": estimate.schedule.cores,
-            **as_record(estimate),
+            "arch": arch.name,
+            "cores": core_count(args.cores, arch),
+            **record,
         }
-        for layer, estimates in results
-        for estimate in estimates
+        for layer, ranking in results
+        for record in ranking.records
     ]
     if kind == "csv":
         return format_csv(records)
     return json.dumps(records, indent=2, default=repr) + "\n"
 
 
-def _describe(args: argparse.Namespace, results: Sequence[Result]) -> str:
-    arch = get_arch(args.arch)
-    chip = f"{arch}, {counted(core_count(args.cores, arch), 'core')}"
+def _describe(
+    args: argparse.Namespace, results: Sequence[Result], estimates: list[Estimate]
+) -> str:
+    arch, cores = get_arch(args.arch), estimates[0].schedule.cores
+    chip = f"{arch}, {counted(cores, 'core')}"
+    if cores > arch.cores:
+        chip += f" (the real chip has {arch.cores})"
     if args.shapes:
         return f"Estimated times on {chip}\n\n{_format_layers(results)}"
-    layer, estimates = results[0]
-    groups = estimates[0].schedule.groups
+    layer, groups = results[0].layer, estimates[0].schedule.groups
     grouping = "" if groups is None else f" in {counted(len(groups), 'group')}"
     problem = f"{'x'.join(map(str, layer.shape))} {layer.dtype}{grouping}"
     return f"Estimated times for {problem} on {chip}\n\n{format_ranking(estimates)}"
@@ -245,12 +273,11 @@ def _describe(args: argparse.Namespace, results: Sequence[Result]) -> str:
 
 def _format_layers(results: Sequence[Result]) -> str:
     rows = []
-    for layer, (best, *others) in results:
-        tied = dict.fromkeys(each.name for each in others if each.rank == 1)
-        tied.pop(best.name, None)
-        winner = best.name, tile_text(best), f"{best.time_us:.1f}", best.bound, " ".join(tied)
+    for layer, (records, _, tile) in results:
+        name, *tied = dict.fromkeys(each["scheduler"] for each in records if each["rank"] == 1)
+        winner = name, tile, f"{records[0]['time_us']:.1f}", records[0]["bound"], " ".join(tied)
         rows.append((layer.name, *layer.shape, layer.dtype, layer.repeats, *winner))
     header = ("name", "M", "N", "K", "dtype", "count", "best", "tile", "us", "bound", "tied with")
-    total = sum(layer.repeats * estimates[0].time_us for layer, estimates in results)
+    total = sum(layer.repeats * ranking.records[0]["time_us"] for layer, ranking in results)
     table = format_table(header, rows, right=("M", "N", "K", "count", "us"))
     return f"{table}\n\nIn all, with the best for each shape: {total:.1f} us"

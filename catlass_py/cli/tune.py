@@ -8,13 +8,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-import attrs
-
 from catlass_py.cli.sweeps import Result, add_options, load_own_schedulers, run_sweep
 from catlass_py.device.arch import get_arch
 from catlass_py.scheduler.configured import ConfiguredScheduler
-from catlass_py.scheduler.planning import fill_params
-from catlass_py.tuning import Estimate, tune
+from catlass_py.tuning import tune
 
 _INDENT = " " * 4
 
@@ -38,10 +35,11 @@ def _as_python(
     opening = f'{gemm}(arch="{get_arch(args.arch)}"{cores}, scheduler=scheduler)'
     imports: dict[str, None] = {f"from catlass_py import {gemm}": None}
     calls = {}
-    for layer, (winner, *_) in results:
-        name, lines = _import_of(winner.scheduler, own)
+    for layer, ranking in results:
+        name, lines = _import_of(ranking.winner, own)
+        settings = ", ".join(f"{key}={value!r}" for key, value in ranking.winner.settings)
         imports |= dict.fromkeys(lines)
-        calls[(*layer.shape, layer.dtype)] = f"{name}.configure({_arguments(winner)})"
+        calls[(*layer.shape, layer.dtype)] = f"{name}.configure({settings})"
     if args.shapes:
         entries = [f"{_INDENT}{key!r}: {call}," for key, call in calls.items()]
         gemms = f"gemms = {{key: {opening} for key, scheduler in schedulers.items()}}"
@@ -49,16 +47,6 @@ def _as_python(
     else:
         body = [f"scheduler = {calls.popitem()[1]}", f"gemm = {opening}"]
     return "\n".join(["# The winner, as Python", *imports, "", *body])
-
-
-def _arguments(winner: Estimate) -> str:
-    """The settings, without those at their declared default if that changes nothing."""
-    scheduler, fields = winner.scheduler, attrs.fields_dict(winner.scheduler.cls.Params)
-    plain = [name for name, value in scheduler.settings if value == fields[name].default]
-    short = scheduler.configure(**dict.fromkeys(plain))
-    if fill_params(short, winner._workload.problem) == winner.schedule.params:
-        scheduler = short
-    return ", ".join(f"{name}={value!r}" for name, value in scheduler.settings)
 
 
 def _import_of(

@@ -11,7 +11,9 @@ from typing import Any
 import attrs
 
 from catlass_py._support.text import format_table, printable
+from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.scheduler.params import TILE_SIZES
+from catlass_py.scheduler.planning import fill_params
 from catlass_py.tuning.estimates import Estimate
 from catlass_py.tuning.ranking import TIE_SHARE, TIE_US
 
@@ -40,6 +42,15 @@ def settings_text(estimate: Estimate) -> str:
         for name, value in estimate.scheduler.settings
         if name not in TILE_SIZES and value != fields[name].default
     )
+
+
+def shortest_form(estimate: Estimate) -> ConfiguredScheduler:
+    """The scheduler, without the settings at their declared default if that changes nothing."""
+    scheduler, fields = estimate.scheduler, attrs.fields_dict(estimate.scheduler.cls.Params)
+    plain = [name for name, value in scheduler.settings if value == fields[name].default]
+    short = scheduler.configure(**dict.fromkeys(plain))
+    is_same = fill_params(short, estimate._workload.problem) == estimate.schedule.params
+    return short if is_same else scheduler
 
 
 def format_ranking(estimates: Sequence[Estimate]) -> str:

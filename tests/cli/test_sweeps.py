@@ -1,6 +1,7 @@
 """`catlass-py compare` and `catlass-py tune`."""
 
 import csv
+import gc
 import json
 import shutil
 import sys
@@ -9,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from catlass_py import TensorSpec
-from catlass_py.cli import main
-from catlass_py.tuning import compare, tune
+from catlass_py.cli import main, sweeps
+from catlass_py.tuning import Estimate, compare, tune
 
 SAMPLES = Path(__file__).parents[1] / "tuning" / "samples.py"
 SMALL = "--shape 96,64,512 --cores 2"
@@ -122,6 +123,8 @@ def test_pictures_and_the_trace_are_written(run):
         (f"{SMALL} --scheduler own.py:Forgetful", "Forgetful"),
         (f"{SMALL} --set base_m", "base_m=128"),
         (f"{SMALL} --set base_m=big", "whole number"),
+        (f"{SMALL} --set base_m={{[1]}}", "whole number"),
+        (f"{SMALL} --csv ./out.json", "Two outputs go to"),
         (f"{SMALL} --set inputs=3", "base_m=128"),
         (f"{SMALL} --groups 90,90", "M is 96"),
         (f"{SMALL} --chart chart.txt", "picture type"),
@@ -136,3 +139,24 @@ def test_a_mistake_is_one_message_and_no_file(run, options, words):
     Path("model.csv").write_text("M,N,K,dtype\n8,8,8,f16\n8,8,8,e4m3\n")
     assert words in run(f"compare {options} --json out.json", status=2)
     assert sorted(path.name for path in Path().iterdir()) == ["model.csv", "own.py"]
+
+
+def test_more_cores_than_the_chip_has_are_pointed_out(run):
+    assert "64 cores (the real chip has 32)" in run("compare --shape 8,8,8 --arch 950DT --cores 64")
+
+
+def test_mx_scales_are_counted_from_the_option_and_from_a_table(run):
+    Path("model.csv").write_text("M,N,K,dtype\n32,32,32,fp8\n32,32,32,\n32,32,32,MXFP4\n")
+    records = json.loads(run("compare --shapes model.csv --dtype mxfp8 --cores 1 --json"))
+    loaded = {each["dtype"]: each["loaded_bytes"] for each in records}
+    assert loaded == {"float8_e4m3fn": 2048, "mxfp8": 2048 + 64, "float4_e2m1fn": 1024 + 64}
+
+
+def test_a_model_keeps_the_estimates_of_one_shape_at_a_time(run, monkeypatch):
+    def count_alive(*_):
+        alive = (each for each in gc.get_objects() if type(each) is Estimate)
+        return f"{sum(each.schedule.shape[2] == 77 for each in alive)} alive"
+
+    monkeypatch.setattr(sweeps, "_describe", count_alive)
+    Path("model.csv").write_text("M,N,K\n" + "".join(f"{m},8,77\n" for m in range(1, 9)))
+    assert run("compare --shapes model.csv --scheduler swat").startswith("1 alive")
