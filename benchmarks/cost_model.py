@@ -44,8 +44,7 @@ PRIOR = Calibration(
     step_cycles=50.0,
     ragged_write_delay=2.0,
     reduction_us=2.0,
-    int8_launch_us=5.0,
-    mx_slowdown=0.1,
+    dequant_launch_us=5.0,
 )
 PRIOR_WEIGHT = 0.04
 """Moving a constant by a factor of e costs as much as an error of 4% on one row."""
@@ -53,19 +52,18 @@ OUTLIER = 0.1
 """Errors past this count linearly, not squared: some timings hold effects that nobody explains."""
 
 LEFT_OUT = {
-    "single buffered": "single buffering is not modelled",
     "A stays in L1": "keeping A in L1 is not modelled",
     "single_core_splitk": "this kernel is not modelled",
     "which would overflow L1": "the tile does not fit L1 twice",
 }
 NOT_FITTED = {
     "grade=C": "grade C",
+    "single buffered": "single buffered",
     "adds unit flag": "MX with the unit flag",
     "adds L1 bank": "MX with the unit flag",
     "scales loaded 8192": "merged scale loads",
 }
 CHIPS = {"950PR": "950PR_9579"}
-DTYPES = {"mxfp4": "float4_e2m1fn"}
 SCHEDULERS = {"aswt": "swat", "splitk_swizzle": "split_k", "streamk": "stream_k", "": "row_major"}
 PARAMETERS = {
     "offset": "swizzle_offset",
@@ -134,6 +132,10 @@ class Timing(NamedTuple):
         return self.row["pair_id"] or f"line {self.line}"
 
     @property
+    def source(self):
+        return self.row["source"]
+
+    @property
     def is_scheduling(self):
         varied = re.search(r"vary=([\w+]+)", self.row["notes"])
         return bool(varied and SCHEDULING & set(varied[1].split("+")))
@@ -143,9 +145,9 @@ class Timing(NamedTuple):
 
 
 def workload_of(row):
-    notes, dtype = row["notes"], DTYPES.get(row["dtype"], row["dtype"])
+    notes, dtype = row["notes"], row["dtype"]
     # Upstream's MX kernels store B as (N, K).
-    is_column = "B column-major" in notes or "B transposed" in notes or row["dtype"] == "mxfp4"
+    is_column = "B column-major" in notes or "B transposed" in notes or dtype == "mxfp4"
     options = {"layout_b": "nz" if "B zN" in notes else "column" if is_column else "row"}
     if "Relu" in notes or "through UB" in notes:
         options["epilogue"] = (lambda acc: fn.relu(acc)) if "Relu" in notes else (lambda acc: acc)
@@ -158,6 +160,7 @@ def workload_of(row):
         dtype=dtype,
         arch=CHIPS.get(chip, chip),
         cores=int(row["cores"]) if row["cores"] else None,
+        double_buffer="single buffered" not in notes,
         **options,
     )
 
@@ -245,13 +248,13 @@ def fit(timings, start=PRIOR, iterations=40):
     return unflatten(np.exp(point))
 
 
-def predict_unseen(timings):
-    """Each row's time by a fit, from the prior, that has seen no row of its comparison."""
+def predict_unseen(timings, part):
+    """Each row's time by a fit, from the prior, that has seen no row of the same `part`."""
     fits = {
-        comparison: fit([each for each in timings if each.comparison != comparison])
-        for comparison in dict.fromkeys(each.comparison for each in timings)
+        name: fit([each for each in timings if getattr(each, part) != name])
+        for name in dict.fromkeys(getattr(each, part) for each in timings)
     }
-    return [each.predict(fits[each.comparison]) for each in timings]
+    return [each.predict(fits[getattr(each, part)]) for each in timings]
 
 
 class Errors(NamedTuple):
@@ -307,12 +310,14 @@ def print_constants(constants):
 
 
 def print_errors(fitted, unseen):
+    methods = {
+        "in sample": [each.predict(FITTED) for each in fitted],
+        "comparison left out": unseen,
+        "source left out": predict_unseen(fitted, "source"),
+    }
     rows = []
     for which, scheduling_only in (("scheduler, split or tile", True), ("all fitted", False)):
-        for method, predicted in (
-            ("in sample", [each.predict(FITTED) for each in fitted]),
-            ("comparison left out", unseen),
-        ):
+        for method, predicted in methods.items():
             errors = errors_of(fitted, predicted, scheduling_only=scheduling_only)
             shown = [value if isinstance(value, int) else f"{value:.1%}" for value in errors]
             rows.append((which, method, *shown))
@@ -323,7 +328,7 @@ def print_errors(fitted, unseen):
 def main():
     timings = read_timings()
     fitted = [each for each in timings if not each.remark]
-    unseen = predict_unseen(fitted)
+    unseen = predict_unseen(fitted, "comparison")
     print_rows(timings, {each.line: time for each, time in zip(fitted, unseen, strict=True)})
     print_constants(fit(fitted))
     print_errors(fitted, unseen)

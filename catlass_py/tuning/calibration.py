@@ -29,6 +29,14 @@ GM_RUN_OVERHEAD = 56
 """Bytes' worth of GM time that a run costs to open: the vendor's copy benchmark takes 1.3 times as
 long in runs of 128 bytes as in runs of 512, on both families."""
 
+MX_SCALE_RATE = 32
+"""Bytes of MX scales that reach L0 in a cycle. The cube is taken to wait for them."""
+
+A2_PITCH_LIMIT = 65_536
+"""From this many elements between rows, Atlas A2 has to load a piece one row at a time."""
+ROW_LOAD_CYCLES = 276
+"""For each such row: CATLASS's own fit gives a core at best 10/3 GB/s there, in runs of 512 B."""
+
 
 class Calibration(NamedTuple):
     """What is fitted. A pair is (Atlas A2, Ascend 950)."""
@@ -53,10 +61,8 @@ class Calibration(NamedTuple):
     """How much longer Fixpipe takes, in aligned writes, when no row starts on a line."""
     reduction_us: float
     """For all cores to meet before partial sums are added."""
-    int8_launch_us: float
-    """More again for an int8 kernel on Atlas A2."""
-    mx_slowdown: float
-    """The share by which feeding scales slows the cube."""
+    dequant_launch_us: float
+    """More again on Atlas A2, if the vector cores take an int8 product."""
 
 
 def of_chip(pair: tuple[float, float], arch: Arch) -> float:
@@ -66,15 +72,14 @@ def of_chip(pair: tuple[float, float], arch: Arch) -> float:
 # Printed by benchmarks/cost_model.py. Fit again after any change to the model.
 FITTED = Calibration(
     launch_us=4.29,
-    vector_launch_us=(3.41, 0.176),
+    vector_launch_us=(3.41, 0.174),
     gm_efficiency=(1.07, 0.969),
-    miss_delay=(0.888, 0.116),
-    overlap_loss=(0.0871, 0.0428),
+    miss_delay=(0.889, 0.116),
+    overlap_loss=(0.0871, 0.0482),
     nz_miss_share=0.374,
     straddle_lines=2.03,
-    step_cycles=38.8,
-    ragged_write_delay=2.91,
+    step_cycles=38.7,
+    ragged_write_delay=2.92,
     reduction_us=2.56,
-    int8_launch_us=6.43,
-    mx_slowdown=0.15,
+    dequant_launch_us=6.43,
 )

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from catlass_py.device.arch import SUB_BLOCKS
+from catlass_py.device.arch import A2, SUB_BLOCKS
 from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, MX_BLOCK
 from catlass_py.device.formats import Array
 from catlass_py.scheduler.schedule import CORE, Schedule
-from catlass_py.tuning.calibration import PATHS
+from catlass_py.tuning.calibration import A2_PITCH_LIMIT, MX_SCALE_RATE, PATHS, ROW_LOAD_CYCLES
 from catlass_py.tuning.l2 import Reads, Replay, replay
 from catlass_py.tuning.transfers import Transfer, alignment, contiguous, strided
 from catlass_py.tuning.workload import Workload
@@ -43,7 +43,7 @@ class Demand:
     steps: Array
     """Loads into L1, of A and B together."""
     cube_cycles: Array
-    """To multiply, or to feed L0 from L1 if that takes longer."""
+    """To multiply, and to feed L0 from L1 as far as that is not hidden."""
     loaded: Array
     transfers: tuple[Transfer, Transfer]
     is_partial: Array
@@ -81,7 +81,12 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
     padded_k = _padded(tiles.k, BLOCK_BYTES * 8 // operands.a.bits)
     padded_macs = padded_m * padded_n * padded_k
     feeding = (padded_m / paths.l0a_rate + padded_n / paths.l0b_rate) * padded_k * size
-    cube_cycles = np.maximum(padded_macs / operands.macs_per_cycle(arch), feeding)
+    multiplying = padded_macs / operands.macs_per_cycle(arch)
+    cube_cycles = (
+        np.maximum(multiplying, feeding) if workload.double_buffer else multiplying + feeding
+    )
+    if operands.mx:
+        cube_cycles += (padded_m + padded_n) * padded_k / (MX_BLOCK * MX_SCALE_RATE)
 
     element_bytes = size + operands.mx / MX_BLOCK
     reads = (
@@ -141,27 +146,30 @@ def _padded(sizes: Array, multiple: int) -> Array:
 
 def _loads(tiles: Tiles, schedule: Schedule, workload: Workload) -> tuple[Transfer, Transfer]:
     operands, tile, (m, n, k) = workload.problem.operands, schedule.cube_tile, workload.shape
-    line, nbytes = PATHS[workload.problem.arch.family].line, operands.a.nbytes
-    size = operands.a.bits / 8
+    arch, nbytes, size = workload.problem.arch, operands.a.nbytes, operands.a.bits / 8
+
+    def in_rows(rows: Array, cols: Array, step: int, pitch: int) -> Transfer:
+        line = PATHS[arch.family].line
+        moved = strided(rows, cols * size, step=nbytes(step), pitch=nbytes(pitch), line=line)
+        if arch.family != A2 or pitch < A2_PITCH_LIMIT:
+            return moved
+        issuing = moved.runs * (ROW_LOAD_CYCLES * arch.l2_read_rate)  # As bytes' worth of time.
+        return moved._replace(line_bytes=np.maximum(moved.line_bytes, issuing))
 
     def load(layout: str, along_k: str, side: Array, base: int, extent: int) -> Transfer:
         if layout == "nz":
             moved = contiguous(side * size * tiles.k)
         elif layout == along_k:
-            moved = strided(
-                side, tiles.k * size, step=nbytes(tile.l1_k), pitch=nbytes(k), line=line
-            )
+            moved = in_rows(side, tiles.k, tile.l1_k, k)
         else:
-            moved = strided(
-                tiles.k, side * size, step=nbytes(base), pitch=nbytes(extent), line=line
-            )
+            moved = in_rows(tiles.k, side, base, extent)
         scales = side * tiles.k * (operands.mx / MX_BLOCK)
         return moved._replace(line_bytes=moved.line_bytes + scales)
 
     a = load(workload.layout_a, "row", tiles.m, tile.m, m)
     b = load(workload.layout_b, "column", tiles.n, tile.n, n)
     panels = operands.b_panels
-    return a, Transfer(b.line_bytes * panels, b.straddles * panels, b.gm_weight)
+    return a, b._replace(line_bytes=b.line_bytes * panels, straddles=b.straddles * panels)
 
 
 def _reduction_cycles(tiles: Tiles, is_partial: Array, written: Array, workload: Workload) -> float:

@@ -115,20 +115,24 @@ def estimate(
     epilogue: Epilogue | None = None,
     inputs: Mapping[str, object] | None = None,
     acc_in_ub: bool = False,
+    hf32: bool = False,
+    double_buffer: bool = True,
     **params: Any,
 ) -> Estimate:
     """Estimate the time of an (M, N, K) matmul on a chip, starting from an empty L2.
 
     Args:
         scheduler: A name, a class or a configured scheduler. `params` are its parameters.
-        dtype: The type of A and B. A 4-bit type brings its MX scales.
+        dtype: The type of A and B. A 4-bit type brings its MX scales, and so does `mxfp8`.
         groups: The rows of each group, as `make_schedule` takes them.
         layout_a: `row`, `column` or `nz`, like `layout_b`. A B stored as (N, K) is `column`.
         out_dtype: The type of C when there is no epilogue: by default float32, or float16 for
             operands of 8 bits or fewer. From int8 to a float type takes a dequantising epilogue,
             which is then counted.
-        epilogue: A fused function or a visitor, as for `Gemm`, and likewise `acc_in_ub`.
+        epilogue: A fused function or a visitor, as for `Gemm`, like `acc_in_ub` and `hf32`.
         inputs: The epilogue's arguments by name, with a `TensorSpec` for each array.
+        double_buffer: False for a kernel with one buffer in L1 and L0, whose tile may be twice as
+            deep but whose pipes take turns. `Gemm` always has two.
 
     Raises `BudgetError` if the tile does not fit the chip, and whatever `make_schedule` raises.
     """
@@ -146,6 +150,8 @@ def estimate(
         epilogue=epilogue,
         inputs=inputs,
         acc_in_ub=acc_in_ub,
+        hf32=hf32,
+        double_buffer=double_buffer,
     )
     return estimate_on(workload, configured)
 
@@ -154,7 +160,10 @@ def demand_of(workload: Workload, scheduler: ConfiguredScheduler) -> Demand:
     """Plan, prove, hold the tile to the chip, and count."""
     problem = workload.problem
     schedule = plan_schedule(scheduler, problem)
-    schedule.cube_tile.check(problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub)
+    stages = 2 if workload.double_buffer else 1
+    schedule.cube_tile.check(
+        problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub, stages=stages
+    )
     return measure(schedule, workload)
 
 

@@ -119,7 +119,7 @@ def plot_comparison(estimates: Iterable[Estimate], path: Destination = None) -> 
         raise ArgumentError("Expected a list of estimates, as compare and tune return.")
     m, n, k = shown[0]._workload.shape
     problem = shown[0]._workload.problem
-    title = f"{m}×{n}×{k}, {problem.operands.a}, {problem.arch}"
+    title = f"{m}×{n}×{k}, {problem.operands.type_name}, {problem.arch}"
     figure, axes = _canvas(title, min(1.4 + 0.5 * len(shown), 40))
     places, left = np.arange(len(shown)), np.zeros(len(shown))
     for name, colour in _COLOURS.items():

@@ -89,34 +89,36 @@ def critical_path(timeline: Timeline, demand: Demand) -> dict[str, float]:
 
 
 def _launch_us(demand: Demand, fitted: Calibration) -> float:
-    problem = demand.workload.problem
+    problem, has_epilogue = demand.workload.problem, demand.workload.stage is not None
     launch_us = fitted.launch_us
-    if demand.workload.stage is not None or demand.schedule.splits_k:
+    if has_epilogue or demand.schedule.splits_k:
         launch_us += of_chip(fitted.vector_launch_us, problem.arch)
-    if problem.operands.a.is_integer and problem.arch.family == A2:
-        launch_us += fitted.int8_launch_us
+    if has_epilogue and problem.operands.a.is_integer and problem.arch.family == A2:
+        launch_us += fitted.dequant_launch_us
     return launch_us
 
 
 def _pipe_cycles(demand: Demand, fitted: Calibration) -> tuple[Array, Array, Array]:
     """How long each tile keeps the cube, the loads into L1 and Fixpipe busy."""
-    workload, problem = demand.workload, demand.workload.problem
-    arch, line = problem.arch, PATHS[problem.arch.family].line
+    workload, arch = demand.workload, demand.workload.problem.arch
+    line = PATHS[arch.family].line
     load = demand.steps * fitted.step_cycles
     layouts = workload.layout_a, workload.layout_b
     for layout, moved, awaited in zip(layouts, demand.transfers, demand.l2.awaited, strict=True):
         delay = of_chip(fitted.miss_delay, arch) * (fitted.nz_miss_share if layout == "nz" else 1)
         nbytes = moved.line_bytes + moved.straddles * fitted.straddle_lines * line + awaited * delay
         load = load + nbytes / arch.l2_read_rate
-    cube = demand.cube_cycles * (1 + fitted.mx_slowdown * problem.operands.mx)
     slowdown = 1 + fitted.ragged_write_delay * demand.ragged_share
-    return cube, load, demand.written * slowdown / arch.l2_write_rate
+    return demand.cube_cycles, load, demand.written * slowdown / arch.l2_write_rate
 
 
 def _tile_cycles(
     demand: Demand, fitted: Calibration, cube: Array, load: Array, write: Array
 ) -> Array:
     """Each tile's share of its core's time, were GM never the limit."""
+    if not demand.workload.double_buffer:
+        in_turn: Array = load + cube + write
+        return in_turn
     problem = demand.workload.problem
     shorter = np.minimum(cube, load)
     product = np.maximum(cube, load) + of_chip(fitted.overlap_loss, problem.arch) * shorter

@@ -16,6 +16,7 @@ class Transfer(NamedTuple):
 
     line_bytes: Array
     """The bytes of all the L2 lines that it touches."""
+    runs: Array
     straddles: Array
     """Runs that start inside one line and end in another."""
     gm_weight: Array
@@ -23,7 +24,7 @@ class Transfer(NamedTuple):
 
 
 def contiguous(nbytes: Array) -> Transfer:
-    return Transfer(nbytes, np.zeros(len(nbytes)), np.ones(len(nbytes)))
+    return Transfer(nbytes, np.ones(len(nbytes)), np.zeros(len(nbytes)), np.ones(len(nbytes)))
 
 
 def alignment(pitch: int, step: int, line: int) -> int:
@@ -43,11 +44,13 @@ def strided(rows: Array, width: Array, *, step: int, pitch: int, line: int) -> T
         overhang = np.ceil(run / unit) * unit - unit
         line_bytes += count * (line + overhang)
         straddles += count * np.minimum(overhang, line - unit) / line
-    gm_weight = 1 + GM_RUN_OVERHEAD * (whole_runs + (rest > 0)) / np.maximum(width, 1)
+    runs = whole_runs + (rest > 0)
+    gm_weight = 1 + GM_RUN_OVERHEAD * runs / np.maximum(width, 1)
     # Whole rows that one step takes follow each other in memory, and so form a single run.
     joined = (width >= pitch) & (width <= step)
     return Transfer(
         rows * np.where(joined, width, line_bytes),
+        np.where(joined, 1, rows * runs),
         rows * np.where(joined, 0, straddles),
         np.where(joined, 1, gm_weight),
     )

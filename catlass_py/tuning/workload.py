@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from catlass_py._support.validate import one_of
+from catlass_py._support.validate import flag, one_of
 from catlass_py.blocks.gemm import Gemm, GroupedGemm
 from catlass_py.blocks.options import Epilogue
 from catlass_py.device.arch import Arch
@@ -31,6 +31,7 @@ class Workload:
     out: Format
     """What the cube writes when there is no vector stage."""
     stage: VectorStage | None
+    double_buffer: bool
 
     @property
     def shape(self) -> Shape:
@@ -53,9 +54,14 @@ def make_workload(
     epilogue: Epilogue | None = None,
     inputs: Mapping[str, object] | None = None,
     acc_in_ub: bool = False,
+    hf32: bool = False,
+    double_buffer: bool = True,
 ) -> Workload:
     problem = make_problem(
         shape, dtype=dtype, arch=arch, cores=cores, groups=groups, group_list_type=group_list_type
+    )
+    problem = attrs.evolve(
+        problem, operands=attrs.evolve(problem.operands, hf32=flag("hf32", hf32))
     )
     problem.operands.check(problem.arch)
     layouts = one_of("layout_a", layout_a, LAYOUTS), one_of("layout_b", layout_b, LAYOUTS)
@@ -77,7 +83,7 @@ def make_workload(
         )
     elif problem.operands.a.is_integer and not out.is_integer:
         stage = _dequantising_stage(problem.arch, out)
-    return Workload(problem, *layouts, out, stage)
+    return Workload(problem, *layouts, out, stage, flag("double_buffer", double_buffer))
 
 
 def _usual_output(problem: Problem) -> Format:

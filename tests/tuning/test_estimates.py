@@ -191,3 +191,50 @@ def test_refusals(options, error, words):
 def test_an_inexact_scheduler_gets_no_time():
     with pytest.raises(ScheduleError):
         estimate(Forgetful, (512, 512, 512), **FP16)
+
+
+def test_a_single_buffer_holds_a_deeper_tile_and_hides_nothing():
+    deep = {"base_m": 128, "base_n": 256, "l1_k": 512, "l0_k": 128, **A2}
+    with pytest.raises(BudgetError, match="L1"):
+        estimate("row_major", (128, 256, 8192), **deep)
+    got = estimate("row_major", (128, 256, 8192), **deep, double_buffer=False)
+    busy = sum(times[0] for times in got.busy_us.values())
+    assert got.time_us == pytest.approx(got.breakdown["launch"] + busy)
+
+
+def test_hf32_multiplies_eight_times_as_fast_on_the_950():
+    def cube_us(**options):
+        got = estimate("swat", (2048, 2048, 2048), dtype="fp32", arch="950PR", **options)
+        return sum(got.busy_us["cube"])
+
+    assert cube_us() == pytest.approx(8 * cube_us(hf32=True))
+    with pytest.raises(UnsupportedError, match="HF32"):
+        estimate("swat", (16, 16, 16), **FP16, hf32=True)
+
+
+def test_mxfp8_pays_for_a_scale_byte_in_every_32():
+    plain, mx = (
+        estimate("row_major", (256, 256, 4096), dtype=dtype, arch="950PR", l1_k=256)
+        for dtype in ("fp8", "mxfp8")
+    )
+    assert mx.loaded_bytes == plain.loaded_bytes * 33 // 32
+    extra_cycles = (mx.busy_us["cube"][0] - plain.busy_us["cube"][0]) * 1650
+    assert extra_cycles == pytest.approx((mx.loaded_bytes - plain.loaded_bytes) / 32)
+
+
+def test_int8_without_an_epilogue_is_no_slower_than_float16():
+    shape, chip = (128, 256, 1024), {"arch": "910B3", "layout_b": "column"}
+    bare = estimate("swat", shape, dtype="int8", out_dtype="int32", **chip)
+    assert bare.time_us <= estimate("swat", shape, dtype="float16", **chip).time_us
+
+
+@pytest.mark.parametrize(
+    ("arch", "layout_b", "is_slow"),
+    [("910B3", "row", True), ("910B3", "column", False), ("Ascend950", "row", False)],
+)
+def test_a2_loads_rows_one_by_one_from_a_pitch_of_65536(arch, layout_b, is_slow):
+    under, over = (
+        estimate("row_major", (16, n, 4096), dtype="fp16", arch=arch, layout_b=layout_b).time_us
+        for n in (65536 - 256, 65536)
+    )
+    assert over > 10 * under if is_slow else over < 1.05 * under
