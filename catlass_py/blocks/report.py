@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from catlass_py._support.text import counted, format_table, printable, shortened
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.epilogue.ub_plan import RESIDENT, UB_FIGURES, UB_HEADER, ub_rows
+from catlass_py.epilogue.ub_plan import RESIDENT, UB_HEADER, UB_NUMERIC, ub_rows
 
 if TYPE_CHECKING:
     from catlass_py.blocks.plan import Plan
@@ -43,7 +43,7 @@ def as_text(plan: Plan, *, whole: bool = False) -> str:
         rows = _cells(section, whole)
         lines = [f"{section.title}: {printable(section.summary)}"]
         if section.header and rows:
-            table = format_table(section.header, rows, right=UB_FIGURES)
+            table = format_table(section.header, rows, right=UB_NUMERIC)
             lines += [f"  {line}" for line in table.splitlines()]
         else:
             lines += [f"  {text}" for (text,) in rows]
@@ -123,10 +123,10 @@ def _cells(section: _Section, whole: bool) -> list[list[str]]:
 
 
 def _html_row(tag: str, header: Sequence[str], row: Sequence[str]) -> str:
+    sides = ("right" if title in UB_NUMERIC else "left" for title in header)
     cells = (
-        f'<{tag} style="padding:0.1em 0.6em;text-align:{"right" if title in UB_FIGURES else "left"}">'
-        f"{html.escape(cell)}</{tag}>"
-        for title, cell in zip(header, row, strict=True)
+        f'<{tag} style="padding:0.1em 0.6em;text-align:{side}">{html.escape(cell)}</{tag}>'
+        for side, cell in zip(sides, row, strict=True)
     )
     return f"<tr>{''.join(cells)}</tr>"
 

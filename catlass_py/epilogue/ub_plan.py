@@ -21,7 +21,7 @@ from catlass_py.errors import ArgumentError, BudgetError, GraphError, Unsupporte
 
 BUFFER_SETS = 2
 UB_HEADER = ("#", "node", "set 0 at", "set 1 at", "bytes")
-UB_FIGURES = ("#", *UB_HEADER[2:])
+UB_NUMERIC = ("#", *UB_HEADER[2:])
 RESIDENT = "resident accumulator"
 _ROWS_IN_A_MESSAGE = 40
 
@@ -49,7 +49,7 @@ class UbPlan:
     budget: int
 
     def __str__(self) -> str:
-        table = format_table(UB_HEADER, ub_rows(self), right=UB_FIGURES)
+        table = format_table(UB_HEADER, ub_rows(self), right=UB_NUMERIC)
         return f"{ub_summary(self)}\n{table}"
 
 
