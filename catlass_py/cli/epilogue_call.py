@@ -183,6 +183,12 @@ def _function_inputs(
         _refuse_unknown(given, [each.name for each in parameters[1:]])
     default = TensorSpec((letters["M"], letters["N"]), FLOAT32)
     for name, each in given.items():
+        shape = each.shape if isinstance(each, Description) else None
+        # With other extents the tracer refuses this, but here it would pass for a row.
+        if shape and shape.strip("()[], ").upper() == "M" and letters["M"] == letters["N"]:
+            raise ArgumentError(
+                f"--input {printable(name)}: a 1-D tensor is always a row. For a column, write M,1."
+            )
         yield name, _resolved(name, each, letters, default)
     for parameter in parameters[1:]:
         if parameter.default is parameter.empty and (name := parameter.name) not in given:

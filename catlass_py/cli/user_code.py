@@ -25,11 +25,19 @@ def load_object(reference: str) -> Any:
         raise ArgumentError(f"There is no file {filename}.")
     module = types.ModuleType(_MODULE_PREFIX + path.stem.replace(".", "_"))
     module.__file__ = filename
-    code = compile(path.read_bytes(), filename, "exec", dont_inherit=True)
+    if b"\0" in (source := path.read_bytes()):
+        raise ArgumentError(f"{filename} holds null bytes. It must be Python source, in UTF-8.")
+    code = compile(source, filename, "exec", dont_inherit=True)
     # Dataclasses and pickle look a class's module up by name.
     sys.modules[module.__name__] = module
     sys.path.insert(0, str(path.resolve().parent))
-    exec(code, vars(module))
+    try:
+        exec(code, vars(module))
+    except SystemExit:
+        raise ArgumentError(
+            f"{filename} exits as it is loaded. Put its script part under "
+            '`if __name__ == "__main__":`.'
+        ) from None
     if not hasattr(module, name):
         public = (known for known in vars(module) if not known.startswith("_"))
         raise ArgumentError(f"{filename} defines no {name!r}.{did_you_mean(name, public)}")

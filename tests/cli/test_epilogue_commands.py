@@ -201,3 +201,14 @@ def test_a_scheduler_file_needs_its_class(cli):
     Path("s.py").write_text("from catlass_py.scheduler import SwatScheduler as Mine\n")
     assert "Schedule: swat" in cli("explain --scheduler s.py:Mine e.py:nameless").out
     assert "Expected FILE.py:NAME" in cli("explain e.py:nameless --scheduler s.py", 2).err
+
+
+def test_a_file_that_cannot_be_loaded_is_a_mistake(cli):
+    Path("wide.py").write_text("x = 1", encoding="utf-16")
+    Path("exits.py").write_text("raise SystemExit(0)")
+    assert "null bytes" in cli("emit wide.py:x", 2).err
+    assert "exits as it is loaded" in cli("emit exits.py:x", 2).err
+
+
+def test_a_vector_of_length_m_is_not_taken_for_a_row(cli):
+    assert "write M,1" in cli("run e.py:layer --shape 4,4,4 --input bias=M", 2).err
