@@ -78,8 +78,10 @@ def describe_mismatches(actual: Array, golden: Array, wrong: Array, plan: Plan |
     got, wanted, places = widened(actual[wrong]), widened(golden[wrong]), np.argwhere(wrong)
     with np.errstate(all="ignore"):
         worst = int(np.argmax(np.nan_to_num(np.abs(got - wanted), nan=np.inf, posinf=np.inf)))
+    digits = 19 if actual.dtype.kind in "iu" else 7
     lines = [
-        f"{title} at {tuple(places[at].tolist())}: {got[at]:.7g}, expected {spell(wanted[at])}"
+        f"{title} at {tuple(places[at].tolist())}: {got[at]:.{digits}g}, "
+        f"expected {spell(wanted[at])}"
         for at, title in {worst: "worst", 0: "first"}.items()
     ][::-1]
     if stray := int((~np.isfinite(got)).sum()):

@@ -31,11 +31,16 @@ def explain(error: Exception) -> tuple[str, str, SourceLine | None]:
     line = getattr(error, "line", None) or _raising_line(error)
     if isinstance(error, CatlassError):
         return getattr(error, "rule", "contract"), str(error), line
-    place = f" at {line}" if line else ""
-    return "exception", f"It raised {type(error).__name__}{place}: {error}", line
+    return "exception", f"It raised {type(error).__name__}{place_of(error)}: {error}", line
 
 
-def _raising_line(error: Exception) -> SourceLine | None:
+def place_of(error: BaseException) -> str:
+    """` at LINE` for the user's line that raised it, or nothing."""
+    line = _raising_line(error)
+    return f" at {line}" if line else ""
+
+
+def _raising_line(error: BaseException) -> SourceLine | None:
     """The innermost line outside this library and attrs, whose frozen classes raise for a user."""
     lines = [
         SourceLine(frame.f_code.co_filename, lineno)

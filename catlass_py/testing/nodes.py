@@ -19,6 +19,7 @@ from catlass_py.device.formats import (
     FLOAT8_E4M3,
     FLOAT8_E5M2,
     FLOAT16,
+    FLOAT32,
     FLOAT64,
     Array,
     as_element_type,
@@ -39,12 +40,19 @@ from catlass_py.testing.node_rig import (
     has_output,
     usual_arguments,
 )
-from catlass_py.testing.reference import Reference, call_quietly, check_callable, wants_shape
+from catlass_py.testing.reference import (
+    Reference,
+    call_quietly,
+    check_callable,
+    check_takes,
+    wants_shape,
+)
 from catlass_py.testing.values import as_domain, widened
 
 _TOLERANCES = {FLOAT16: 2.0**-8, BFLOAT16: 2.0**-6, FLOAT8_E4M3: 2.0**-3, FLOAT8_E5M2: 2.0**-2}
 _FLOAT32_TOLERANCE = 2.0**-16
 _MOST_INPUTS = 16
+_SMALL_BUFFER = 256
 
 
 @attrs.frozen
@@ -99,6 +107,10 @@ def check_node(
     if inputs is not None:
         whole_number("inputs", inputs, most=_MOST_INPUTS)
     rig = Rig(node, (), as_domain(domain), get_arch(arch))
+    if rig.domain is not None and not np.isfinite(rig.domain[1] - rig.domain[0]):
+        raise ArgumentError(f"domain must be finite, as data is drawn from it; got {domain!r}.")
+    if arguments is not None:
+        check_takes(arguments, "arguments", "m and n", 0, 0)
     check = _Check(rig, reference, arguments, as_limit(tolerance, "tolerance"))
     check.connect(inputs)
     cases = [case for case in CASES if rig.arch.family == A950 or not case.acc_in_ub]
@@ -166,14 +178,21 @@ class _Check:
         """Rule N4: it takes only what it needs, and sizes that from `compute_length`."""
         claims = [list(_claims(run)) for run in runs]
         for number, uses in enumerate(zip(*claims, strict=False), 1):
-            sizes, most = {size for size, _ in uses}, max(used for _, used in uses)
-            if not most and any(sizes):
+            sizes, reaches = zip(*uses, strict=True)
+            is_fixed = len(set(sizes)) == 1 and sizes[0] > _SMALL_BUFFER
+            needs = (
+                max(used, FLOAT32.itemsize * run.plan.ub.compute_length)
+                for used, run in zip(reaches, runs, strict=True)
+            )
+            if not any(reaches) and any(sizes):
                 problem = f"It never touches buffer {number} of those that it claims."
-            elif len(sizes) == 1 and min(sizes) > max(2 * most, 256):
+            elif is_fixed and (sizes[0] > 2 * max(reaches) or len(set(reaches)) > 1):
                 problem = (
-                    f"Its buffer {number} takes {min(sizes)} bytes at every compute_length, and it "
-                    f"touches at most {most}."
+                    f"Its buffer {number} takes {sizes[0]} bytes at every compute_length, and it "
+                    f"touches from {min(reaches)} to {max(reaches)}."
                 )
+            elif all(size >= 2 * need for size, need in zip(sizes, needs, strict=True)):
+                problem = f"It never touches the second half of its buffer {number}."
             else:
                 continue
             advice = "A node takes only the UB that it needs, sized from compute_length."
@@ -207,6 +226,8 @@ class _Check:
             named = {**named, "shape": (len(data.a), data.b.shape[1])}
         if not given and not named:
             given = [widened(data.a) @ widened(data.b)]
+        what = "the node's inputs and then its arguments, or else the accumulator"
+        check_takes(reference, "reference", what, *given, **named)
         result = call_quietly(
             reference, *map(wide, given), **{k: wide(v) for k, v in named.items()}
         )

@@ -22,6 +22,17 @@ def check_callable(function: object, what: str) -> None:
         raise ArgumentError(f"{what} must be a function, got {function!r}.")
 
 
+def check_takes(function: Reference, role: str, what: str, /, *given: Any, **named: Any) -> None:
+    """Refuse a function whose signature does not suit the arguments that it is about to get."""
+    if (parameters := _parameters(function)) is None:
+        return
+    try:
+        inspect.Signature(parameters).bind(*given, **named)
+    except TypeError as error:
+        count = counted(len(given) + len(named), "argument")
+        raise ArgumentError(f"{role} must take {count} ({what}): {error}.") from None
+
+
 def _parameters(function: Reference) -> list[inspect.Parameter] | None:
     try:
         return list(inspect.signature(function).parameters.values())

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -19,6 +20,7 @@ from catlass_py.scheduler.planning import fill_params, plan_schedule
 from catlass_py.scheduler.problem import Problem, make_problem
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.scheduler.tile_choice import choose_tile
+from catlass_py.testing.faults import place_of
 from catlass_py.testing.watchdog import Stalled, Watchdog
 
 _LARGE_SHAPE = (8192, 8192, 8192)
@@ -28,6 +30,8 @@ _GRIDS = (
     *itertools.product((1, 2, 3), (10, 11, 12, 13, 17)),
     (16, 16),
 )
+_GRID_FOR_ANY_CORES = (9, 7)
+_LONG_GRIDS = ((70, 2), (2, 70), (33, 35))
 _GROUP_GRIDS = ((1,), (1, 1), (0, 1), (1, 0), (2, 1), (1, 2), (3, 0, 5), (5, 1, 0, 2), (1, 9, 4, 1))
 _SMALL_CORE_COUNTS = (1, 2, 3, 4, 5, 8)
 _K_STEPS = (1, 2, 3, 7, 16)
@@ -100,17 +104,22 @@ def _sweep(scheduler: ConfiguredScheduler, large: Problem) -> Iterator[_Case]:
     variants = [scheduler, scheduler.configure(**free_sides)]
     tiles = [_tile_of(variant, large) for variant in variants]
     core_counts = sorted({*_SMALL_CORE_COUNTS, large.cores})
-    plain = [
-        (False, (rows,), columns) for rows, columns in sorted(_GRIDS, key=lambda g: g[0] * g[1])
-    ]
     grouped = [(True, heights, columns) for heights in _GROUP_GRIDS for columns in (1, 3)]
     draw = random.Random(0)
+
+    def plain(grids: Iterable[Sequence[int]]) -> list[tuple[bool, tuple[int, ...], int]]:
+        return [(False, (rows,), columns) for rows, columns in grids]
 
     def extent(cells: int, size: int) -> int:
         tail = draw.choice((1, size, draw.randint(1, size)))
         return (cells - 1) * size + tail if cells else 0
 
-    for (in_groups, heights, columns), cores in itertools.product(plain + grouped, core_counts):
+    for (in_groups, heights, columns), cores in itertools.chain(
+        itertools.product(plain(sorted(_GRIDS, key=math.prod)), core_counts),
+        itertools.product(plain([_GRID_FOR_ANY_CORES]), range(1, large.cores + 1)),
+        itertools.product(plain(_LONG_GRIDS), (1, large.cores)),
+        itertools.product(grouped, core_counts),
+    ):
         for variant, (base_m, base_n, l1_k) in zip(variants, tiles, strict=True):
             rows = tuple(extent(height, base_m) for height in heights)
             shape = sum(rows), extent(columns, base_n), extent(draw.choice(_K_STEPS), l1_k)
@@ -184,11 +193,11 @@ def _smaller_extents(extent: int, size: int) -> list[int]:
 def _failure(case: _Case, fault: BaseException, timeout: float | None) -> AssertionError:
     problem = case.problem
     if isinstance(fault, Stalled):
-        what = f"It was stopped after {timeout} s, and perhaps never ends."
+        what = f"It was stopped after {timeout} s{place_of(fault)}, and perhaps never ends."
     elif isinstance(fault, ScheduleError):
         what = str(fault)
     else:
-        what = f"It raised {type(fault).__name__}: {fault}"
+        what = f"It raised {type(fault).__name__}{place_of(fault)}: {fault}"
     options = f"cores={problem.cores}"
     if problem.groups is not None:
         options += f", groups={list(problem.groups)}"

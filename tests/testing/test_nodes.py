@@ -267,3 +267,25 @@ def test_n6_arguments_that_no_brace_list_can_spell():
 def test_bad_arguments(options, message):
     with pytest.raises(ArgumentError, match=message):
         check_node(**{"node": Load(), **options})
+
+
+@pytest.mark.parametrize(
+    ("lanes", "words"),
+    [(lambda _: 1024, "at every compute_length"), (lambda length: 4 * length, "second half")],
+)
+def test_a_buffer_that_merely_happens_to_suffice_breaks_n4(lanes, words):
+    with pytest.raises(AssertionError, match=rf"\[N4\].*{words}"):
+        check_node(Load(lanes=lanes))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"reference": lambda: 1}, "reference must take 1 argument"),
+        ({"arguments": lambda shape: 1}, "arguments must take 2 arguments"),
+        ({"domain": (0, np.inf)}, "must be finite"),
+    ],
+)
+def test_functions_and_limits_that_cannot_be_used(options, message):
+    with pytest.raises(ArgumentError, match=message):
+        check_node(Load(), **options)

@@ -116,3 +116,8 @@ def test_a_reduction_that_overflows():
     visitor = TreeVisitor(VisitorReduce("sum", "float32", 0), compute(ops.Adds(1e38), acc()))
     found = find_non_finite(Gemm(visitor), A, B)
     assert (type(found.node), found.index, found.value) == (VisitorReduce, (0,), np.inf)
+
+
+def test_an_integer_mismatch_shows_every_digit():
+    with pytest.raises(AssertionError, match="16777217, expected 16777216"):
+        assert_close(np.int32([2**24 + 1]), np.int32([2**24]), k=1)

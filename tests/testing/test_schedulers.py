@@ -86,6 +86,15 @@ def test_an_exception_comes_with_its_case():
     error = failure(get_tile_num=lambda self: len(self.numbers()) // (self.m_cnt != 3))
     assert isinstance(error.__cause__, ZeroDivisionError)
     assert "3x1 grid" in str(error)
+    assert "self.m_cnt != 3" in str(error)
+
+
+def test_faults_on_one_core_count_and_on_long_grids():
+    def without(is_lost):
+        return lambda self: [] if is_lost(self) else RoundRobin.numbers(self)
+
+    assert failure(numbers=without(lambda self: self.block_num == 20)).cores == 20
+    assert "1x65 grid" in str(failure(numbers=without(lambda self: self.n_cnt > 64)))
 
 
 def test_refusing_everything_is_no_pass():
