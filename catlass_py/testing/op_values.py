@@ -256,6 +256,7 @@ class Judge:
         # An overflow may only flush a result that is negligible, as in a sigmoid's tail.
         overflowed = np.any(list(self._overflows(trial)), axis=0)[rows]
         floor = ulp(_scale(inputs), self.dtype) * np.where(overflowed, 1, ROUNDING_ULP)
+        floor = np.minimum(floor, self.peak / 4)
         allowance = unit * (FLOAT32_ROUNDING_ULP if self.dtype == FLOAT32 else ROUNDING_ULP)
         # Rounding a scalar can move a pole onto the input beside it, or off it.
         hits_pole = at_pole & (~np.isfinite(trial.steps[-1][rows]) | self._out_of_range(expected))

@@ -189,6 +189,8 @@ def test_needless_cancellation_fails():
 
 def test_the_floor_does_not_hide_a_small_domain():
     assert failure(ops.Muls(2), dtypes="float32", domain=(1e-12, 1e-10)).rule == "values"
+    only_zeros = chain(("adds", "a", 1), ("ln", "d"))
+    assert failure(only_zeros, np.log1p, domain=(1e-5, 4e-4)).rule == "precision"
 
 
 def test_max_ulp_bites_just_below_what_the_report_shows():
