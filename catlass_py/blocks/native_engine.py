@@ -13,7 +13,7 @@ import numpy as np
 
 from catlass_py.blocks import panels, tasks
 from catlass_py.blocks.multiplier import INT32_DEPTH
-from catlass_py.blocks.segment import Stack
+from catlass_py.blocks.segment import Matrix, Stack
 from catlass_py.blocks.workers import Progress, run_batches, usable_cores
 from catlass_py.codegen.kernel import compile_loop
 from catlass_py.codegen.llvm.jit import Target, host
@@ -23,7 +23,7 @@ from catlass_py.codegen.loop import Loop, Reduce
 from catlass_py.codegen.staging import slots_of
 from catlass_py.device import reductions
 from catlass_py.device.cube import Operands
-from catlass_py.device.formats import FLOAT32, INT8, Array
+from catlass_py.device.formats import Array
 from catlass_py.device.mx import MxTensor
 
 _NARROW = 8  # With fewer rows or columns most of a tile is padding, so BLAS is quicker on float32.
@@ -45,27 +45,26 @@ class NativeEngine:
         self._slots = [slot for slot in slots_of(loop) if slot.position >= self._halves]
         cores = usable_cores()
         self._threads = threads or cores
-        self._tiling = tiling_for(operands.a.dtype, operands.b.dtype, self._target)
+        self._tiling = tiling_for(operands, self._target)
         cut = functools.partial(tasks.cut, halves=self._halves, tiling=self._tiling, cores=cores)
         self._tasks = functools.lru_cache(maxsize=4)(cut)
 
     def takes(self, stack: Stack) -> bool:
         """Whether the machine code is the quicker, and can use the arrays where they lie."""
         a, b, tensors, batch, groups, _ = stack
-        if isinstance(a, MxTensor) or isinstance(b, MxTensor) or self._operands.hf32:
-            return False
         m, n, k = shape = self._shape(stack)
         if self._tiling is None or not all((*batch, *shape, groups is None or any(groups))):
             return False
-        if a.dtype == FLOAT32 and min(m, n) < _NARROW and max(m, n) * k > _SMALL:
+        if self._operands.a.is_integer and k > INT32_DEPTH:
+            return False
+        if self._operands.a.name == "float32" and min(m, n) < _NARROW and max(m, n) * k > _SMALL:
             return False
         for position, dtype, per_row, _, _ in self._slots:
             tensor = tensors[position - self._halves]
             width = 1 if per_row else n
             if tensor.dtype != dtype or tensor.shape[-1] != width or not _is_dense(tensor, -1):
                 return False
-        is_plain = a.dtype.isnative and b.dtype.isnative and (a.dtype != INT8 or k <= INT32_DEPTH)
-        return is_plain and _is_dense(a, -1) and (_is_dense(b, -1) or _is_dense(b, -2))
+        return _runs_along(a, -1) and (_runs_along(b, -1) or _runs_along(b, -2))
 
     def run(
         self, stack: Stack, parameters: Sequence[np.generic], progress: Progress | None = None
@@ -73,7 +72,7 @@ class NativeEngine:
         """Fill the outputs of a stack that `takes` accepts."""
         a, b, tensors, batch, groups, _ = stack
         _, n, k = shape = self._shape(stack)
-        b_is_transposed = not _is_dense(b, -1)
+        b_is_transposed = not _runs_along(b, -1)
         blocking, runs, counts, work = self._tasks(batch, shape, groups, b_is_transposed)
         rank = 2 + (len(batch) if groups is None else 1)
         views = [_view(tensor, rank) for tensor in tensors]
@@ -82,19 +81,20 @@ class NativeEngine:
             running = tensors[fold.slot - self._halves]
             partial, views[fold.slot - self._halves] = self._partial(fold, running, rank, counts)
             partials.append((fold.op, running, partial))
+        (elements, scales), sparse = _parts(b), -1 if b_is_transposed else -2
         problem = Problem(
+            n=n,
             k=k,
             halves=self._halves,
-            half_offset=n * b.strides[-1],
-            b_stride=b.strides[-1 if b_is_transposed else -2],
+            b_stride=elements.strides[sparse],
+            b_scale_stride=scales.strides[sparse],
             blocking=blocking,
-            a=(*_view(a, rank)[:-1], 0),
-            b=(*_view(b, rank)[:-2], 0, b.strides[-1]),
+            operands=[*_operand_views(a, rank, k_axis=-1), *_operand_views(b, rank, k_axis=-2)],
             tensors=views,
             epilogue=self._epilogue,
             parameters=parameters,
         )
-        matmul = compile_matmul(a.dtype, b.dtype, b_is_transposed, self._target)
+        matmul = compile_matmul(self._operands, b_is_transposed, self._target)
         threads = panels.shares(work, self._threads)
         run_batches(runs, lambda: contextlib.nullcontext(matmul.worker(problem)), threads, progress)
         for op, running, partial in partials:
@@ -128,6 +128,24 @@ def _view(array: Array, rank: int, numbers: tuple[int, int] = (0, 0)) -> View:
         for extent, stride in zip(array.shape, array.strides, strict=True)
     ]
     return array.ctypes.data, *[0] * (rank - array.ndim), *strides[:-2], *numbers, *strides[-2:]
+
+
+def _operand_views(matrix: Matrix, rank: int, k_axis: int) -> list[View]:
+    """Of the elements and the scales. No coordinate moves along K."""
+    views = [list(_view(part, rank)) for part in _parts(matrix)]
+    for view in views:
+        view[k_axis] = 0
+    return [*views]
+
+
+def _parts(matrix: Matrix) -> tuple[Array, Array]:
+    """The elements and the scales. A plain array stands in for scales that are never read."""
+    return (matrix.codes, matrix.scales) if isinstance(matrix, MxTensor) else (matrix, matrix)
+
+
+def _runs_along(matrix: Matrix, axis: int) -> bool:
+    elements, scales = _parts(matrix)
+    return elements.dtype.isnative and _is_dense(elements, axis) and _is_dense(scales, axis)
 
 
 def _is_dense(array: Array, axis: int) -> bool:

@@ -17,6 +17,7 @@ from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.blocks import panels
 from catlass_py.codegen.llvm.matmul import Blocking
 from catlass_py.codegen.llvm.tiles import MOST_CELLS, TILE_ROWS, Tiling
+from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.formats import Array
 
 _BLOCK_CELLS_A_LANE = 8 * 1024  # CPUs with wider vectors also have larger caches.
@@ -80,7 +81,7 @@ def _blocking(
     deepest = _USUAL_CELLS * tiling.lanes // 16
     if m <= _THIN:
         deepest = MOST_CELLS if b_is_transposed else _THIN_CELLS
-    depth = _even(k, deepest, tiling.lanes)
+    depth = _even(k, deepest, MX_BLOCK)
     widest = min(_BLOCK_CELLS_A_LANE * tiling.lanes // depth, _WIDEST) // halves
     across = ceil_div(n, max(widest, tiling.cols))
     down = ceil_div(m, _TALLEST)

@@ -13,13 +13,14 @@ from catlass_py.blocks.segment import Stack
 from catlass_py.codegen.loop import Load, Loop, Reduce, Store
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import BFLOAT16, FLOAT32, INT8, as_format
+from catlass_py.device.mx import MX_FORMATS, MxTensor, quantize_mx
 from tests.blocks.test_fast_engine import SUMS, exact, small
 from tests.codegen.loops import target_named
 
 binding = pytest.importorskip("llvmlite.binding")
 
 from catlass_py.blocks import native_engine, tasks  # noqa: E402
-from catlass_py.codegen.llvm import dots, jit, matmul, product, tiles  # noqa: E402
+from catlass_py.codegen.llvm import dots, jit, matmul, packing, product, tiles  # noqa: E402
 
 DTYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "int8"]
 # Ragged in every axis; several blocks along K, thin and not; several tasks across and down.
@@ -27,16 +28,17 @@ SHAPES = [(2, 2, 2), (33, 130, 7), (9, 65, 4200), (49, 17, 1100), (8, 2100, 3), 
 
 
 def engine(loop, a, b, target="llvm", threads=None):
-    operands = Operands(as_format(a.dtype), as_format(b.dtype))
+    is_mx = isinstance(a, MxTensor)
+    operands = Operands(*(x.format if is_mx else as_format(x.dtype) for x in (a, b)), mx=is_mx)
     target = target_named(target)
-    if matmul.tiling_for(a.dtype, b.dtype, target) is None:
+    if matmul.tiling_for(operands, target) is None:
         pytest.skip("This CPU leaves these types to BLAS.")
     return native_engine.NativeEngine(loop, operands, threads=threads, target=target)
 
 
 def multiply(a, b, target="llvm"):
-    dtype = np.dtype("int32" if a.dtype == INT8 else "float32")
-    framed = np.full((len(a) + 2, b.shape[1] + 2), 7, dtype)
+    dtype = np.dtype("int32" if getattr(a, "dtype", None) == INT8 else "float32")
+    framed = np.full((a.shape[0] + 2, b.shape[1] + 2), 7, dtype)
     stack = Stack(a, b, [framed[1:-1, 1:-1]])
     runner = engine(Loop((Load(dtype, 0),), (Store(1, 0),)), a, b, target)
     assert runner.takes(stack)
@@ -100,6 +102,21 @@ def test_one_tiny_bfloat16_product_is_not_flushed(powers):
     a, b = np.zeros((60, 700), BFLOAT16), np.zeros((700, 90), BFLOAT16)
     a[59, 699], b[699, 89] = (2.0**power for power in powers)
     np.testing.assert_array_equal(multiply(a, b), exact(a, b))
+
+
+@pytest.mark.parametrize(
+    ("format", "target"), list(zip(MX_FORMATS, ["llvm", "avx2"] * 2, strict=True))
+)
+def test_every_mx_code_meets_every_scale(format, target):
+    codes, scales = np.indices((2**format.bits, 256), np.uint8).reshape(2, -1, 1)
+    every = MxTensor(np.pad(codes, [(0, 0), (40, 0)]), np.pad(scales, [(0, 0), (1, 0)]), format)
+    one = quantize_mx(np.eye(41, dtype=FLOAT32)[-2:], format)
+    with np.errstate(all="ignore"):
+        expected = exact(every.dequantize(), one.T.dequantize())
+    row_major = MxTensor(every.codes.T.copy(), every.scales.T.copy(), format, axis=-2)
+    np.testing.assert_array_equal(multiply(every, one.T, target), expected)
+    for b in (every.T, row_major):
+        np.testing.assert_array_equal(multiply(one, b, target), expected.T)
 
 
 def test_reductions_do_not_depend_on_the_threads(monkeypatch):
@@ -183,12 +200,11 @@ def test_tasks_cover_the_problem_and_fit_the_buffers(shape, transposed, halves, 
 
 @pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"])
 def test_other_cpus_are_left_to_blas_though_the_code_is_portable(triple):
-    target, half = jit.Target(triple), np.dtype("float16")
-    for dtype in (half, INT8):
-        assert matmul.tiling_for(dtype, dtype, target) is None
+    target = jit.Target(triple)
+    for format in map(as_format, DTYPES):
+        assert matmul.tiling_for(Operands(format, format), target) is None
     tiling = tiles.Tiling(dots.FloatDot(), target.lanes)
-    for transposed in (False, True):
-        text = product.write_module(product.Variant(tiling, FLOAT32, FLOAT32, transposed))
-        module = binding.parse_assembly(text)
-        module.verify()
-        assert re.search("^product:", target.machine().emit_assembly(module), re.MULTILINE)
+    a, b = (packing.Packer(tiling, as_format(FLOAT32), False, along) for along in (True, False))
+    module = binding.parse_assembly(product.write_module(a, b))
+    module.verify()
+    assert re.search("^product:", target.machine().emit_assembly(module), re.MULTILINE)

@@ -5,6 +5,7 @@ import pytest
 
 from catlass_py import Gemm, GroupedGemm, fn
 from catlass_py.blocks import segmenting
+from catlass_py.device import quantize_mx
 from tests.blocks.test_fast_engine import backend, exact, small  # noqa: F401
 
 
@@ -63,3 +64,21 @@ def test_uneven_groups(backend, dtype):  # noqa: F811
     assert_all_equal(actual, expected_of(acc, **inputs))
     sums = GroupedGemm(lambda acc: fn.sum(acc, axis=0), backend=backend)(a, b, groups=groups)
     np.testing.assert_array_equal(sums, acc.sum(axis=0))
+
+
+@pytest.mark.parametrize("m", [5, 70])
+def test_gated_mx_batches_over_several_blocks(backend, m):  # noqa: F811
+    def difference(acc):
+        left, right = fn.split(acc, 2)
+        return left - right
+
+    rng = np.random.default_rng(5)
+    a, b = (2.0 ** rng.integers(0, 3, (3, extent, 35)).repeat(32, -1) for extent in (m, 140))
+    a, b = (x[..., :1100] * small(6, "float32", x[..., :1100].shape)[0] for x in (a, b))
+    gemm, left = Gemm(difference, backend=backend), quantize_mx(a, "e4m3")
+    b = b.swapaxes(-1, -2)
+    for right in (
+        quantize_mx(b.copy(), "e4m3", axis=-2),
+        quantize_mx(b.swapaxes(-1, -2), "e4m3").T,
+    ):
+        np.testing.assert_array_equal(gemm(left, right), a @ (b[..., :70] - b[..., 70:]))

@@ -33,6 +33,7 @@ from catlass_py.device.formats import (
     FLOAT32,
     INT32,
     DType,
+    Format,
     as_format,
     is_integer,
 )
@@ -75,10 +76,28 @@ def widen(x: Vec, dtype: DType) -> Vec:
         return x if x.is_float else x.to("sext", I32)
     if dtype == BFLOAT16:
         return (x.to("zext", I32) << 16).as_float()
-    if not x.code.has_half or dtype == FLOAT8_E4M3:
+    if not x.code.has_half:
         return _decode(x, dtype)
+    if dtype == FLOAT8_E4M3:
+        return where((x & 0x7F).compare("eq", 0x7F), math.nan, widen_finite(x, as_format(dtype)))
     half = x if dtype == FLOAT16 else x.to("zext", I16) << 8
     return half.to("bitcast", HALF).to("fpext", FLOAT)
+
+
+def widen_scale(codes: Vec) -> Vec:
+    """An e8m0 code is an exponent field, except for the lowest (subnormal) and the highest (NaN)."""
+    field = codes.to("zext", I32)
+    is_extreme = (field + 1 & 0xFF) < 2
+    return (field << MANTISSA_WIDTH | where(is_extreme, 1 << MANTISSA_WIDTH - 1, 0)).as_float()
+
+
+def widen_finite(codes: Vec, format: Format) -> Vec:
+    """Codes of a byte each, by putting their fields into a float16's and mending the bias."""
+    grid, half, sign = GRIDS[format], GRIDS[as_format(FLOAT16)], 1 << format.bits - 1
+    wide = codes.to("zext", I16)
+    magnitude = (wide & sign - 1) << half.mantissa_bits - grid.mantissa_bits
+    bits = (wide & sign) << 16 - format.bits | magnitude
+    return widen(bits, FLOAT16) * 2.0 ** (grid.min_exponent - half.min_exponent)
 
 
 def _decode(x: Vec, dtype: DType) -> Vec:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from catlass_py.codegen.llvm.conversions import widen
 from catlass_py.codegen.llvm.jit import Target
 from catlass_py.codegen.llvm.vectors import EXPONENT_BIAS, FLOAT, I16, I32, Vec
-from catlass_py.device.formats import BFLOAT16, INT8, DType
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import BFLOAT16, DType
 
 CELL_BYTES = 4
 
@@ -88,16 +89,17 @@ def _instruction(stem: str, total: Vec, *operands: Vec) -> Vec:
     return code.call(total.kind, name, [total, *operands])
 
 
-def dot_for(a: DType, b: DType, target: Target) -> FloatDot | None:
+def dot_for(operands: Operands, target: Target) -> FloatDot | None:
     """The fastest way for `target`, or None where BLAS is the better choice."""
     features = set(target.features)
-    if not {"+avx2", "+fma", "+f16c"} <= features:
+    if operands.hf32 or not {"+avx2", "+fma", "+f16c"} <= features:
         return None
-    if a == INT8:
+    if operands.a.is_integer:
         return (
             QuadDot() if ("+avx512vnni" if target.lanes == 16 else "+avxvnni") in features else None
         )
-    fits_pairs = all(dtype == BFLOAT16 or dtype.itemsize == 1 for dtype in (a, b))
-    # Intel's cores issue the instruction so seldom that float32 is as fast.
+    # A scale can take an MX element below the range of bfloat16.
+    fits_pairs = operands.a.dtype == BFLOAT16 or (operands.a.bits == 8 and not operands.mx)
+    # Only on AMD's cores is the instruction known to be quicker than float32.
     has_pairs = "+avx512bf16" in features and target.cpu.startswith("znver")
     return PairDot() if fits_pairs and has_pairs else FloatDot()

@@ -16,10 +16,12 @@ from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.codegen.llvm.dots import CELL_BYTES, dot_for
 from catlass_py.codegen.llvm.jit import MachineCode, Target
 from catlass_py.codegen.llvm.kernel import LlvmKernel
-from catlass_py.codegen.llvm.product import ENTRY_POINT, Setting, Variant, write_module
+from catlass_py.codegen.llvm.packing import Packer
+from catlass_py.codegen.llvm.product import ENTRY_POINT, Setting, write_module
 from catlass_py.codegen.llvm.scalars import WORD_BYTES
 from catlass_py.codegen.llvm.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
-from catlass_py.device.formats import Array, DType
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import Array
 
 # ctypes lets go of the GIL for the call.
 _PRODUCT = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
@@ -40,45 +42,47 @@ class Blocking(NamedTuple):
 class Problem(NamedTuple):
     """A call, apart from its tasks."""
 
+    n: int
     k: int
     halves: int
-    half_offset: int
     b_stride: int
+    b_scale_stride: int
     blocking: Blocking
-    a: View
-    b: View
+    operands: Sequence[View]
+    """Of A, its scales, B and its scales."""
     tensors: Sequence[View]
     """For the epilogue's slots after those of the accumulator."""
     epilogue: LlvmKernel
     parameters: Sequence[np.generic]
 
 
-def tiling_for(a: DType, b: DType, target: Target) -> Tiling | None:
+def tiling_for(operands: Operands, target: Target) -> Tiling | None:
     """How `target` multiplies these types, or None if that is left to BLAS."""
-    dot = dot_for(a, b, target)
+    dot = dot_for(operands, target)
     return dot and Tiling(dot, target.lanes)
 
 
 class Matmul:
     """Machine code for one pair of types and one layout of B. Threads may share it."""
 
-    def __init__(self, a: DType, b: DType, b_is_transposed: bool, target: Target) -> None:
-        tiling = tiling_for(a, b, target)
+    def __init__(self, operands: Operands, b_is_transposed: bool, target: Target) -> None:
+        tiling = tiling_for(operands, target)
         assert tiling is not None
         self._tiling = tiling
-        text = write_module(Variant(tiling, a, b, b_is_transposed))
-        self._code = MachineCode(text, ENTRY_POINT, target)
+        a = Packer(tiling, operands.a, operands.mx, runs_along_k=True)
+        b = Packer(tiling, operands.b, operands.mx, runs_along_k=b_is_transposed)
+        self._code = MachineCode(write_module(a, b), ENTRY_POINT, target)
         self._function = _PRODUCT(self._code.address)
 
     def worker(self, problem: Problem) -> Callable[[Array], None]:
         """A function that runs rows of tasks, with memory of its own. Nothing is checked."""
-        epilogue, halves, rank = problem.epilogue, problem.halves, len(problem.a) - 1
+        epilogue, halves, rank = problem.epilogue, problem.halves, len(problem.operands[0]) - 1
         half = round_up(problem.blocking.cols, self._tiling.cols) * CELL_BYTES
         stride = halves * half + CACHE_LINE
         memory, at = _allocate(self._sizes(problem, halves * half))
         accumulators = [(at["result"] + each * half, *[0] * rank) for each in range(halves)]
         by_position = [*accumulators, *problem.tensors]
-        views, places = [*problem.a, *problem.b], []
+        views, places = list(itertools.chain(*problem.operands)), []
         for slot in epilogue.slots:
             views += (view := by_position[slot.position])
             places += 0, stride if slot.position < halves else view[-2]
@@ -87,13 +91,14 @@ class Matmul:
         ctypes.memmove(at["views"], struct.pack(f"{len(views)}q", *views), len(views) * WORD_BYTES)
         ctypes.memset(at["zeros"], 0, TILE_ROWS * self._tiling.cols * CELL_BYTES)
         setting = Setting(
+            n=problem.n,
             k=problem.k,
             block_depth=problem.blocking.depth,
             b_stride=problem.b_stride,
             halves=halves,
-            half_offset=problem.half_offset,
+            b_scale_stride=problem.b_scale_stride,
             rank=rank,
-            view_count=2 + len(epilogue.slots),
+            view_count=len(views) // (rank + 1),
             sweep=epilogue.address,
             result_half=half,
             result_stride=stride,
@@ -109,9 +114,9 @@ class Matmul:
 
     def _sizes(self, problem: Problem, row_bytes: int) -> dict[str, int]:
         tiling, (rows, _, depth) = self._tiling, problem.blocking
-        view_count = 2 + len(problem.epilogue.slots)
+        view_count = len(problem.operands) + len(problem.epilogue.slots)
         return {
-            "views": view_count * len(problem.a) * WORD_BYTES,
+            "views": view_count * len(problem.operands[0]) * WORD_BYTES,
             "corners": view_count * WORD_BYTES,
             "table": problem.epilogue.table_bytes,
             "zeros": TILE_ROWS * tiling.cols * CELL_BYTES,

@@ -2,18 +2,21 @@
 
 The entry point works through *tasks*. A task is a row of words: its rows, its columns (of each
 half), and the coordinates of its corner, which end with its row and its column. A *view* places
-an array: its address, then its stride for each coordinate. A, B and the epilogue's slots have one.
+an array: its address, then its stride for each coordinate. There is one for A, its scales, B,
+its scales, and each slot of the epilogue.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 import attrs
 
 from catlass_py.codegen.llvm.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
+from catlass_py.codegen.llvm.packing import Packer, Source
 from catlass_py.codegen.llvm.scalars import (
     WORD_BYTES,
     Int,
@@ -26,24 +29,25 @@ from catlass_py.codegen.llvm.scalars import (
 )
 from catlass_py.codegen.llvm.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
 from catlass_py.codegen.llvm.vectors import I16, Code, Vec
-from catlass_py.device.formats import BFLOAT16, DType
+from catlass_py.device.formats import BFLOAT16
 
 ENTRY_POINT = "product"
 Word = TypeVar("Word")
-_A, _B, _FIRST_SLOT = range(3)
+_A, _A_SCALES, _B, _B_SCALES, _FIRST_SLOT = range(5)
 
 
 @attrs.frozen
 class Setting(Generic[Word]):
     """What all tasks of a thread share: a word for each field."""
 
+    n: Word
     k: Word
     block_depth: Word
     b_stride: Word
     """Along whichever axis of B is not dense."""
+    b_scale_stride: Word
     halves: Word
-    half_offset: Word
-    """Bytes from a column of B to its partner in the second half."""
+    """B is this many times N wide."""
     rank: Word
     """The number of coordinates."""
     view_count: Word
@@ -65,27 +69,16 @@ class Setting(Generic[Word]):
     result_stride: Word
 
 
-@attrs.frozen
-class Variant:
-    """All that is compiled in."""
-
-    tiling: Tiling
-    a: DType
-    b: DType
-    b_is_transposed: bool
-    """Whether B's columns are dense, and not its rows."""
-
-
-def write_module(variant: Variant) -> str:
+def write_module(a: Packer, b: Packer) -> str:
     def write(words: Int, tasks: Int, count: Int) -> None:
         setting = Setting(*map(words.word, range(len(attrs.fields(Setting)))))
         size = (setting.rank + 2) * WORD_BYTES
         with counting(words.code, count) as number:
             following = (number + 1).at_most(count - 1)
-            _TaskWriter(variant, setting, tasks + number * size, tasks + following * size).write()
+            _TaskWriter(a, b, setting, tasks + number * size, tasks + following * size).write()
 
-    module = Code(variant.tiling.lanes, has_half=True)
-    define(module, ENTRY_POINT, write, public=True)
+    module = Code(a.tiling.lanes, has_half=True)
+    define(module, ENTRY_POINT, 3, write, public=True)
     return "\n".join(module.declarations.values())
 
 
@@ -101,24 +94,28 @@ class _Block(NamedTuple):
 
 
 class _TaskWriter:
-    def __init__(self, variant: Variant, setting: Setting[Int], task: Int, following: Int) -> None:
-        self._variant, self._tiling, self._setting = variant, variant.tiling, setting
+    def __init__(
+        self, a: Packer, b: Packer, setting: Setting[Int], task: Int, following: Int
+    ) -> None:
+        self._a, self._b, self._tiling, self._setting = a, b, a.tiling, setting
         self._task, self._following, self._code = task, following, task.code
         self._rows, self._cols = task.word(0), task.word(1)
         self._tiles = self._cols.ceil_div(self._tiling.cols)
-        self._fears_tiny = isinstance(self._tiling.dot, PairDot) and variant.a == BFLOAT16
+        self._fears_tiny = isinstance(self._tiling.dot, PairDot) and a.format.dtype == BFLOAT16
 
     def write(self) -> None:
         code, setting, tiling = self._code, self._setting, self._tiling
         for_next_task = self._find_corners(self._following).word(_B)
-        corner = self._find_corners(self._task).word(_B)
-        k_stride = self._variant.b.itemsize if self._variant.b_is_transposed else setting.b_stride
+        corners = self._find_corners(self._task)
+        b = Source(
+            corners.word(_B), setting.b_stride, corners.word(_B_SCALES), setting.b_scale_stride
+        )
         with counting(code, setting.k, setting.block_depth) as start:
             depth = (setting.k - start).at_most(setting.block_depth)
             is_last = start + depth + 1 > setting.k
-            following = is_last.choose(for_next_task, corner + (start + depth) * k_stride)
+            following = is_last.choose(for_next_task, self._b.moved(b, k=start + depth).address)
             block = _Block(start, depth, depth.ceil_div(tiling.dot.group), is_last, following)
-            self._pack_block(corner + start * k_stride, block)
+            self._pack_block(b, block)
             size = tiling.tile_bytes(block.cells) * self._tiles * setting.halves
             multiply = self._guarded(self._multiplier(tiling), setting.block, size)
             with counting(code, self._rows, TILE_ROWS) as row:
@@ -147,23 +144,23 @@ class _TaskWriter:
 
     def _call(self, name: str, write: Callable[..., None], *arguments: Whole) -> None:
         """Inner loops get functions of their own, and so all of the registers."""
-        call(define(self._code, name, write), *arguments)
+        call(define(self._code, name, len(arguments), write), *arguments)
 
-    def _pack_block(self, corner: Int, block: _Block) -> None:
-        tiling, setting = self._tiling, self._setting
+    def _pack(self, name: str, write: Callable[..., None], source: Source, *rest: Int) -> None:
+        split = len(source)
+        self._call(name, lambda *own: write(Source(*own[:split]), *own[split:]), *source, *rest)
+
+    def _pack_block(self, corner: Source, block: _Block) -> None:
+        setting, b = self._setting, self._b
         with counting(self._code, setting.halves) as half:
-            source = corner + half * setting.half_offset
-            target = setting.block + half * self._tiles * tiling.tile_bytes(block.cells)
-            arguments = [source, setting.b_stride, self._cols, block.depth, target]
-            if self._variant.b_is_transposed:
-                write = functools.partial(tiling.pack_transposed_block, self._variant.b)
-                arguments.append(setting.strip)
-            else:
-                write = functools.partial(tiling.pack_block, self._variant.b)
-            self._call("pack_block", write, *arguments)
+            source = b.moved(corner, half * setting.n, block.start)
+            target = setting.block + half * self._tiles * self._tiling.tile_bytes(block.cells)
+            self._pack(
+                "pack_block", b.block, source, self._cols, block.depth, target, setting.strip
+            )
 
     def _multiplier(self, tiling: Tiling) -> Int:
-        return define(self._code, f"multiply.{type(tiling.dot).__name__}", tiling.multiply)
+        return define(self._code, f"multiply.{type(tiling.dot).__name__}", 6, tiling.multiply)
 
     def _guarded(self, multiply: Int, start: Int, size: Int, rows: int = 1) -> Int:
         """`multiply`, or its stand-in if these packed bytes hold a number too small for it."""
@@ -178,20 +175,25 @@ class _TaskWriter:
         careful = self._multiplier(attrs.evolve(self._tiling, dot=UnpackedPairDot()))
         return any_lane(least[0] < PairDot.SAFE).choose(careful, multiply)
 
+    def _pack_strip(self, block: _Block, row: Int, height: Int) -> Source:
+        places = ((self._at_row(view, row), self._row_stride(view)) for view in (_A, _A_SCALES))
+        source = self._a.moved(Source(*itertools.chain(*places)), k=block.start)
+        write, strip = functools.partial(self._a.strip, TILE_ROWS), self._setting.strip
+        self._pack("pack_strip", write, source, height, block.depth, strip)
+        if isinstance(self._tiling.dot, QuadDot):
+            self._call("note_starts", self._tiling.note_starts, strip, block.cells)
+        return source
+
     def _multiply_strip(self, multiply: Int, block: _Block, row: Int, height: Int) -> None:
-        tiling, setting, a = self._tiling, self._setting, self._variant.a
-        source, stride = self._at_row(_A, row) + block.start * a.itemsize, self._row_stride(_A)
-        write = functools.partial(tiling.pack_rows, a, TILE_ROWS)
-        self._call("pack_strip", write, source, stride, height, block.depth, setting.strip)
-        if isinstance(tiling.dot, QuadDot):
-            self._call("note_starts", tiling.note_starts, setting.strip, block.cells)
+        tiling, setting = self._tiling, self._setting
+        source = self._pack_strip(block, row, height)
         multiply = self._guarded(multiply, setting.strip, block.cells * CELL_BYTES, TILE_ROWS)
         count, width = self._tiles * setting.halves, tiling.cols * CELL_BYTES
         with counting(self._code, count) as number:
             half = number // self._tiles
             col = (number - half * self._tiles) * tiling.cols
             # While a tile is multiplied, its share arrives of whatever is needed next.
-            self._prefetch_strip(block, source + stride * TILE_ROWS, number, count)
+            self._prefetch_strip(block, source.address + source.stride * TILE_ROWS, number, count)
             self._prefetch_block(block, row, half, col)
             with when(block.is_last):
                 self._prefetch_slots(row, col)
@@ -211,23 +213,24 @@ class _TaskWriter:
         self._call("prefetch", _write_prefetch, corner, stride, rows, length)
 
     def _prefetch_strip(self, block: _Block, corner: Int, number: Int, count: Int) -> None:
-        length = block.depth * self._variant.a.itemsize
+        length = block.depth * self._a.itemsize
         share = length.ceil_div(count * CACHE_LINE) * CACHE_LINE
         with when(number * share < length):
             self._prefetch(corner + number * share, self._row_stride(_A), TILE_ROWS, share)
 
     def _prefetch_block(self, block: _Block, row: Int, half: Int, col: Int) -> None:
-        stride, size = self._setting.b_stride, self._variant.b.itemsize
+        stride, size = self._setting.b_stride, self._b.itemsize
         cols = (self._cols - col).at_most(self._tiling.cols)
-        if self._variant.b_is_transposed:
+        col += half * self._setting.n
+        if self._b.runs_along_k:
             runs, length, offset = cols, block.depth * size, col * stride
         else:
             runs, length, offset = block.depth, cols * size, col * size
         share = runs.ceil_div(self._rows.ceil_div(TILE_ROWS))
         first = row // TILE_ROWS * share
         with when(first < runs):
-            corner = block.following + half * self._setting.half_offset + offset
-            self._prefetch(corner + first * stride, stride, share.at_most(runs - first), length)
+            corner = block.following + offset + first * stride
+            self._prefetch(corner, stride, share.at_most(runs - first), length)
 
     def _prefetch_slots(self, row: Int, col: Int) -> None:
         setting = self._setting

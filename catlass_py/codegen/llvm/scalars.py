@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -136,14 +135,16 @@ def when(condition: Int) -> Iterator[None]:
     code.lines += [f"br label %{stem}.end", f"{stem}.end:"]
 
 
-def define(code: Code, name: str, write: Callable[..., None], *, public: bool = False) -> Int:
-    """Add a function to the module of `code`, and give its address.
+def define(
+    code: Code, name: str, count: int, write: Callable[..., None], *, public: bool = False
+) -> Int:
+    """Add a function to the module of `code`, unless it is there, and give its address.
 
-    `write` takes the function's arguments, all `Int`s, and writes its body.
+    `write` takes the function's `count` arguments, and writes its body.
     """
     if name not in code.declarations:
         body = code.new_function()
-        arguments = [Int(body, f"%{each}") for each in inspect.signature(write).parameters]
+        arguments = [Int(body, body.fresh()) for _ in range(count)]
         write(*arguments)
         body.define(name, _listed(arguments), None, public=public)
     return Int(code, f"ptrtoint (ptr @{name} to i64)")

@@ -1,4 +1,4 @@
-"""The inner parts of a generated matmul: packing its operands, and multiplying a tile.
+"""The heart of a generated matmul: how its operands are laid out, and multiplying a tile.
 
 A *tile* is the part of the accumulator that stays in registers: `TILE_ROWS` rows of a few vectors.
 A *strip* is that many rows of A as cells, `PITCH` bytes apart. A *block* is a part of B as cells:
@@ -8,17 +8,13 @@ zeros, so a tile has no edge cases.
 
 from __future__ import annotations
 
-import functools
 import operator
 
 import attrs
 
-from catlass_py.codegen.llvm import memory
-from catlass_py.codegen.llvm.conversions import kind_of
 from catlass_py.codegen.llvm.dots import CELL_BYTES, FloatDot, QuadDot
 from catlass_py.codegen.llvm.scalars import Int, counting
-from catlass_py.codegen.llvm.vectors import I32, Code, Vec
-from catlass_py.device.formats import DType
+from catlass_py.codegen.llvm.vectors import I32
 
 CACHE_LINE = 64
 TILE_ROWS = 6
@@ -49,64 +45,11 @@ class Tiling:
         """Of the vectors in a row of a tile."""
         return range(0, self.cols * CELL_BYTES, self._vector_bytes)
 
-    def _elements(self, code: Code, dtype: DType, address: Int, left: Int) -> Vec:
-        return self.dot.element(
-            memory.load(code, kind_of(dtype), address.pointer, left.name), dtype
-        )
-
-    def pack_rows(
-        self, dtype: DType, height: int, source: Int, stride: Int, rows: Int, depth: Int, strip: Int
-    ) -> None:
-        """Fill `height` rows of `strip` from `rows` rows that run along K."""
-        code, group = source.code, self.dot.group
-        wide = code.with_lanes(self.lanes * group)
-        with counting(code, height) as row:
-            length = (row < rows).choose(depth, 0)
-            start, packed = source + row * stride, strip + row * PITCH
-            with counting(code, depth, wide.lanes) as at:
-                x = self._elements(wide, dtype, start + at * dtype.itemsize, length - at)
-                (packed + at * (CELL_BYTES // group)).store(x)
-
-    def pack_block(
-        self, dtype: DType, source: Int, stride: Int, cols: Int, depth: Int, block: Int
-    ) -> None:
-        """From a B whose rows are dense, a few at a time: both reads and writes come in runs."""
-        code, group = source.code, self.dot.group
-        wide, cells = code.with_lanes(self.cols), depth.ceil_div(group)
-        with (
-            counting(code, cells, self.lanes) as first,
-            counting(code, cols, self.cols) as col,
-            counting(code, self.lanes) as within,
-        ):
-            cell, parts = first + within, []
-            for part in range(group):
-                k = cell * group + part
-                start = source + k * stride + col * dtype.itemsize
-                x = self._elements(wide, dtype, start, (k < depth).choose(cols - col, 0))
-                parts.append(x.to("zext", I32) << 32 // group * part)
-            packed = self.dot.of_b(functools.reduce(operator.or_, parts))
-            self._in_block(block, cells, cell, col).store(packed)
-
-    def pack_transposed_block(
-        self, dtype: DType, source: Int, stride: Int, cols: Int, depth: Int, block: Int, strip: Int
-    ) -> None:
-        """From a B whose columns are dense, by way of `lanes` rows of `strip`."""
-        code, cells = source.code, depth.ceil_div(self.dot.group)
-        with counting(code, cols.ceil_div(self.cols) * self.cols, self.lanes) as col:
-            self.pack_rows(
-                dtype, self.lanes, source + col * stride, stride, cols - col, depth, strip
-            )
-            with counting(code, cells, self.lanes) as cell:
-                corner, target = strip + cell * CELL_BYTES, self._in_block(block, cells, cell, col)
-                square = [(corner + row * PITCH).load(I32) for row in range(self.lanes)]
-                for row, x in enumerate(_transposed(square)):
-                    (target + row * self.cols * CELL_BYTES).store(self.dot.of_b(x))
-
     def tile_bytes(self, cells: Int) -> Int:
         """From one tile of a block to the next. Cells are packed `lanes` at a time."""
         return cells.ceil_div(self.lanes) * (self.lanes * self.cols * CELL_BYTES)
 
-    def _in_block(self, block: Int, cells: Int, cell: Int, col: Int) -> Int:
+    def in_block(self, block: Int, cells: Int, cell: Int, col: Int) -> Int:
         tile = col // self.cols
         within = (cell - tile) * self.cols + col
         return block + tile * self.tile_bytes(cells) + within * CELL_BYTES
@@ -145,16 +88,3 @@ class Tiling:
         for total, (row, offset) in zip(sums, places, strict=True):
             before = (earlier + (row * offsets.stop + offset)).load(kind)
             (result + stride * row + offset).store(before + total)
-
-
-def _transposed(rows: list[Vec]) -> list[Vec]:
-    """Interleaving the upper rows with the lower ones, once for each bit of a lane's number."""
-    count = len(rows)
-    half = count // 2
-    orders = [
-        [start + lane // 2 + lane % 2 * count for lane in range(count)] for start in (0, half)
-    ]
-    for _ in range(count.bit_length() - 1):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [upper.shuffle(order, lower) for upper, lower in pairs for order in orders]
-    return rows
