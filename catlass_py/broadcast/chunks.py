@@ -12,8 +12,7 @@ from catlass_py.broadcast.shapes import Shape
 from catlass_py.broadcast.tiling import split
 
 _FEWEST_COLS = 32  # A shorter row leaves most of a vector idle, so the chunk becomes one row.
-_DIRECT_ELEMENTS = 256 * 1024
-_STAGED_ELEMENTS = 64 * 1024  # Small enough for a copy to stay in cache.
+_CHUNK_ELEMENTS = 256 * 1024  # Smaller chunks lose more to Python than they gain from the cache.
 
 
 class Access(NamedTuple):
@@ -47,13 +46,10 @@ def plan_chunks(shape: Shape, strides: tuple[Shape, ...]) -> Chunking:
     """For arrays of a shape that is not empty. The last array's layout sets the order of axes."""
     order = tuple(sorted(range(len(shape)), key=lambda axis: -abs(strides[-1][axis])))
     merged, merged_strides = _merge([axis for axis in order if shape[axis] > 1], shape, strides)
-    for elements in (_DIRECT_ELEMENTS, _STAGED_ELEMENTS):
-        axis, length = split(merged, elements)
-        extents = length, *merged[axis + 1 :]
-        col_axes = 1 if merged[-1] >= _FEWEST_COLS else len(extents)
-        accesses = tuple(_access(extents, each[axis:], col_axes) for each in merged_strides)
-        if not any(access.staged for access in accesses):
-            break
+    axis, length = split(merged, _CHUNK_ELEMENTS)
+    extents = length, *merged[axis + 1 :]
+    col_axes = 1 if merged[-1] >= _FEWEST_COLS else len(extents)
+    accesses = tuple(_access(extents, each[axis:], col_axes) for each in merged_strides)
     return Chunking(order, merged, axis, length, col_axes, accesses)
 
 

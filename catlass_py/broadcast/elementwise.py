@@ -19,12 +19,14 @@ from catlass_py.broadcast.options import Options
 from catlass_py.broadcast.plan import ElementwisePlan
 from catlass_py.broadcast.planning import make_plan
 from catlass_py.device.formats import Array
+from catlass_py.epilogue.surroundings import Surroundings
 
 _CACHE_SIZE = 32
 
 
 class _Caches:
-    def __init__(self) -> None:
+    def __init__(self, options: Options) -> None:
+        self.surroundings = Surroundings(options.function)
         self.callees: BoundedCache[Callee] = BoundedCache(_CACHE_SIZE)
         self.plans: BoundedCache[tuple[ElementwisePlan, Recorder]] = BoundedCache(_CACHE_SIZE)
         self.engines: BoundedCache[FastEngine] = BoundedCache(_CACHE_SIZE)
@@ -51,7 +53,9 @@ class Elementwise(Options):
         progress: Called as `progress(done, total)` while a call runs.
     """
 
-    _caches: _Caches = attrs.field(init=False, repr=False, factory=_Caches)
+    _caches: _Caches = attrs.field(
+        init=False, repr=False, default=attrs.Factory(_Caches, takes_self=True)
+    )
 
     def __call__(
         self,
@@ -104,10 +108,12 @@ class Elementwise(Options):
 
         def make() -> tuple[ElementwisePlan, Recorder]:
             flow = trace(callee, arguments.specs, self.arch, self.profile)
-            recorder = Recorder(flow, self.arch)
-            return make_plan(flow, self), recorder
+            recorder, plan = Recorder(flow, self.arch), make_plan(flow, self)
+            self._caches.surroundings.settle()
+            return plan, recorder
 
-        plan, recorder = self._caches.plans.get((len(args), arguments.key), make)
+        key = self._caches.surroundings.version(), len(args), arguments.key
+        plan, recorder = self._caches.plans.get(key, make)
         arguments.tensors.update(plan._flow.captured)
         return plan, recorder, arguments
 

@@ -21,7 +21,9 @@ from catlass_py.epilogue.program import Program
 from catlass_py.epilogue.tracing.expressions import Cast
 
 _Index: TypeAlias = tuple[Any, ...]
-_SHORT_RUN = 16  # NumPy copies shorter runs than this more slowly than it gathers by index.
+_SHORT_RUN = (
+    16  # NumPy repeats an element fewer times than this more slowly than it gathers by index.
+)
 _KERNELS_KEPT = 8
 
 
@@ -30,7 +32,10 @@ class FastEngine:
 
     def __init__(self, flow: Dataflow, programs: Mapping[str, Program], backend: str) -> None:
         self._flow, self._programs, self._backend = flow, programs, backend
-        self._loaded = [name for name, value in flow.values.items() if value.op is None]
+        read = [name for name, value in flow.values.items() if value.op is None]
+        # A tensor of one element is the same panel in every chunk, so it needs no cutting.
+        self._single = [name for name in read if math.prod(flow.input_shapes[name]) == 1]
+        self._loaded = [name for name in read if name not in self._single]
         self._kernels: BoundedCache[tuple[Kernel, list[np.generic]]] = BoundedCache(_KERNELS_KEPT)
 
     def run(
@@ -44,11 +49,12 @@ class FastEngine:
         shape = self._flow.shape
         if 0 in shape:
             return
+        singles = [inputs[name].reshape(1, 1) for name in self._single]
         loaded = (inputs[name] for name in self._loaded)
         arrays = [x if x.shape == shape else np.broadcast_to(x, shape) for x in (*loaded, *outputs)]
         chunking = plan_chunks(shape, tuple([array.strides for array in arrays]))
         arrays = [array.transpose(chunking.order).reshape(chunking.shape) for array in arrays]
-        per_row = tuple([access.per_row for access in chunking.accesses])
+        per_row = (True,) * len(singles) + tuple([how.per_row for how in chunking.accesses])
         kernel, parameters = self._kernels.get(per_row, lambda: self._compile(per_row))
 
         @contextlib.contextmanager
@@ -60,7 +66,7 @@ class FastEngine:
             def work(index: _Index) -> None:
                 panels = [x.source(index) for x in sources] + [x.target(index) for x in targets]
                 rows, cols = panels[-1].shape
-                kernel.run(rows, cols, panels, parameters)
+                kernel.run(rows, cols, singles + panels, parameters)
                 for target in targets:
                     target.write_back(index)
 
@@ -70,7 +76,7 @@ class FastEngine:
 
     def _compile(self, per_row: Sequence[bool]) -> tuple[Kernel, list[np.generic]]:
         builder = LoopBuilder()
-        slots = {name: slot for slot, name in enumerate(self._loaded)}
+        slots = {name: slot for slot, name in enumerate((*self._single, *self._loaded))}
         numbers: dict[str, int] = {}
         for name, value in self._flow.values.items():
             operands = [numbers[each] for each in value.operands]
@@ -139,12 +145,16 @@ class _Staged(_Direct):
         chunk[...] = self._buffer[: len(chunk)]
 
     def _fill(self, buffer: Array, chunk: Array) -> None:
-        own = chunk[tuple(slice(None if stride else 1) for stride in chunk.strides)]
+        """Gather the runs that follow the last repeated axis, where that beats NumPy's copy."""
+        outer = max((axis + 1 for axis, step in enumerate(chunk.strides) if not step), default=0)
+        repeats_long = outer == chunk.ndim and chunk.shape[-1] >= _SHORT_RUN
         # A table of positions pays only from the second chunk on.
-        if self._held is None or chunk.shape[-1] >= _SHORT_RUN or own.size == chunk.size:
+        if self._held is None or not outer or repeats_long:
             buffer[...] = chunk
             return
+        own = chunk[tuple(slice(None if step else 1) for step in chunk.strides)]
+        runs = own.reshape(-1, *chunk.shape[outer:])
         if self._positions is None or len(self._positions) < len(chunk):
-            positions = np.arange(own.size).reshape(own.shape)
-            self._positions = np.broadcast_to(positions, chunk.shape).copy()
-        np.take(own.reshape(-1), self._positions[: len(chunk)], out=buffer, mode="clip")
+            positions = np.arange(len(runs)).reshape(own.shape[:outer])
+            self._positions = np.broadcast_to(positions, chunk.shape[:outer]).copy()
+        np.take(runs, self._positions[: len(chunk)], axis=0, out=buffer, mode="clip")

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from catlass_py._support.limits import MAX_CORES
-from catlass_py._support.validate import whole_number
+from catlass_py._support.validate import flag, whole_number
 from catlass_py.blocks.options import as_backend, as_mode, as_progress, as_threads
 from catlass_py.blocks.workers import Progress
 from catlass_py.broadcast.profiles import ASCENDC, Profile, as_profile
@@ -30,6 +30,10 @@ def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _as_cores(cores: int | None) -> int | None:
     return None if cores is None else whole_number("cores", cores, least=1, most=MAX_CORES)
+
+
+def _as_merge_axes(merge_axes: bool) -> bool:
+    return flag("merge_axes", merge_axes)
 
 
 def _as_buffer_limit(most: int | None) -> int | None:
@@ -57,7 +61,7 @@ class Options:
     mode: str = attrs.field(default="fast", kw_only=True, converter=as_mode)
     backend: str = attrs.field(default="auto", kw_only=True, converter=as_backend)
     threads: int | None = attrs.field(default=None, kw_only=True, converter=as_threads)
-    merge_axes: bool = attrs.field(default=False, kw_only=True)
+    merge_axes: bool = attrs.field(default=False, kw_only=True, converter=_as_merge_axes)
     max_live_buffers: int | None = attrs.field(
         default=None, kw_only=True, converter=_as_buffer_limit
     )

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from catlass_py._support.limits import MAX_EXTENT
 from catlass_py._support.validate import whole_number
 from catlass_py.errors import ArgumentError, UnsupportedError
@@ -44,7 +46,9 @@ def named_shapes(shapes: Shapes, role: str) -> list[tuple[str, Shape]]:
 
 
 def _as_shape(shape: object, name: str) -> Shape:
-    extents = getattr(shape, "shape", shape)
+    """A tensor stands for its shape, but a vector of integers lists the extents."""
+    is_listed = isinstance(shape, np.ndarray) and shape.ndim == 1 and shape.dtype.kind in "iu"
+    extents = shape if is_listed else getattr(shape, "shape", shape)
     if not isinstance(extents, Iterable) or isinstance(extents, str):
         raise ArgumentError(
             f"The shape of {name} must be a tuple, got {shape!r}. "

@@ -11,7 +11,7 @@ import attrs
 from catlass_py._support.integers import ceil_div, round_down, round_up
 from catlass_py._support.limits import MAX_CORES
 from catlass_py._support.text import counted
-from catlass_py._support.validate import whole_number
+from catlass_py._support.validate import flag, whole_number
 from catlass_py.broadcast import report
 from catlass_py.broadcast.profiles import ASCENDC, Profile, as_profile, unknown_among
 from catlass_py.broadcast.shapes import Shape, Shapes, Tensor, named_shapes, normalise
@@ -244,7 +244,7 @@ def plan_tiling(
     if not (inputs := named_shapes(shapes, "input")):
         raise ArgumentError("shapes is empty. Give the shape of each input, as in [(4, 8), (8,)].")
     given_outputs = None if outputs is None else named_shapes(outputs, "output")
-    normalised = normalise(inputs, given_outputs, merge_axes=merge_axes)
+    normalised = normalise(inputs, given_outputs, merge_axes=flag("merge_axes", merge_axes))
     per_buf_bytes, per_buf_elems = _buffer_size(ub_size, live_buffers, profile)
     split_axis, ub_factor = split(normalised.shape, per_buf_elems)
     tiling = Tiling(
@@ -258,7 +258,7 @@ def plan_tiling(
         split_axis=split_axis,
         ub_factor=ub_factor,
         workspace_size=workspace and workspace + _SYSTEM_WORKSPACE,
-        schedule_mode=int(bool(sync_all)),
+        schedule_mode=int(flag("sync_all", sync_all)),
     )
     for tensor in tiling.inputs if tiling.total_tiles else ():
         check_fields(tiling.transfer(tensor, tiling.tile(0)), tensor.name)

@@ -7,7 +7,7 @@ import dis
 import functools
 import itertools
 import sys
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ _ATOMS = frozenset({int, float, bool, str, type(None)})
 class Surroundings:
     """What a fused function, or the user's ops in a graph, can read beside their arguments."""
 
-    def __init__(self, epilogue: Visitor | FusedFunction | None) -> None:
+    def __init__(self, epilogue: Visitor | Callable[..., Any] | None) -> None:
         self._epilogue = epilogue
         self._roots = _roots_of(epilogue)
         self._ignored: dict[int, object] = {}
@@ -65,9 +65,9 @@ class Surroundings:
         return Surroundings, (self._epilogue,)
 
 
-def _roots_of(epilogue: Visitor | FusedFunction | None) -> list[object]:
-    if isinstance(epilogue, FusedFunction):
-        return [epilogue.function]
+def _roots_of(epilogue: Visitor | Callable[..., Any] | None) -> list[object]:
+    if epilogue is not None and not isinstance(epilogue, Visitor):
+        return [epilogue.function if isinstance(epilogue, FusedFunction) else epilogue]
     nodes = () if epilogue is None else in_member_order(epilogue)
     ops = (node.op for node in nodes if isinstance(node, VisitorCompute))
     return [op for op in ops if _is_users(type(op).__module__)]

@@ -271,3 +271,21 @@ def test_the_example(capsys):
     printed = capsys.readouterr().out
     assert "5 buffers of 52416 bytes (13104 elements)" in printed
     assert "By hand: 4.0 4.0 9.5\nFast and checked agree bit for bit: True" in printed
+
+
+def test_a_changed_variable_is_traced_again(engine):
+    rate, ones = 1.0, np.ones(3, np.float32)
+    weights = ones
+    operator = Elementwise(lambda x: x * rate * weights, **engine)
+    assert operator(ones).tolist() == [1, 1, 1]
+    rate = 2.0
+    assert operator(ones).tolist() == [2, 2, 2]
+    weights = np.arange(3, dtype=np.float32)
+    assert operator(ones).tolist() == [0, 2, 4]
+    assert operator.plan(ones) is operator.plan(ones)
+
+
+@pytest.mark.parametrize("run", [3, 40])
+def test_repeated_runs_are_gathered_in_every_chunk(run):
+    inputs = randoms((700_000 // (5 * run), 5, run), (1,), (700_000 // (5 * run), 1, run))
+    assert_same_bits(Elementwise(affine, threads=1)(*inputs), affine(*inputs))

@@ -236,3 +236,14 @@ def test_a_tiling_lists_only_the_unknowns_that_it_relies_on():
     assert plan((8,), profile="dsl").unknown == ("align_granularity", "compute_precision")
     more = set(plan((4, 8), (8,), profile=DSL).unknown) - set(plan((8,), profile=DSL).unknown)
     assert more == {"broadcast_in_transfer", "transfer_max_dims"}
+
+
+def test_a_vector_of_integers_is_a_shape():
+    shapes = np.array([[4, 1], [1, 8]])
+    assert plan_tiling(shapes, live_buffers=3, ub_size=4096, cores=2).shape == (4, 8)
+
+
+@pytest.mark.parametrize("name", ["merge_axes", "sync_all"])
+def test_a_word_is_no_switch(name):
+    with pytest.raises(ArgumentError, match=f"{name} must be True or False"):
+        plan_tiling([(4, 8)], live_buffers=3, ub_size=4096, cores=2, **{name: "no"})
