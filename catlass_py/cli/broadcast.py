@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 
 import attrs
 
@@ -15,7 +16,7 @@ from catlass_py.cli.inputs import Description, parse_inputs, resolve
 from catlass_py.cli.user_code import load_object
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.formats import Number
+from catlass_py.device.formats import Number, as_format
 from catlass_py.epilogue.tracing.capture import named_parameters
 from catlass_py.errors import ArgumentError
 
@@ -24,9 +25,10 @@ _INPUT_HELP = (
     "a file (x=x.npy) or a number (lr=0.5)"
 )
 _SHAPE_HELP = (
-    "the shape of an input, once for each in order. With a function, a single one serves every "
-    "input that --input leaves out"
+    "the shape of each input in order, as in --shape 4,8 --shape 8 or --shape 4,8 8. With a "
+    "function, a single one serves every input that --input leaves out"
 )
+_BETWEEN_SHAPES = re.compile(r"(?<=[\d)\]])\s+(?=[\d(\[])")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    as_format(args.dtype)  # Shapes alone do not use it, but a slip should not pass.
     arch = get_arch(args.arch)
     if args.ub_size is not None:
         arch = attrs.evolve(arch, ub_size=args.ub_size)
@@ -65,8 +68,18 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _shapes(args: argparse.Namespace) -> Iterator[tuple[int, ...]]:
+    """Spaces part extents, as in `4 8`, unless something else does: `4,8 8` is two shapes."""
+    for words in args.shape:
+        text = " ".join(words)
+        only_spaces = re.fullmatch(r"[(\[]?[\d\s]*[)\]]?", text)
+        yield from map(
+            options.parse_extents, [text] if only_spaces else _BETWEEN_SHAPES.split(text)
+        )
+
+
 def _from_shapes(args: argparse.Namespace, arch: Arch, profile: Profile | str) -> Tiling:
-    shapes = {f"input{at}": options.parse_extents(text) for at, text in enumerate(args.shape)}
+    shapes = {f"input{at}": shape for at, shape in enumerate(_shapes(args))}
     for name, each in _named_inputs(args).items():
         if isinstance(each, float):
             raise ArgumentError(f"--input {name!r} is a number, which only a function can take.")
@@ -96,7 +109,7 @@ def _from_function(args: argparse.Namespace, arch: Arch, profile: Profile | str)
         merge_axes=args.merge_axes,
         max_live_buffers=args.live_buffers,
     )
-    specs = [TensorSpec(options.parse_extents(text), args.dtype) for text in args.shape]
+    specs = [TensorSpec(shape, args.dtype) for shape in _shapes(args)]
     inputs = _named_inputs(args)
     parameters = named_parameters(Callee(function, len(specs)).__signature__)
     needed = [each.name for each in parameters if each.default is each.empty]
@@ -111,7 +124,8 @@ def _from_function(args: argparse.Namespace, arch: Arch, profile: Profile | str)
 
 
 def _named_inputs(args: argparse.Namespace) -> Mapping[str, TensorSpec | Number]:
-    shape = options.parse_extents(args.shape[0]) if len(args.shape) == 1 else None
+    shapes = list(_shapes(args))
+    shape = shapes[0] if len(shapes) == 1 else None
     return {
         name: _spec(name, each, shape, args.dtype) if isinstance(each, Description) else each
         for name, each in parse_inputs(args.input).items()

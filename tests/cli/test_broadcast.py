@@ -94,3 +94,18 @@ def test_a_mistake_is_one_message(command, line, words):
     message = command(line, status=2)
     assert words in message
     assert message.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "inputs"),
+    [("4,8 8", 2), ("4x8 1x8", 2), ("(4,8) (8,)", 2), ("4 8", 1), ("4, 8", 1), ("4 x 8", 1)],
+)
+def test_spaces_part_shapes_if_something_else_parts_extents(words, inputs, capsys):
+    assert main(["broadcast", "--json", "--shape", *words.split()]) == 0
+    plan = json.loads(capsys.readouterr().out)
+    assert (plan["shape"], len(plan["inputs"])) == ([4, 8], inputs)
+
+
+def test_an_unknown_type_is_refused_with_shapes_alone(capsys):
+    assert main(["broadcast", "--shape", "4,8", "--dtype", "flaot16"]) == 2
+    assert "flaot16" in capsys.readouterr().err
