@@ -70,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--omit", metavar="KIND", help=f"leave out every step of a kind: {', '.join(SYNCHRONISING)}"
     )
     add("--format", type=str.lower, choices=("table", "json", "markdown"), default="table")
+    add("--json", action="store_const", const="json", dest="format", help="short for --format json")
     add("--golden", metavar="FOLDER", help="write each rank's inputs and golden output there")
     add("--file-format", type=str.lower, choices=FILE_FORMATS, default="npy", help="default: npy")
     add("--seed", type=int, default=0, help="for the inputs (default: 0)")

@@ -7,14 +7,12 @@ from catlass_py.collective.operators import (
     matmul_reduce_scatter,
 )
 from catlass_py.collective.overlap import Link, overlap_time
-from catlass_py.collective.protocol import Step
 from catlass_py.collective.rounds import Rounds
 
 __all__ = [
     "Design",
     "Link",
     "Rounds",
-    "Step",
     "all_gather_matmul",
     "all_to_all_matmul",
     "check_design",

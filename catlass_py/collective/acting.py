@@ -36,7 +36,7 @@ class _Block(NamedTuple):
 def as_omit(omit: Omit | None) -> Omit | None:
     if omit is not None and not callable(omit):
         raise ArgumentError(
-            f'omit must be a function of a Step, as in lambda step: step.kind == "wait"; '
+            f'omit must be a function of a step, as in lambda step: step.kind == "wait"; '
             f"got {omit!r}."
         )
     return omit
@@ -46,9 +46,14 @@ def act_out(
     protocol: Protocol,
     omit: Omit | None = None,
     perform: Callable[[Step, Work], None] | None = None,
-) -> None:
-    """Raise on a race, a hang or an unbalanced flag. `perform` moves the data, if there is any."""
-    _Run(protocol.kernel, omit, perform).finish(protocol)
+) -> int:
+    """Raise on a race, a hang or an unbalanced flag, or else give the number of omitted steps.
+
+    `perform` moves the data, if there is any.
+    """
+    run = _Run(protocol.kernel, omit, perform)
+    run.finish(protocol)
+    return run.omitted
 
 
 class _Run:
@@ -62,6 +67,7 @@ class _Run:
         self._at_sync_all: list[list[int]] = [[] for _ in range(kernel.ranks)]
         self._blocked: dict[_Unit, _Block] = {}
         self._ready: deque[_Unit] = deque()
+        self.omitted = 0
 
     def finish(self, protocol: Protocol) -> None:
         # Vector cores go first, so that a missing wait is met as the read that it should guard.
@@ -86,7 +92,9 @@ class _Run:
         for step, work in program:
             if step.kind not in SYNCHRONISING:
                 self._access(step, work)
-            elif not (self._omit and self._omit(step)):
+            elif self._omit and self._omit(step):
+                self.omitted += 1
+            else:
                 yield from self._synchronise(step, work)
 
     def _pipe(self, *key: object) -> Pipe:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import attrs
 
 from catlass_py._support.text import counted
+from catlass_py._support.validate import flag, optional_flag
 from catlass_py.blocks.gemm import Gemm
 from catlass_py.collective import sheet
 from catlass_py.collective.acting import Omit, act_out, as_omit
 from catlass_py.collective.declared import as_declared, check_declared
 from catlass_py.collective.kernel import Area, Kernel, check_ranks, make_kernel
-from catlass_py.collective.kinds import as_operator
+from catlass_py.collective.kinds import SYNC_ALL_FLAG, as_operator
 from catlass_py.collective.overlap import Link, Overlap, sweep
 from catlass_py.collective.protocol import CUBE, OWN_DONE, VECTOR, Protocol, count_blocks
 from catlass_py.collective.rounds import Rounds
@@ -161,7 +162,7 @@ def check_design(
     kind, claims, omit = as_operator(operator), as_declared(declared), as_omit(omit)
     if link is not None and not isinstance(link, Link):
         raise ArgumentError(f"link must be a Link(us_per_mib, round_us, setup_us), got {link!r}.")
-    if l0c_double_buffer:
+    if flag("l0c_double_buffer", l0c_double_buffer):
         scheduler = _for_half_of_l0c(scheduler, get_arch(arch))
     kernel = make_kernel(
         kind,
@@ -194,9 +195,10 @@ def check_design(
 
 def _operands(dtype: DTypeLike, dtype_b: DTypeLike, mx: bool | None) -> Operands:
     a, b = as_format(dtype), as_format(dtype if dtype_b is None else dtype_b)
-    if mx is not None and not mx and a.bits == 4:
+    mx = optional_flag("mx", mx)
+    if mx is False and a.bits == 4:
         raise ArgumentError(f"{a} always has MX scales, so mx cannot be False.")
-    return Operands(a, b, mx=a in MX_FORMATS if mx is None else bool(mx))
+    return Operands(a, b, mx=a in MX_FORMATS if mx is None else mx)
 
 
 def _for_half_of_l0c(scheduler: SchedulerLike | None, arch: Arch) -> SchedulerLike:
@@ -212,11 +214,14 @@ def _settled(kernel: Kernel) -> list[Check]:
     """The rules without which there would be no kernel."""
     operator, ranks = kernel.operator, kernel.ranks
     axes = "M and K" if operator.input_axis == "K" else "M"
+    highest = f"the highest id is {operator.flag(kernel.rounds.count - 1)}, of {SYNC_ALL_FLAG - 1}"
+    ids = "two fixed ids serve any number of rounds" if operator.computes_first else highest
     return [
         Check("ranks", "ok", f"{ranks}, of at most {operator.most_ranks}"),
         Check("split_axis", "ok", f"{ranks} divides {axes}"),
         Check("round_cover", "ok", f"{kernel.rounds} = {counted(kernel.rows, 'row')}"),
         Check("accumulate", "ok", f"{kernel.accumulate} suits the operator"),
+        Check("flag_ids", "ok", ids),
     ]
 
 
@@ -226,9 +231,12 @@ def _act_out(kernel: Kernel, omit: Omit | None) -> Check:
     heads = most - kernel.rounds.tail_count if too_long else kernel.rounds.head_count
     too_wide = kernel.cores > _MOST_CORES_ACTED
     is_large = too_long or too_wide or kernel.ranks * count_blocks(kernel) > _MOST_BLOCKS_ACTED
-    act_out(Protocol(_shrunk(kernel, heads) if is_large else kernel), omit)
+    omitted = act_out(Protocol(_shrunk(kernel, heads) if is_large else kernel), omit)
+    detail = "flags balance, nothing hangs, no row is read early"
+    if omit:
+        detail += f", with {counted(omitted, 'step')} omitted" if omitted else "; omit met no step"
     copy = " (acted out on a smaller copy)" if is_large else ""
-    return Check("protocol", "ok", f"flags balance, nothing hangs, no row is read early{copy}")
+    return Check("protocol", "ok", detail + copy)
 
 
 def _shrunk(kernel: Kernel, heads: int) -> Kernel:

@@ -19,7 +19,7 @@ from catlass_py.collective.kinds import (
     Operator,
     as_accumulation,
 )
-from catlass_py.collective.rounds import Rounds, as_rounds, rows_of
+from catlass_py.collective.rounds import Rounds, as_rounds, count_of, rows_of
 from catlass_py.device.allocator import Allocator
 from catlass_py.device.arch import Arch, core_count
 from catlass_py.device.arrays import TensorSpec
@@ -181,6 +181,21 @@ class Kernel:
         return self.gemm.plan(*self.operand_specs(rows))
 
 
+def shared(gemm: Gemm) -> Gemm:
+    """An equal plain Gemm that keeps its plans from call to call, as planning outlasts a small one.
+
+    A scheduler may be the user's own code, whose behaviour can change, so that is not kept.
+    """
+    if gemm.scheduler is not None:
+        return gemm
+    return _kept_gemm(gemm.arch, gemm.cores, gemm.mode, gemm.backend, gemm.threads)
+
+
+@functools.lru_cache(maxsize=8)
+def _kept_gemm(arch: Arch, cores: int | None, mode: str, backend: str, threads: int | None) -> Gemm:
+    return Gemm(arch=arch, cores=cores, mode=mode, backend=backend, threads=threads)
+
+
 def make_kernel(
     operator: Operator,
     shape: Shape,
@@ -197,6 +212,7 @@ def make_kernel(
     """A kernel whose sizes make sense. Whether a device can run it is for `rules` to say."""
     operands.check(gemm.arch)
     _check_split(operator, shape, ranks)
+    operator.check_rounds(count_of(rounds))
     return Kernel(
         operator=operator,
         shape=shape,
@@ -205,7 +221,7 @@ def make_kernel(
         out_dtype=_as_out_dtype(out_dtype, operands),
         accumulate=as_accumulation(accumulate, operator),
         rounds=as_rounds(rounds, shape[0] // ranks),
-        gemm=gemm,
+        gemm=shared(gemm),
         window_offset=whole_number("window_offset", window_offset, most=MAX_WINDOW_OFFSET),
         window_size=None if window_size is None else whole_number("window_size", window_size),
     )

@@ -6,13 +6,14 @@ import re
 from typing import NamedTuple
 
 from catlass_py._support.validate import unknown_name
-from catlass_py.errors import ArgumentError
+from catlass_py.errors import ArgumentError, ScheduleError
 
 REMOTE_ONLY = "remote_only"
 ATOMIC_ADD = "atomic_add"
 DEFERRED_SYNC = "deferred_sync"
 STAGED = "staged"
 ACCUMULATIONS = (REMOTE_ONLY, ATOMIC_ADD, DEFERRED_SYNC, STAGED)
+SYNC_ALL_FLAG = 14
 
 
 class Operator(NamedTuple):
@@ -26,6 +27,26 @@ class Operator(NamedTuple):
     most_ranks: int
     upstream_ranks: range
     """The ranks for which upstream has a kernel."""
+
+    def flag(self, index: int) -> int:
+        """The id that publishes a round. All-gather keeps 0 for the rank's own rows."""
+        return index + (self is ALL_GATHER)
+
+    @property
+    def most_rounds(self) -> int | None:
+        """What the flag ids allow. This is stricter than the 32-bit mask of waited ids."""
+        return None if self.computes_first else SYNC_ALL_FLAG - self.flag(0)
+
+    def check_rounds(self, count: int) -> None:
+        if (most := self.most_rounds) is not None and count > most:
+            raise ScheduleError(
+                f"{count} rounds of {self.name} with one flag id each need ids up to "
+                f"{self.flag(count - 1)}, but {SYNC_ALL_FLAG - 1} is the highest safe id: SyncAll "
+                f"owns {SYNC_ALL_FLAG}. Use at most {most} rounds.",
+                rule="flag_ids",
+                rounds=count,
+                limit=most,
+            )
 
 
 # A tensor that is assembled from one fragment a rank holds 32; a communication context holds 64.

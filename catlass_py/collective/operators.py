@@ -54,7 +54,8 @@ def all_gather_matmul(
         mode: `fast` runs at BLAS speed. `checked` acts the protocol out, and checks its ordering.
         window_size: The bytes registered for each rank's window; by default enough.
         window_offset: Where the window's first region starts.
-        omit: In checked mode, the flags and barriers to leave out, as a function of a `Step`.
+        omit: In checked mode, the flags and barriers to leave out: a function of a step, which has
+            `kind`, `rank`, `core`, `unit`, `round` and `flag`.
         **named: The same as `inputs`, as keywords.
     """
     return _run(ALL_GATHER, locals())

@@ -13,7 +13,6 @@ import attrs
 from catlass_py.collective.kernel import Kernel
 from catlass_py.collective.kinds import ALL_GATHER, ATOMIC_ADD, DEFERRED_SYNC
 from catlass_py.collective.rounds import Rounds, legal_cuts, rows_of
-from catlass_py.collective.rules import most_rounds
 from catlass_py.device.arch import MIB
 from catlass_py.device.arrays import as_number
 from catlass_py.errors import ArgumentError
@@ -106,7 +105,7 @@ def _as_times(values: Iterable[float], name: str) -> list[float]:
 
 def sweep(kernel: Kernel, link: Link) -> tuple[Overlap, ...]:
     """The kernel's own cut, and one for each other legal number of rounds."""
-    cuts = legal_cuts(kernel.rows, most_rounds(kernel.operator) or _LONGEST_SWEEP)
+    cuts = legal_cuts(kernel.rows, kernel.operator.most_rounds or _LONGEST_SWEEP)
     by_count = {cut.count: cut for cut in (*cuts, kernel.rounds)}
     matmuls = _Matmuls(kernel)
     return tuple(

@@ -9,27 +9,33 @@ from catlass_py.blocks.multiplier import aligned_empty
 from catlass_py.blocks.segment import Matrix
 from catlass_py.blocks.widening import Widener, elements_of, lay_out
 from catlass_py.codegen.kernel import resolve_backend
-from catlass_py.collective.kernel import Kernel
+from catlass_py.collective.kernel import Kernel, shared
 from catlass_py.collective.rounds import rows_of
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT32, Array
 
 
 class Products:
-    """Products with one B. In fast mode B is converted once, and not again by every multiply."""
+    """Products with one B. Where BLAS multiplies, B is converted once and not by each multiply."""
 
     def __init__(self, kernel: Kernel, b: Matrix) -> None:
         self._kernel, self._gemm, self._widener = kernel, kernel.gemm, None
-        if kernel.gemm.mode == "fast" and not kernel.operands.a.is_integer:
+        if kernel.gemm.mode == "fast":
             # The user's tiles are proved for the real types, and may not fit float32.
-            self._gemm = attrs.evolve(kernel.gemm, scheduler=None)
-            self._widener = Widener(resolve_backend(kernel.gemm.backend), None)
+            self._gemm = shared(attrs.evolve(kernel.gemm, scheduler=None))
+            backend, operands = resolve_backend(kernel.gemm.backend), kernel.operands
+            if (operands.mx or backend == "numpy") and not operands.a.is_integer:
+                self._widener = Widener(backend, None)
         self._b = self._widened(b)
 
     def multiply(self, a: Matrix, source: int) -> Array:
         """Rows of the A of `source` times their part of B; rounded, if the product is to travel."""
         kernel = self._kernel
-        product: Array = self._gemm(self._widened(a), self._b[kernel.rows_of_b(source)])
+        a = self._widened(a)
+        if isinstance(a, np.ndarray):
+            # Layout changes the order along K, and rows from another process come in this one.
+            a = np.ascontiguousarray(a)
+        product: Array = self._gemm(a, self._b[kernel.rows_of_b(source)])
         return cast(product, kernel.out_dtype) if kernel.operator.computes_first else product
 
     def _widened(self, matrix: Matrix) -> Matrix:

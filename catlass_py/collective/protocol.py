@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from catlass_py.blocks.block_mmad import BlockMmad
 from catlass_py.collective.kernel import Kernel
-from catlass_py.collective.kinds import ALL_GATHER, ATOMIC_ADD, DEFERRED_SYNC, Operator
+from catlass_py.collective.kinds import ALL_GATHER, ATOMIC_ADD, DEFERRED_SYNC
 from catlass_py.collective.rounds import rows_of
 from catlass_py.scheduler.schedule import Tile
 
@@ -58,11 +58,6 @@ class Work(NamedTuple):
 
 Program = Iterator[tuple[Step, Work]]
 _NOTHING = Work()
-
-
-def round_flag(operator: Operator, index: int) -> int:
-    """The id that publishes a round. All-gather keeps 0 for the rank's own rows."""
-    return index + (operator is ALL_GATHER)
 
 
 class _Stage(NamedTuple):
@@ -157,7 +152,7 @@ class Protocol:
                 yield from self._push(core, index, step)
                 yield step("barrier", index, Work(peers=[core]))
             yield step("sync_all", index)
-            yield step("set", index, flag=round_flag(kernel.operator, index))
+            yield step("set", index, flag=kernel.operator.flag(index))
 
     def _push(self, peer: int, index: int, step: _StepMaker) -> Program:
         yield step("push", index, Work((Rows(peer, rows_of(self.kernel.rounds, index)),)))
@@ -250,5 +245,5 @@ class _Waits:
 
     def up_to(self, last: int) -> Program:
         for index in range(self._next, last + 1):
-            yield self._step("wait", index, flag=round_flag(self._operator, index))
+            yield self._step("wait", index, flag=self._operator.flag(index))
         self._next = max(self._next, last + 1)

@@ -90,16 +90,23 @@ def first_row_sent(rounds: Rounds, index: int) -> int:
     return index * max(rounds.head_rows, rounds.tail_rows)
 
 
+def count_of(rounds: int | Rounds) -> int:
+    """How many rounds a caller asks for."""
+    if isinstance(rounds, Rounds):
+        return whole_number("The number of rounds", rounds.count, most=MAX_ROUNDS)
+    if isinstance(rounds, (tuple, list)):
+        raise ArgumentError(
+            f"rounds must be a number or a Rounds(head_count, head_rows, tail_count, tail_rows), "
+            f"got {rounds!r}."
+        )
+    return whole_number("rounds", rounds, least=1, most=MAX_ROUNDS)
+
+
 def as_rounds(rounds: int | Rounds, rows: int) -> Rounds:
     """A legal cut of `rows`, with `padded` decided."""
+    count = count_of(rounds)
     if not isinstance(rounds, Rounds):
-        if isinstance(rounds, (tuple, list)):
-            raise ArgumentError(
-                f"rounds must be a number or a Rounds(head_count, head_rows, tail_count, "
-                f"tail_rows), got {rounds!r}."
-            )
-        rounds = _cut(rows, whole_number("rounds", rounds, least=1, most=MAX_ROUNDS))
-    whole_number("The number of rounds", rounds.count, most=MAX_ROUNDS)
+        rounds = _cut(rows, count)
     if rounds.tail_count and rounds.tail_rows == rounds.head_rows and not rounds.padded:
         rounds = Rounds(rounds.count, rounds.head_rows)
     _check_form(rounds, rows)

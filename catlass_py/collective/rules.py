@@ -8,13 +8,12 @@ from typing import Literal, NamedTuple
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py._support.text import counted
 from catlass_py.collective.kernel import SCALE_GROUP, Kernel
-from catlass_py.collective.kinds import ALL_GATHER, ALL_TO_ALL, Operator
-from catlass_py.collective.protocol import round_flag, stage_heights
+from catlass_py.collective.kinds import ALL_GATHER, ALL_TO_ALL, SYNC_ALL_FLAG
+from catlass_py.collective.protocol import stage_heights
 from catlass_py.device.allocator import Allocator
 from catlass_py.device.cube import BLOCK_BYTES, MX_BLOCK, CubeTile
-from catlass_py.errors import ArgumentError, BudgetError, Finding, ScheduleError, UnsupportedError
+from catlass_py.errors import ArgumentError, BudgetError, Finding, UnsupportedError
 
-_SYNC_ALL_FLAG = 14
 _FIRST_AVOIDED_FLAG = 11
 _MOST_PENDING_SETS = 15
 _UB_FOR_A_TENSOR = 512
@@ -30,13 +29,8 @@ class Check(NamedTuple):
 
 def apply_rules(kernel: Kernel) -> list[Check]:
     """The rules that stop a call as well as a design."""
-    rules = _scales, _flag_ids, _cores, _window, _ub
+    rules = _scales, _cores, _window, _ub
     return [check for rule in rules for check in rule(kernel)]
-
-
-def most_rounds(operator: Operator) -> int | None:
-    """The rounds that the flag ids allow. This is stricter than the 32-bit mask of waited ids."""
-    return None if operator.computes_first else _SYNC_ALL_FLAG - round_flag(operator, 0)
 
 
 def ub_bytes(kernel: Kernel) -> int:
@@ -80,25 +74,6 @@ def _scales(kernel: Kernel) -> Iterator[Check]:
         rule="mx_depth",
         depth=depth,
     )
-
-
-def _flag_ids(kernel: Kernel) -> Iterator[Check]:
-    operator, count = kernel.operator, kernel.rounds.count
-    most = most_rounds(operator)
-    if most is None:
-        yield Check("flag_ids", "ok", "two fixed ids serve any number of rounds")
-        return
-    highest = round_flag(operator, count - 1)
-    if count > most:
-        raise ScheduleError(
-            f"{count} rounds of {operator.name} with one flag id each need ids up to {highest}, "
-            f"but {_SYNC_ALL_FLAG - 1} is the highest safe id: SyncAll owns {_SYNC_ALL_FLAG}. "
-            f"Use at most {most} rounds.",
-            rule="flag_ids",
-            rounds=count,
-            limit=most,
-        )
-    yield Check("flag_ids", "ok", f"the highest id is {highest}, of {_SYNC_ALL_FLAG - 1}")
 
 
 def _cores(kernel: Kernel) -> Iterator[Check]:
@@ -149,16 +124,16 @@ def findings_of(kernel: Kernel) -> Iterator[Finding]:
     if operator.computes_first and count > _MOST_PENDING_SETS:
         yield Finding(
             "warning",
-            "pending_sets",
+            "pending-sets",
             f"A flag holds {_MOST_PENDING_SETS} unconsumed sets, and a cube core may run {count} "
             "rounds ahead of a slow vector core (unconfirmed).",
         )
-    if not operator.computes_first and round_flag(operator, count - 1) >= _FIRST_AVOIDED_FLAG:
+    if not operator.computes_first and operator.flag(count - 1) >= _FIRST_AVOIDED_FLAG:
         yield Finding(
             "warning",
-            "flag_ids",
-            f"Ids run up to {round_flag(operator, count - 1)}; upstream's kernels keep clear of "
-            f"{_FIRST_AVOIDED_FLAG} to {_SYNC_ALL_FLAG}.",
+            "flag-ids",
+            f"Ids run up to {operator.flag(count - 1)}; upstream's kernels keep clear of "
+            f"{_FIRST_AVOIDED_FLAG} to {SYNC_ALL_FLAG}.",
         )
     if kernel.ranks not in (usual := operator.upstream_ranks):
         later = " (16 in a later revision)" if operator is ALL_GATHER else ""
@@ -172,5 +147,5 @@ def findings_of(kernel: Kernel) -> Iterator[Finding]:
         yield Finding("note", "types", "Upstream's kernels take only MX fp8 and MX float4_e2m1fn.")
     if any(kernel.plan(rows).schedule.splits_k for rows in stage_heights(kernel)):
         yield Finding(
-            "note", "split_k", "The scheduler splits K; here the core that begins a block ends it."
+            "note", "split-k", "The scheduler splits K; here the core that begins a block ends it."
         )

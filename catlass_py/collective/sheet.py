@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _CAVEAT = "Times are estimates in microseconds. The overlap model is not validated on a device."
 _NO_LINK = "No link constants were given, so overlap is not estimated."
+_STAGING = "Staging is a local area of its own, outside the window."
 _TIMES = ("transfer_us", "matmul_us", "reduce_us", "serial_us", "time_us")
 
 
@@ -122,7 +123,8 @@ def _sections(design: dict[str, Any]) -> Iterator[_Section]:
         f"Window {design['window_bytes']} bytes, staging {design['staging_bytes']}, "
         f"UB {design['ub_bytes']}, L0C {design['l0c_bytes']}."
     )
-    yield _Section("Memory", [totals], ("region", "offset", "row bytes", "bytes"), table("regions"))
+    lines = [totals] + [_STAGING] * bool(design["staging_bytes"])
+    yield _Section("Memory", lines, ("region", "offset", "row bytes", "bytes"), table("regions"))
     header = ("id", "set by", "awaited by", "sets", "waits", "publishes")
     yield _Section("Flags of each core pair", (), header, table("flags"))
     yield _Section("Checks", (), ("rule", "status", "detail"), table("checks"))

@@ -94,3 +94,8 @@ def test_a_mistake_is_one_message_and_no_files(text, words, tmp_path, capsys):
     assert (out, err.count("\n")) == ("", 1)
     assert words in err
     assert not list(tmp_path.iterdir())
+
+
+def test_json_is_spelt_as_in_the_other_subcommands(capsys):
+    assert command(f"all_gather {SMALL} --json") == 0
+    assert json.loads(capsys.readouterr().out)["ranks"] == 2

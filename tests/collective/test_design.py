@@ -132,9 +132,9 @@ def test_true_declarations_close_every_check():
     ("options", "codes"),
     [
         ({"rounds": 10}, []),
-        ({"rounds": 13}, ["flag_ids"]),
+        ({"rounds": 13}, ["flag-ids"]),
         ({"operator": "all_to_all", "rounds": 11}, []),
-        ({"operator": "reduce_scatter", "rounds": 64}, ["pending_sets"]),
+        ({"operator": "reduce_scatter", "rounds": 64}, ["pending-sets"]),
         ({"ranks": 16, "cores": 16}, ["ranks"]),
         ({"dtype": "bf16"}, ["types"]),
     ],
@@ -206,3 +206,24 @@ def test_the_three_forms_agree_and_keep_user_text_inert():
 def test_bad_arguments(options):
     with pytest.raises(ArgumentError):
         design(**options)
+
+
+def test_flag_ids_are_named_before_a_cut_that_they_forbid_anyway():
+    with pytest.raises(CatlassError, match="at most 13 rounds") as caught:
+        design(shape=(80, 64, 512), rounds=16)
+    assert caught.value.rule == "flag_ids"
+
+
+def test_a_design_that_survives_omit_says_what_was_left_out():
+    def detail(omit):
+        return next(each.detail for each in design(omit=omit).checks if each.rule == "protocol")
+
+    assert "omit met no step" in detail(lambda step: step.kind == "pipe_barrier")
+    # The flag for a rank's own rows publishes nothing: 2 ranks of 4 cores set it and await it.
+    assert "with 16 steps omitted" in detail(lambda step: step.flag == 0)
+
+
+@pytest.mark.parametrize("name", ["mx", "l0c_double_buffer"])
+def test_a_word_is_no_switch(name):
+    with pytest.raises(ArgumentError, match=f"{name} must be True"):
+        design(**{name: "no"})

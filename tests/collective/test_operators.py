@@ -235,3 +235,18 @@ def test_mx_rules_stop_a_call():
 def test_bad_arguments(change, error, words):
     with pytest.raises(error, match=words):
         all_to_all_matmul(**{"a": [ones(4, 2)] * 2, "b": ones(4, 3), **change})
+
+
+def test_the_layout_of_a_changes_no_bit():
+    """Rows that travel between real ranks lose their layout, and must give the same sums."""
+    random = np.random.default_rng(0)
+    a, b = random.random((2, 120, 640), np.float32), random.random((640, 40), np.float32)
+    by_columns = all_gather_matmul([*map(np.asfortranarray, a)], b, out_dtype="float32")
+    assert_same(by_columns, all_gather_matmul([*a], b, out_dtype="float32"))
+
+
+def test_a_second_call_plans_nothing(monkeypatch):
+    a, b = integers("remote_only", 2, 8, dtype=BF16)
+    first = all_to_all_matmul(a, b)
+    monkeypatch.delattr("catlass_py.blocks.planner.plan_schedule")
+    assert_same(all_to_all_matmul(a, b), first)
