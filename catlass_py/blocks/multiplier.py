@@ -90,7 +90,8 @@ class Multiplier:
         """Each group of the rows of `a` times its own item of `b`, for a K that needs no chunks."""
         (items, k, n), elements = b.shape, elements_of(b)
         left, rows = self.widened("a", a), groups[0]
-        right = flat = elements.reshape(-1, n)
+        flat: Array = elements.reshape(-1, n)
+        right = flat
         if not self._widener.is_ready(flat):
             # Not through `widened`: `flat` may be a copy, whose address says nothing.
             right = lay_out(self._flat("bundle", flat.size), flat)

@@ -46,7 +46,7 @@ class NativeEngine:
         cores = usable_cores()
         self._threads = threads or cores
         self._tiling = tiling_for(operands, self._target)
-        cut = functools.partial(tasks.cut, halves=self._halves, tiling=self._tiling, cores=cores)
+        cut = functools.partial(tasks.cut, halves=self._halves, cores=cores)
         self._tasks = functools.lru_cache(maxsize=4)(cut)
 
     def takes(self, stack: Stack) -> bool:
@@ -73,7 +73,9 @@ class NativeEngine:
         a, b, tensors, batch, groups, _ = stack
         _, n, k = shape = self._shape(stack)
         b_is_transposed = not _runs_along(b, -1)
-        blocking, runs, counts, work = self._tasks(batch, shape, groups, b_is_transposed)
+        blocking, runs, counts, work = self._tasks(
+            batch, shape, groups, b_is_transposed, self._tiling
+        )
         rank = 2 + (len(batch) if groups is None else 1)
         views = [_view(tensor, rank) for tensor in tensors]
         partials = []

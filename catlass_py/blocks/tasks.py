@@ -47,9 +47,9 @@ def cut(
     shape: tuple[int, int, int],
     groups: Sequence[int] | None,
     b_is_transposed: bool,
+    tiling: Tiling,
     *,
     halves: int,
-    tiling: Tiling,
     cores: int,
 ) -> Tasks:
     """Tasks for `cores` threads. A group is an item whose rows follow those of the one before."""

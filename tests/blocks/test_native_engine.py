@@ -187,7 +187,7 @@ TILINGS = st.builds(
 
 @given(st.tuples(EXTENTS, EXTENTS, EXTENTS), st.booleans(), st.integers(1, 2), TILINGS, EXTENTS)
 def test_tasks_cover_the_problem_and_fit_the_buffers(shape, transposed, halves, tiling, cores):
-    cut = tasks.cut((), shape, None, transposed, halves=halves, tiling=tiling, cores=cores % 97 + 1)
+    cut = tasks.cut((), shape, None, transposed, tiling, halves=halves, cores=cores % 97 + 1)
     rows, cols, _, _, row, col = np.concatenate([run for (run,) in cut.runs]).T
     assert rows.max() <= cut.blocking.rows
     assert cols.max() <= cut.blocking.cols

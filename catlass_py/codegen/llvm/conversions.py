@@ -85,7 +85,7 @@ def widen(x: Vec, dtype: DType) -> Vec:
 
 
 def widen_scale(codes: Vec) -> Vec:
-    """An e8m0 code is an exponent field, except for the lowest (subnormal) and the highest (NaN)."""
+    """An e8m0 code is an exponent field. The lowest is subnormal, and the highest NaN."""
     field = codes.to("zext", I32)
     is_extreme = (field + 1 & 0xFF) < 2
     return (field << MANTISSA_WIDTH | where(is_extreme, 1 << MANTISSA_WIDTH - 1, 0)).as_float()

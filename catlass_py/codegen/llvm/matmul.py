@@ -59,7 +59,7 @@ class Problem(NamedTuple):
 def tiling_for(operands: Operands, target: Target) -> Tiling | None:
     """How `target` multiplies these types, or None if that is left to BLAS."""
     dot = dot_for(operands, target)
-    return dot and Tiling(dot, target.lanes)
+    return None if dot is None else Tiling(dot, target.lanes)
 
 
 class Matmul:
@@ -82,7 +82,8 @@ class Matmul:
         memory, at = _allocate(self._sizes(problem, halves * half))
         accumulators = [(at["result"] + each * half, *[0] * rank) for each in range(halves)]
         by_position = [*accumulators, *problem.tensors]
-        views, places = list(itertools.chain(*problem.operands)), []
+        views = list(itertools.chain(*problem.operands))
+        places: list[int] = []
         for slot in epilogue.slots:
             views += (view := by_position[slot.position])
             places += 0, stride if slot.position < halves else view[-2]

@@ -11,7 +11,7 @@ import attrs
 from catlass_py.codegen.llvm import memory
 from catlass_py.codegen.llvm.conversions import kind_of, widen, widen_finite, widen_scale
 from catlass_py.codegen.llvm.dots import CELL_BYTES
-from catlass_py.codegen.llvm.scalars import Int, counting
+from catlass_py.codegen.llvm.scalars import Int, Whole, counting
 from catlass_py.codegen.llvm.tiles import PITCH, Tiling
 from catlass_py.codegen.llvm.vectors import I8, I32, Code, Vec
 from catlass_py.device.cube import MX_BLOCK
@@ -43,7 +43,7 @@ class Packer:
 
     def moved(self, source: Source, lines: Int | None = None, k: Int | None = None) -> Source:
         address, stride, scales, scale_stride = source
-        steps = [(stride, scale_stride), (self.itemsize, 1)]
+        steps: list[tuple[Whole, Whole]] = [(stride, scale_stride), (self.itemsize, 1)]
         by_line, by_k = steps if self.runs_along_k else reversed(steps)
         if lines is not None:
             address, scales = address + lines * by_line[0], scales + lines * by_line[1]
