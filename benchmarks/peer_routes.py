@@ -1,0 +1,90 @@
+"""The ways in which torch and JAX can compute a case. `peers.py` races the fastest of each."""
+
+import functools
+import os
+from types import SimpleNamespace
+
+import numpy as np
+from peer_cases import BF16, F32, INT8
+
+# NumPy asks for huge pages by itself. Without them, torch would lose its time to page faults.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+class Torch:
+    def __init__(self):
+        import torch
+
+        self._torch = torch
+
+    def matmuls(self, dtype):
+        torch = self._torch
+        routes = {"f32": lambda a, b: a.float() @ b.float()}
+        if dtype != F32:
+            routes["native"] = torch._int_mm if dtype == INT8 else torch.mm
+        return routes
+
+    def product(self, matmul):
+        return matmul
+
+    def function(self, case, matmul, **options):
+        torch, out_dtype = self._torch, getattr(self._torch, case.out_dtype.name)
+        ops = SimpleNamespace(
+            silu=torch.nn.functional.silu,
+            gelu=torch.nn.functional.gelu,
+            split=lambda x, parts: x.chunk(parts, dim=-1),
+            cast=lambda x, _: x.to(out_dtype),
+            concatenate=torch.cat,
+        )
+        return case.unfused(ops, matmul, **options)
+
+    def compiled(self, case, matmul):
+        # Groups share one function of any height, since unrolling them compiles for minutes.
+        dynamic = None if case.groups else False
+        # The cases share their code, and so its limit of compiled variants.
+        compiler = self._torch.compile(dynamic=dynamic, fullgraph=True, recompile_limit=64)
+        return self.function(case, matmul, compiler=compiler)
+
+    def take(self, array):
+        if array.dtype == BF16:
+            return self._torch.from_numpy(array.view(np.int16)).view(self._torch.bfloat16)
+        return self._torch.from_numpy(array)
+
+    def give(self, tensor):
+        return tensor.float().numpy()
+
+
+class Jax:
+    def __init__(self):
+        import jax
+
+        self._jax = jax
+
+    def matmuls(self, dtype):
+        matmul = self._jax.numpy.matmul
+        routes = {"f32": lambda a, b: matmul(a.astype(F32), b.astype(F32))}
+        if dtype != F32:
+            accumulator = np.int32 if dtype == INT8 else F32
+            routes["native"] = functools.partial(matmul, preferred_element_type=accumulator)
+        return routes
+
+    def function(self, case, matmul):
+        jax = self._jax
+        ops = SimpleNamespace(
+            silu=jax.nn.silu,
+            gelu=lambda x, approximate: jax.nn.gelu(x, approximate=True),
+            split=lambda x, parts: jax.numpy.split(x, parts, axis=-1),
+            cast=lambda x, dtype: x.astype(dtype),
+            concatenate=jax.numpy.concatenate,
+        )
+        return self.product(case.unfused(ops, matmul))
+
+    def product(self, function):
+        jitted = self._jax.jit(function)
+        return lambda *arrays: jitted(*arrays).block_until_ready()
+
+    def take(self, array):
+        return self._jax.device_put(array)
+
+    def give(self, array):
+        return np.asarray(array)

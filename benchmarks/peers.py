@@ -1,0 +1,210 @@
+"""catlass_py beside NumPy, torch and JAX: `python benchmarks/peers.py [PART ...]`.
+
+Every contestant goes from the stored types to a fresh output, and every result is checked against
+float64. A peer takes the fastest of its routes: through float32, or in the stored type.
+"""
+
+import argparse
+import functools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+
+import numpy as np
+import timing
+from peer_cases import CASES, F32, in_numpy, reference, tolerance
+from peer_routes import Jax, Torch
+from timing import at_least, at_most, figure, print_table, race, seconds_of
+
+from catlass_py.blocks.workers import usable_cores
+
+OURS, BARE = "catlass_py", "bare f32 `a @ b`"
+PEERS = ("NumPy", "torch eager", "torch.compile", "jax.jit")
+HOPELESS = 4  # A route so many times slower than its library's best, on a sample, is not run whole.
+MIB = 2**20
+
+
+def fastest(calls):
+    """The name of the quickest call. The first run of each may compile."""
+    return min(calls, key=lambda name: min(seconds_of(calls[name]) for _ in range(3)))
+
+
+def hopeful_routes(library, case):
+    """Some native routes take minutes, so all are first tried on a corner of the problem."""
+    routes, (m, n, k) = library.matmuls(case.dtype), case.shape
+    sample = case._replace(shape=(min(m, 128), min(n, 1024), min(k, 1024)), group_count=0)
+    operands = [library.take(array) for array in sample.arrays()[:2]]
+    seconds = {}
+    for name, matmul in routes.items():
+        call = functools.partial(library.product(matmul), *operands)
+        seconds[name] = min(seconds_of(call) for _ in range(4))
+    return {
+        name: routes[name] for name in routes if seconds[name] < HOPELESS * min(seconds.values())
+    }
+
+
+def contestants(case, torch, jax):
+    """Each one's checked call, and the route that it takes."""
+    arrays = case.arrays()
+    expected = reference(case, arrays)
+    calls = {OURS: functools.partial(case.fused(), *arrays)}
+    calls["NumPy"] = functools.partial(in_numpy(case), *arrays)
+    for name, call in calls.items():
+        timing.check(name, call(), expected, tolerance(case))
+    taken = {}
+    for library, makers in (
+        (torch, {"torch eager": torch.function, "torch.compile": torch.compiled}),
+        (jax, {"jax.jit": jax.function}),
+    ):
+        own, routes = [library.take(array) for array in arrays], hopeful_routes(library, case)
+        for name, make in makers.items():
+            ways = {way: functools.partial(make(case, routes[way]), *own) for way in routes}
+            taken[name] = fastest(ways)
+            calls[name] = ways[taken[name]]
+            timing.check(name, library.give(calls[name]()), expected, tolerance(case))
+    calls[BARE] = bare_matmul(case, *arrays[:2])
+    return calls, taken
+
+
+def bare_matmul(case, a, b):
+    a, b = a.astype(F32), b.astype(F32)
+    if not case.groups:
+        return lambda: a @ b
+    parts = np.split(a, np.cumsum(case.groups)[:-1])
+    return lambda: list(map(np.matmul, parts, b))
+
+
+def speed(cases, rounds):
+    torch, jax = Torch(), Jax()
+    rows, leads, verdicts = [], {}, []
+    for case in cases:
+        print(f"Timing {case.name}", file=sys.stderr)
+        calls, taken = contestants(case, torch, jax)
+        times = race(calls, rounds)
+        ours = times[OURS].median
+        leads[case] = min(times[peer].median for peer in PEERS) / ours
+        cells = [f"{times[name]}{'†' * (taken.get(name) == 'native')}" for name in times]
+        rows.append((case.title, *cells, f"{leads[case]:.2f}×"))
+        m, _, k = case.shape
+        if k <= 128:
+            verdicts.append(at_least(f"Lead at {case.title}", leads[case], 1.6))
+        if k >= 2048 and m >= 512:
+            ratio = ours / times[BARE].median
+            verdicts.append(at_most(f"Time against the bare matmul at {case.title}", ratio, 1.1))
+    print(f"Milliseconds: the median of {rounds} turns ± half the range between the quartiles.")
+    print("† multiplies in the stored type, and the other peers through float32.")
+    print("The lead is the time of the fastest peer over that of catlass_py.\n")
+    print_table(("Case (M×N×K)", OURS, *PEERS, BARE, "Lead"), rows)
+    return [
+        at_least("Smallest lead", min(leads.values()), 1),
+        at_least("Geometric mean of the leads", statistics.geometric_mean(leads.values()), 1.3),
+        *verdicts,
+    ]
+
+
+def first_call_here(name):
+    """Seconds from defining the first case to its result, with the library already imported."""
+    case = CASES[0]
+    arrays = case.arrays()
+    if name == OURS:
+        return seconds_of(lambda: case.fused()(*arrays))
+    torch = Torch()
+    own, matmul = [torch.take(array) for array in arrays], torch.matmuls(F32)["f32"]
+    return seconds_of(lambda: torch.compiled(case, matmul)(*own))
+
+
+def first_call():
+    seconds = {}
+    for name in (OURS, "torch.compile"):
+        with tempfile.TemporaryDirectory() as empty:
+            # torch keeps its compiled headers under the temporary folder, apart from its cache.
+            cold = os.environ | {"TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty}
+            command = [sys.executable, __file__, "--first-call-of", name]
+            seconds[name] = float(subprocess.check_output(command, env=cold, text=True))
+    title = "First call in a fresh process, cold cache (s)"
+    print_table((title, *seconds), [(CASES[0].title, *map(figure, seconds.values()))])
+    ratio = seconds[OURS] / seconds["torch.compile"]
+    return [at_most("First call against torch.compile's", ratio, 0.1)]
+
+
+def small_call(rounds):
+    case = CASES[0].with_shape(64, 64, 64)
+    arrays = case.arrays()
+    functions = {OURS: case.fused(), "NumPy": in_numpy(case)}
+    calls = {name: functools.partial(function, *arrays) for name, function in functions.items()}
+    for name, call in calls.items():
+        timing.check(name, call(), reference(case, arrays), tolerance(case))
+    times = race(calls, rounds, repeats=200)
+    print_table(("Repeated call (ms)", *times), [(case.title, *times.values())])
+    ratio = times[OURS].median / times["NumPy"].median
+    return [at_most("Repeated 64×64×64 call against NumPy's", ratio, 10)]
+
+
+def extra_memory(function, arrays):
+    """Peak bytes beyond the output. All of the library's buffers are NumPy's, which are traced."""
+    function(*arrays)
+    tracemalloc.start()
+    try:
+        output = function(*arrays)
+        return tracemalloc.get_traced_memory()[1] - output.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def memory(cases):
+    rows, worst = [], 0
+    for case in cases:
+        arrays = case.arrays()
+        allowed = min(arrays[0].size, arrays[1].size) * F32.itemsize
+        peaks = [extra_memory(case.fused(backend=name), arrays) for name in ("llvm", "numpy")]
+        worst = max(worst, (max(peaks) - allowed) / usable_cores())
+        rows.append((case.title, *(figure(each / MIB) for each in (*peaks, allowed))))
+    title = "Peak memory beyond the output, all threads (MiB)"
+    print_table((title, "llvm backend", "numpy backend", "Smaller operand in f32"), rows)
+    target = "Memory a thread beyond the output and that f32 copy"
+    return [at_most(target, worst / MIB, 64, " MiB")]
+
+
+def scaling(rounds):
+    rows, ratios = [], []
+    for case in (CASES[0], CASES[4]):
+        (m, n, _), function = case.shape, case.fused()
+        arrays = case.arrays()
+        tall = [np.tile(x, (10, 1)) if x.ndim == 2 and len(x) == m else x for x in arrays]
+        timing.check(OURS, function(*tall)[-m:], reference(case, arrays), tolerance(case))
+        calls = {1: functools.partial(function, *arrays), 10: functools.partial(function, *tall)}
+        times = race(calls, rounds)
+        each = [times[factor].median / (factor * m * n) * 1e9 for factor in times]
+        rows.append((case.title, *map(figure, each)))
+        ratios.append(each[1] / each[0])
+    print_table(("Time per element (ns)", "As listed", "Ten times the rows"), rows)
+    return [at_most("Time per element at ten times the rows", max(ratios), 1.25)]
+
+
+def main():
+    names = [case.name for case in CASES]
+    parts = [*names, "first-call", "small-call", "memory", "scaling"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
+    parser.add_argument("--rounds", type=timing.rounds, default=7, help="turns of each contestant")
+    parser.add_argument("--first-call-of", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.first_call_of:
+        print(first_call_here(args.first_call_of))
+        return
+    chosen = timing.chosen(parser, args.parts, parts)
+    cases = [case for case in CASES if case.name in chosen]
+    timing.print_machine("numpy", "llvmlite", "torch", "jax")
+    verdicts = speed(cases, args.rounds) if cases else []
+    verdicts += first_call() if "first-call" in chosen else []
+    verdicts += small_call(args.rounds) if "small-call" in chosen else []
+    verdicts += memory(cases or CASES) if "memory" in chosen else []
+    verdicts += scaling(args.rounds) if "scaling" in chosen else []
+    timing.print_verdicts(verdicts)
+
+
+if __name__ == "__main__":
+    main()
