@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,16 @@ def launch(ranks, *arguments):
     return done.stdout
 
 
+@pytest.fixture(scope="module")
+def launches():
+    """Both at once, since most of their time goes into starting processes and waiting."""
+    with ThreadPoolExecutor() as pool:
+        yield {n: pool.submit(launch, n, "-m", "tests.collective.mpi_cases") for n in (2, 4)}
+
+
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_real_ranks(ranks):
-    lines = launch(ranks, "-m", "tests.collective.mpi_cases").splitlines()
+def test_real_ranks(ranks, launches):
+    lines = launches[ranks].result().splitlines()
     assert lines[7] == "part_of_the_world"
     if ranks == 2:
         # The example rounds twice to bfloat16, whose half step is at most 2 ** -8.
