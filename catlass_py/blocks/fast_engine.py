@@ -1,4 +1,4 @@
-"""Fast mode: each thread multiplies a panel, and runs the epilogue on it while it is in cache."""
+"""Fast mode through BLAS: each thread multiplies a panel, and finishes it while it is in cache."""
 
 from __future__ import annotations
 

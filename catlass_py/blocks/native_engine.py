@@ -15,7 +15,7 @@ from catlass_py.blocks import panels, tasks
 from catlass_py.blocks.multiplier import INT32_DEPTH
 from catlass_py.blocks.segment import Matrix, Stack
 from catlass_py.blocks.workers import Progress, run_batches, usable_cores
-from catlass_py.codegen.kernel import compile_loop
+from catlass_py.codegen.kernel import Kernel, compile_loop
 from catlass_py.codegen.llvm.jit import Target, host
 from catlass_py.codegen.llvm.kernel import LlvmKernel
 from catlass_py.codegen.llvm.matmul import Problem, View, compile_matmul, tiling_for
@@ -48,6 +48,7 @@ class NativeEngine:
         self._tiling = tiling_for(operands, self._target)
         cut = functools.partial(tasks.cut, halves=self._halves, cores=cores)
         self._tasks = functools.lru_cache(maxsize=4)(cut)
+        self._kernel: Kernel | None = None
 
     def takes(self, stack: Stack) -> bool:
         """Whether the machine code is the quicker, and can use the arrays where they lie."""
@@ -93,7 +94,7 @@ class NativeEngine:
             blocking=blocking,
             operands=[*_operand_views(a, rank, k_axis=-1), *_operand_views(b, rank, k_axis=-2)],
             tensors=views,
-            epilogue=self._epilogue,
+            epilogue=self._epilogue(),
             parameters=parameters,
         )
         matmul = compile_matmul(self._operands, b_is_transposed, self._target)
@@ -103,9 +104,8 @@ class NativeEngine:
             with np.errstate(all="ignore"):
                 reductions.accumulate(op, running, reductions.reduce(op, partial, 0)[0])
 
-    @functools.cached_property
     def _epilogue(self) -> LlvmKernel:
-        kernel = compile_loop(self._loop, "llvm")
+        self._kernel = kernel = self._kernel or compile_loop(self._loop, "llvm")
         assert isinstance(kernel, LlvmKernel)
         return kernel
 
@@ -132,12 +132,12 @@ def _view(array: Array, rank: int, numbers: tuple[int, int] = (0, 0)) -> View:
     return array.ctypes.data, *[0] * (rank - array.ndim), *strides[:-2], *numbers, *strides[-2:]
 
 
-def _operand_views(matrix: Matrix, rank: int, k_axis: int) -> list[View]:
+def _operand_views(matrix: Matrix, rank: int, k_axis: int) -> Sequence[View]:
     """Of the elements and the scales. No coordinate moves along K."""
     views = [list(_view(part, rank)) for part in _parts(matrix)]
     for view in views:
         view[k_axis] = 0
-    return [*views]
+    return views
 
 
 def _parts(matrix: Matrix) -> tuple[Array, Array]:

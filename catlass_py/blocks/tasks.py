@@ -6,7 +6,6 @@ its rows of A by each.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,9 +20,9 @@ from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.formats import Array
 
 _BLOCK_CELLS_A_LANE = 8 * 1024  # CPUs with wider vectors also have larger caches.
-_USUAL_CELLS = 256  # Along K.
-_THIN_CELLS = 32
+_USUAL_CELLS_A_LANE = 16  # Along K.
 _THIN = 48  # With so few rows, the time goes into reading B, which is quickest in long runs.
+_THIN_CELLS = 32
 _WIDEST = 2048
 _TALLEST = 1026  # Rows, in whole strips. Their sums wait in cache between blocks.
 _RUNS_A_CORE = 8
@@ -78,7 +77,7 @@ def _blocking(
 ) -> Blocking:
     """For an item whose K is counted in cells, and that `cores` threads share."""
     m, n, k = shape
-    deepest = _USUAL_CELLS * tiling.lanes // 16
+    deepest = _USUAL_CELLS_A_LANE * tiling.lanes
     if m <= _THIN:
         deepest = MOST_CELLS if b_is_transposed else _THIN_CELLS
     depth = _even(k, deepest, MX_BLOCK)
@@ -102,10 +101,9 @@ def _even(extent: int, most: int, multiple: int) -> int:
 
 def _spans(extents: Sequence[int], most: int, multiple: int) -> Array:
     """For extents laid end to end: which one each part is in, its start and its length."""
-    spans = []
-    for number, (first, extent) in enumerate(
-        zip(itertools.accumulate(extents, initial=0), extents, strict=False)
-    ):
+    spans, first = [], 0
+    for number, extent in enumerate(extents):
         size = _even(extent, most, multiple) if extent else 1
         spans += [(number, first + at, min(size, extent - at)) for at in range(0, extent, size)]
+        first += extent
     return np.array(spans, np.int64)
