@@ -11,21 +11,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from catlass_py._support.cache import BoundedCache
 from catlass_py.blocks import panels, tasks
 from catlass_py.blocks.multiplier import INT32_DEPTH
 from catlass_py.blocks.segment import Matrix, Stack
 from catlass_py.blocks.workers import Progress, run_batches, usable_cores
-from catlass_py.codegen.kernel import Kernel, compile_loop
+from catlass_py.codegen.kernel import compile_loop
 from catlass_py.codegen.llvm.jit import Target, host
 from catlass_py.codegen.llvm.kernel import LlvmKernel
-from catlass_py.codegen.llvm.matmul import Problem, View, compile_matmul, tiling_for
-from catlass_py.codegen.loop import Loop, Reduce
+from catlass_py.codegen.llvm.matmul import Layout, Matmul, tiling_for
+from catlass_py.codegen.llvm.packing import Packer
+from catlass_py.codegen.loop import Loop
 from catlass_py.codegen.staging import slots_of
 from catlass_py.device import reductions
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import Array
 from catlass_py.device.mx import MxTensor
 
+_LAYOUTS_KEPT = 4
 _NARROW = 8  # With fewer rows or columns most of a tile is padding, so BLAS is quicker on float32.
 _SMALL = 256 * 1024  # Elements of the larger operand, up to which the padding does not matter.
 
@@ -43,12 +46,10 @@ class NativeEngine:
         self._loop, self._operands, self._halves = loop, operands, operands.b_panels
         self._target = target or host()
         self._slots = [slot for slot in slots_of(loop) if slot.position >= self._halves]
-        cores = usable_cores()
-        self._threads = threads or cores
+        self._cores = usable_cores()
+        self._threads = threads or self._cores
         self._tiling = tiling_for(operands, self._target)
-        cut = functools.partial(tasks.cut, halves=self._halves, cores=cores)
-        self._tasks = functools.lru_cache(maxsize=4)(cut)
-        self._kernel: Kernel | None = None
+        self._prepared: BoundedCache[tuple[Matmul, tasks.Tasks]] = BoundedCache(_LAYOUTS_KEPT)
 
     def takes(self, stack: Stack) -> bool:
         """Whether the machine code is the quicker, and can use the arrays where they lie."""
@@ -71,73 +72,69 @@ class NativeEngine:
         self, stack: Stack, parameters: Sequence[np.generic], progress: Progress | None = None
     ) -> None:
         """Fill the outputs of a stack that `takes` accepts."""
+        operands, tensors = [*_parts(stack.a), *_parts(stack.b)], list(stack.tensors)
+        key = stack.batch, stack.groups, *[(x.shape, x.strides) for x in (*operands, *tensors)]
+        matmul, (_, runs, counts, work) = self._prepared.get(key, lambda: self._prepare(stack))
+        folds = [(fold, fold.slot - self._halves) for fold in self._loop.reductions]
+        for fold, place in folds:
+            # A result of its own for each task along the reduced axis, so that no threads race.
+            identity = reductions.identity(fold.op, self._loop.values[fold.value].dtype)
+            shape = counts[fold.axis], *tensors[place].shape
+            tensors[place] = np.full(shape, identity, tensors[place].dtype)
+        inputs, slots = ([x.ctypes.data for x in arrays] for arrays in (operands, tensors))
+        new_worker = functools.partial(matmul.worker, inputs, slots, parameters)
+        threads = panels.shares(work, self._threads)
+        run_batches(runs, lambda: contextlib.nullcontext(new_worker()), threads, progress)
+        for fold, place in folds:
+            with np.errstate(all="ignore"):
+                total = reductions.reduce(fold.op, tensors[place], 0)[0]
+                reductions.accumulate(fold.op, stack.tensors[place], total)
+
+    def _prepare(self, stack: Stack) -> tuple[Matmul, tasks.Tasks]:
         a, b, tensors, batch, groups, _ = stack
+        tiling, epilogue = self._tiling, compile_loop(self._loop, "llvm")
+        assert tiling is not None
+        assert isinstance(epilogue, LlvmKernel)
         _, n, k = shape = self._shape(stack)
-        b_is_transposed = not _runs_along(b, -1)
-        blocking, runs, counts, work = self._tasks(
-            batch, shape, groups, b_is_transposed, self._tiling
+        is_transposed = not _runs_along(b, -1)
+        cut = tasks.cut(
+            batch, shape, groups, is_transposed, tiling, halves=self._halves, cores=self._cores
         )
         rank = 2 + (len(batch) if groups is None else 1)
-        views = [_view(tensor, rank) for tensor in tensors]
-        partials = []
+        of_tensors = [_strides(tensor, rank) for tensor in tensors]
         for fold in self._loop.reductions:
-            running = tensors[fold.slot - self._halves]
-            partial, views[fold.slot - self._halves] = self._partial(fold, running, rank, counts)
-            partials.append((fold.op, running, partial))
-        (elements, scales), sparse = _parts(b), -1 if b_is_transposed else -2
-        problem = Problem(
-            n=n,
-            k=k,
-            halves=self._halves,
-            b_stride=elements.strides[sparse],
-            b_scale_stride=scales.strides[sparse],
-            blocking=blocking,
-            operands=[*_operand_views(a, rank, k_axis=-1), *_operand_views(b, rank, k_axis=-2)],
-            tensors=views,
-            epilogue=self._epilogue(),
-            parameters=parameters,
+            place = fold.slot - self._halves
+            of_tensors[place] = _partial_strides(tensors[place], rank, fold.axis)
+        # No coordinate moves along K.
+        of_a = [[*_strides(part, rank)[:-1], 0] for part in _parts(a)]
+        of_b = [[*(own := _strides(part, rank))[:-2], 0, own[-1]] for part in _parts(b)]
+        b_stride, scale_stride = (part.strides[-1 if is_transposed else -2] for part in _parts(b))
+        layout = Layout(
+            n, k, self._halves, b_stride, scale_stride, cut.blocking, of_a + of_b, of_tensors
         )
-        matmul = compile_matmul(self._operands, b_is_transposed, self._target)
-        threads = panels.shares(work, self._threads)
-        run_batches(runs, lambda: contextlib.nullcontext(matmul.worker(problem)), threads, progress)
-        for op, running, partial in partials:
-            with np.errstate(all="ignore"):
-                reductions.accumulate(op, running, reductions.reduce(op, partial, 0)[0])
-
-    def _epilogue(self) -> LlvmKernel:
-        self._kernel = kernel = self._kernel or compile_loop(self._loop, "llvm")
-        assert isinstance(kernel, LlvmKernel)
-        return kernel
+        left = Packer(tiling, self._operands.a, self._operands.mx, runs_along_k=True)
+        right = Packer(tiling, self._operands.b, self._operands.mx, runs_along_k=is_transposed)
+        return Matmul(left, right, epilogue, layout, self._target), cut
 
     def _shape(self, stack: Stack) -> tuple[int, int, int]:
         m, k = stack.a.shape[-2:]
         return m, stack.b.shape[-1] // self._halves, k
 
-    def _partial(
-        self, fold: Reduce, running: Array, rank: int, counts: tuple[int, int]
-    ) -> tuple[Array, View]:
-        """A result of its own for each task along the reduced axis, so that no threads race."""
-        identity = reductions.identity(fold.op, self._loop.values[fold.value].dtype)
-        partial = np.full((counts[fold.axis], *running.shape), identity, running.dtype)
-        step = partial.strides[0]
-        return partial, _view(partial[0], rank, (0, step) if fold.axis else (step, 0))
 
-
-def _view(array: Array, rank: int, numbers: tuple[int, int] = (0, 0)) -> View:
-    """`array`, broadcast to `rank` axes. `numbers` go with a task's number down and across."""
-    strides = [
+def _strides(array: Array, rank: int) -> list[int]:
+    """For the coordinates of a task, with `array` broadcast to `rank` axes."""
+    own = [
         stride if extent > 1 else 0
         for extent, stride in zip(array.shape, array.strides, strict=True)
     ]
-    return array.ctypes.data, *[0] * (rank - array.ndim), *strides[:-2], *numbers, *strides[-2:]
+    return [*[0] * (rank - array.ndim), *own[:-2], 0, 0, *own[-2:]]
 
 
-def _operand_views(matrix: Matrix, rank: int, k_axis: int) -> Sequence[View]:
-    """Of the elements and the scales. No coordinate moves along K."""
-    views = [list(_view(part, rank)) for part in _parts(matrix)]
-    for view in views:
-        view[k_axis] = 0
-    return views
+def _partial_strides(running: Array, rank: int, axis: int) -> list[int]:
+    """Of dense copies of `running`, one for each number of a task down (axis 0) or across."""
+    *items, _, _, down, across = _strides(np.empty(running.shape, running.dtype), rank)
+    numbers = (0, running.nbytes) if axis else (running.nbytes, 0)
+    return [*items, *numbers, down, across]
 
 
 def _parts(matrix: Matrix) -> tuple[Array, Array]:

@@ -6,6 +6,8 @@ and a cell of B to each lane of a sum. So one blocking and one layout serve them
 
 from __future__ import annotations
 
+import attrs
+
 from catlass_py.codegen.llvm.conversions import widen
 from catlass_py.codegen.llvm.jit import Target
 from catlass_py.codegen.llvm.vectors import EXPONENT_BIAS, FLOAT, I16, I32, Vec
@@ -15,6 +17,7 @@ from catlass_py.device.formats import BFLOAT16, DType
 CELL_BYTES = 4
 
 
+@attrs.frozen
 class FloatDot:
     """Any float type, widened to float32."""
 

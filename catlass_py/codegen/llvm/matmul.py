@@ -9,7 +9,6 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import attrs
 import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_up
@@ -17,18 +16,17 @@ from catlass_py.codegen.llvm.dots import CELL_BYTES, dot_for
 from catlass_py.codegen.llvm.jit import MachineCode, Target
 from catlass_py.codegen.llvm.kernel import LlvmKernel
 from catlass_py.codegen.llvm.packing import Packer
-from catlass_py.codegen.llvm.product import ENTRY_POINT, Setting, write_module
+from catlass_py.codegen.llvm.product import ENTRY_POINT, Scratch, Setting, write_module
 from catlass_py.codegen.llvm.scalars import WORD_BYTES
 from catlass_py.codegen.llvm.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import Array
 
 # ctypes lets go of the GIL for the call.
-_PRODUCT = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
-_SETTING = struct.Struct(f"{len(attrs.fields(Setting))}q")
+_PRODUCT = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 
-View = Sequence[int]
-"""An address, and a stride for each coordinate of a task."""
+Strides = Sequence[int]
+"""Of an array, for each coordinate of a task."""
 
 
 class Blocking(NamedTuple):
@@ -39,8 +37,8 @@ class Blocking(NamedTuple):
     depth: int
 
 
-class Problem(NamedTuple):
-    """A call, apart from its tasks."""
+class Layout(NamedTuple):
+    """A call, apart from its addresses, its scalars and its tasks."""
 
     n: int
     k: int
@@ -48,12 +46,10 @@ class Problem(NamedTuple):
     b_stride: int
     b_scale_stride: int
     blocking: Blocking
-    operands: Sequence[View]
-    """Of A, its scales, B and its scales."""
-    tensors: Sequence[View]
-    """For the epilogue's slots after those of the accumulator."""
-    epilogue: LlvmKernel
-    parameters: Sequence[np.generic]
+    operands: Sequence[Strides]
+    """A, its scales, B and its scales."""
+    tensors: Sequence[Strides]
+    """The epilogue's slots after those of the accumulator."""
 
 
 def tiling_for(operands: Operands, target: Target) -> Tiling | None:
@@ -62,78 +58,80 @@ def tiling_for(operands: Operands, target: Target) -> Tiling | None:
     return None if dot is None else Tiling(dot, target.lanes)
 
 
+@functools.lru_cache(maxsize=64)
+def _compile(a: Packer, b: Packer, target: Target) -> MachineCode:
+    return MachineCode(write_module(a, b), ENTRY_POINT, target)
+
+
 class Matmul:
-    """Machine code for one pair of types and one layout of B. Threads may share it."""
+    """The machine code of a matmul and its epilogue, set up for a layout. Threads may share it."""
 
-    def __init__(self, operands: Operands, b_is_transposed: bool, target: Target) -> None:
-        tiling = tiling_for(operands, target)
-        assert tiling is not None
-        self._tiling = tiling
-        a = Packer(tiling, operands.a, operands.mx, runs_along_k=True)
-        b = Packer(tiling, operands.b, operands.mx, runs_along_k=b_is_transposed)
-        self._code = MachineCode(write_module(a, b), ENTRY_POINT, target)
+    def __init__(
+        self, a: Packer, b: Packer, epilogue: LlvmKernel, layout: Layout, target: Target
+    ) -> None:
+        self._code, self._epilogue = _compile(a, b, target), epilogue
         self._function = _PRODUCT(self._code.address)
-
-    def worker(self, problem: Problem) -> Callable[[Array], None]:
-        """A function that runs rows of tasks, with memory of its own. Nothing is checked."""
-        epilogue, halves, rank = problem.epilogue, problem.halves, len(problem.operands[0]) - 1
-        half = round_up(problem.blocking.cols, self._tiling.cols) * CELL_BYTES
-        stride = halves * half + CACHE_LINE
-        memory, at = _allocate(self._sizes(problem, halves * half))
-        accumulators = [(at["result"] + each * half, *[0] * rank) for each in range(halves)]
-        by_position = [*accumulators, *problem.tensors]
-        views = list(itertools.chain(*problem.operands))
-        places: list[int] = []
+        tiling, halves, rank = a.tiling, layout.halves, len(layout.operands[0])
+        half = round_up(layout.blocking.cols, tiling.cols) * CELL_BYTES
+        sizes = _scratch_sizes(tiling, layout, epilogue, halves * half)
+        *starts, self._scratch_bytes = itertools.accumulate(
+            (round_up(size, CACHE_LINE) for size in sizes), initial=0
+        )
+        self._offsets = Scratch(*starts)
+        self._accumulators = [self._offsets.result + each * half for each in range(halves)]
+        result_stride = halves * half + CACHE_LINE
+        by_position = [*[[0] * rank] * halves, *layout.tensors]
+        strides = list(layout.operands)
+        self._places: list[int] = []
         for slot in epilogue.slots:
-            views += (view := by_position[slot.position])
-            places += 0, stride if slot.position < halves else view[-2]
-        table = epilogue.table(places, problem.parameters)
-        ctypes.memmove(at["table"], table, len(table))
-        ctypes.memmove(at["views"], struct.pack(f"{len(views)}q", *views), len(views) * WORD_BYTES)
-        ctypes.memset(at["zeros"], 0, TILE_ROWS * self._tiling.cols * CELL_BYTES)
+            strides.append(by_position[slot.position])
+            self._places += 0, result_stride if slot.position < halves else strides[-1][-2]
         setting = Setting(
-            n=problem.n,
-            k=problem.k,
-            block_depth=problem.blocking.depth,
-            b_stride=problem.b_stride,
+            n=layout.n,
+            k=layout.k,
             halves=halves,
-            b_scale_stride=problem.b_scale_stride,
-            rank=rank,
-            view_count=len(views) // (rank + 1),
-            sweep=epilogue.address,
+            block_depth=layout.blocking.depth,
+            b_stride=layout.b_stride,
+            b_scale_stride=layout.b_scale_stride,
             result_half=half,
-            result_stride=stride,
-            **at,
+            result_stride=result_stride,
+            sweep=epilogue.address,
+            rank=rank,
+            array_count=len(strides),
         )
-        return functools.partial(
-            self._run, _SETTING.pack(*attrs.astuple(setting, recurse=False)), memory
-        )
+        self._setting = _words([*setting, *self._offsets, *itertools.chain(*strides)])
 
-    def _run(self, setting: bytes, memory: Array, tasks: Array) -> None:
-        """`memory` is here to be kept alive."""
-        self._function(setting, tasks.ctypes.data, len(tasks))
+    def worker(
+        self, operands: Sequence[int], tensors: Sequence[int], parameters: Sequence[np.generic]
+    ) -> Callable[[Array], None]:
+        """A function, with memory of its own, that runs rows of tasks on these addresses."""
+        memory = np.empty(self._scratch_bytes + CACHE_LINE, np.uint8)
+        scratch = round_up(memory.ctypes.data, CACHE_LINE)
+        table = self._epilogue.table(self._places, parameters)
+        ctypes.memmove(scratch + self._offsets.table, table, len(table))
+        by_position = [*(scratch + offset for offset in self._accumulators), *tensors]
+        addresses = [*operands, *(by_position[slot.position] for slot in self._epilogue.slots)]
+        return functools.partial(self._run, _words(addresses), memory, scratch)
 
-    def _sizes(self, problem: Problem, row_bytes: int) -> dict[str, int]:
-        tiling, (rows, _, depth) = self._tiling, problem.blocking
-        view_count = len(problem.operands) + len(problem.epilogue.slots)
-        return {
-            "views": view_count * len(problem.operands[0]) * WORD_BYTES,
-            "corners": view_count * WORD_BYTES,
-            "table": problem.epilogue.table_bytes,
-            "zeros": TILE_ROWS * tiling.cols * CELL_BYTES,
-            "strip": max(TILE_ROWS, tiling.lanes) * PITCH,
-            "result": TILE_ROWS * (row_bytes + CACHE_LINE),
-            "block": round_up(ceil_div(depth, tiling.dot.group), tiling.lanes) * row_bytes,
-            "partial": round_up(rows, TILE_ROWS) * row_bytes if depth < problem.k else 0,
-        }
+    def _run(self, addresses: bytes, memory: Array, scratch: int, tasks: Array) -> None:
+        """`memory` is here to keep `scratch` alive."""
+        self._function(self._setting, addresses, scratch, tasks.ctypes.data, len(tasks))
 
 
-def _allocate(sizes: dict[str, int]) -> tuple[Array, dict[str, int]]:
-    """One array, and in it an address on a cache line for each size."""
-    lengths = [round_up(size, CACHE_LINE) for size in sizes.values()]
-    memory = np.empty(sum(lengths) + CACHE_LINE, np.uint8)
-    starts = itertools.accumulate(lengths, initial=round_up(memory.ctypes.data, CACHE_LINE))
-    return memory, dict(zip(sizes, starts, strict=False))
+def _scratch_sizes(
+    tiling: Tiling, layout: Layout, epilogue: LlvmKernel, row_bytes: int
+) -> Scratch[int]:
+    rows, _, depth = layout.blocking
+    return Scratch(
+        corners=(len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
+        table=epilogue.table_bytes,
+        zeros=tiling.sum_bytes,
+        strip=max(TILE_ROWS, tiling.lanes) * PITCH,
+        result=TILE_ROWS * (row_bytes + CACHE_LINE),
+        block=round_up(ceil_div(depth, tiling.dot.group), tiling.lanes) * row_bytes,
+        partial=round_up(rows, TILE_ROWS) * row_bytes if depth < layout.k else 0,
+    )
 
 
-compile_matmul = functools.lru_cache(maxsize=64)(Matmul)
+def _words(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(numbers)}q", *numbers)

@@ -1,9 +1,9 @@
 """A blocked matmul that calls an epilogue's loop on each finished strip, as an LLVM module.
 
 The entry point works through *tasks*. A task is a row of words: its rows, its columns (of each
-half), and the coordinates of its corner, which end with its row and its column. A *view* places
-an array: its address, then its stride for each coordinate. There is one for A, its scales, B,
-its scales, and each slot of the epilogue.
+half), and the coordinates of its corner, which end with its row and its column. Each array has an
+address, and a stride for each coordinate. The arrays are A, its scales, B, its scales, and the
+slots of the epilogue.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import attrs
+from typing_extensions import NamedTuple
 
 from catlass_py.codegen.llvm.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
 from catlass_py.codegen.llvm.packing import Packer, Source
@@ -28,7 +29,7 @@ from catlass_py.codegen.llvm.scalars import (
     when,
 )
 from catlass_py.codegen.llvm.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
-from catlass_py.codegen.llvm.vectors import I16, Code, Vec
+from catlass_py.codegen.llvm.vectors import I16, I32, Code, Vec
 from catlass_py.device.formats import BFLOAT16
 
 ENTRY_POINT = "product"
@@ -36,49 +37,65 @@ Word = TypeVar("Word")
 _A, _A_SCALES, _B, _B_SCALES, _FIRST_SLOT = range(5)
 
 
-@attrs.frozen
-class Setting(Generic[Word]):
-    """What all tasks of a thread share: a word for each field."""
+class Setting(NamedTuple, Generic[Word]):
+    """The first words of a call. The offsets of `Scratch` follow, and then all strides."""
 
     n: Word
     k: Word
+    halves: Word
+    """B is this many times N wide."""
     block_depth: Word
     b_stride: Word
     """Along whichever axis of B is not dense."""
     b_scale_stride: Word
-    halves: Word
-    """B is this many times N wide."""
-    rank: Word
-    """The number of coordinates."""
-    view_count: Word
-    views: Word
-    sweep: Word
-    table: Word
-    """That of `sweep`. Its addresses are overwritten for each strip."""
-    corners: Word
-    """Room for an address for each view."""
-    strip: Word
-    block: Word
-    partial: Word
-    """Room for a task's sums over the blocks so far, tile after tile. One block needs none."""
-    zeros: Word
-    """A tile of them."""
-    result: Word
-    """Room for a strip of the accumulator, with the halves of a row side by side."""
     result_half: Word
     result_stride: Word
+    sweep: Word
+    """The address of the epilogue's loop."""
+    rank: Word
+    """The number of coordinates."""
+    array_count: Word
+
+
+class Scratch(NamedTuple, Generic[Word]):
+    """The parts of a thread's own memory."""
+
+    corners: Word
+    """Where the current task begins in each array."""
+    table: Word
+    """That of the epilogue. The caller fills in all but its addresses."""
+    zeros: Word
+    """What the sums of a tile are before the first block."""
+    strip: Word
+    result: Word
+    """A strip of the accumulator, with the halves of a row side by side."""
+    block: Word
+    partial: Word
+    """The task's sums over the blocks so far, tile after tile."""
+
+
+class _Call(NamedTuple):
+    setting: Setting[Int]
+    scratch: Scratch[Int]
+    addresses: Int
+    strides: Int
 
 
 def write_module(a: Packer, b: Packer) -> str:
-    def write(words: Int, tasks: Int, count: Int) -> None:
-        setting = Setting(*map(words.word, range(len(attrs.fields(Setting)))))
+    def write(words: Int, addresses: Int, memory: Int, tasks: Int, count: Int) -> None:
+        code, numbers = words.code, itertools.count()
+        setting = Setting(*(words.word(next(numbers)) for _ in Setting._fields))
+        scratch = Scratch(*(memory + words.word(next(numbers)) for _ in Scratch._fields))
+        shared = _Call(setting, scratch, addresses, words + next(numbers) * WORD_BYTES)
+        with counting(code, a.tiling.sum_bytes, code.lanes * CELL_BYTES) as at:
+            (scratch.zeros + at).store(code.constant(I32, 0))
         size = (setting.rank + 2) * WORD_BYTES
-        with counting(words.code, count) as number:
+        with counting(code, count) as number:
             following = (number + 1).at_most(count - 1)
-            _TaskWriter(a, b, setting, tasks + number * size, tasks + following * size).write()
+            _TaskWriter(a, b, shared, tasks + number * size, tasks + following * size).write()
 
     module = Code(a.tiling.lanes, has_half=True)
-    define(module, ENTRY_POINT, 3, write, public=True)
+    define(module, ENTRY_POINT, 5, write, public=True)
     return "\n".join(module.declarations.values())
 
 
@@ -94,10 +111,9 @@ class _Block(NamedTuple):
 
 
 class _TaskWriter:
-    def __init__(
-        self, a: Packer, b: Packer, setting: Setting[Int], task: Int, following: Int
-    ) -> None:
-        self._a, self._b, self._tiling, self._setting = a, b, a.tiling, setting
+    def __init__(self, a: Packer, b: Packer, shared: _Call, task: Int, following: Int) -> None:
+        self._a, self._b, self._tiling = a, b, a.tiling
+        self._setting, self._scratch, self._addresses, self._strides = shared
         self._task, self._following, self._code = task, following, task.code
         self._rows, self._cols = task.word(0), task.word(1)
         self._tiles = self._cols.ceil_div(self._tiling.cols)
@@ -117,30 +133,30 @@ class _TaskWriter:
             block = _Block(start, depth, depth.ceil_div(tiling.dot.group), is_last, following)
             self._pack_block(b, block)
             size = tiling.tile_bytes(block.cells) * self._tiles * setting.halves
-            multiply = self._guarded(self._multiplier(tiling), setting.block, size)
+            multiply = self._guarded(self._multiplier(tiling), self._scratch.block, size)
             with counting(code, self._rows, TILE_ROWS) as row:
                 height = (self._rows - row).at_most(TILE_ROWS)
                 self._multiply_strip(multiply, block, row, height)
                 with when(is_last):
                     self._finish_strip(row, height)
 
-    def _view(self, view: Whole) -> Int:
-        return self._setting.views + (self._setting.rank + 1) * view * WORD_BYTES
+    def _stride(self, array: Whole, axis: Whole) -> Int:
+        return self._strides.word(self._setting.rank * array + axis)
 
-    def _row_stride(self, view: Whole) -> Int:
-        return self._view(view).word(self._setting.rank - 1)
+    def _row_stride(self, array: Whole) -> Int:
+        return self._stride(array, self._setting.rank - 2)
 
-    def _at_row(self, view: Whole, row: Int) -> Int:
-        return self._setting.corners.word(view) + row * self._row_stride(view)
+    def _at_row(self, array: Whole, row: Int) -> Int:
+        return self._scratch.corners.word(array) + row * self._row_stride(array)
 
     def _find_corners(self, task: Int) -> Int:
-        setting = self._setting
-        with counting(self._code, setting.view_count) as number:
-            view, corner = self._view(number), setting.corners + number * WORD_BYTES
-            corner.set_word(view.word())
-            with counting(self._code, setting.rank) as axis:
-                corner.set_word(corner.word() + task.word(axis + 2) * view.word(axis + 1))
-        return setting.corners
+        corners = self._scratch.corners
+        with counting(self._code, self._setting.array_count) as array:
+            corner = corners + array * WORD_BYTES
+            corner.set_word(self._addresses.word(array))
+            with counting(self._code, self._setting.rank) as axis:
+                corner.set_word(corner.word() + task.word(axis + 2) * self._stride(array, axis))
+        return corners
 
     def _call(self, name: str, write: Callable[..., None], *arguments: Whole) -> None:
         """Inner loops get functions of their own, and so all of the registers."""
@@ -154,9 +170,9 @@ class _TaskWriter:
         setting, b = self._setting, self._b
         with counting(self._code, setting.halves) as half:
             source = b.moved(corner, half * setting.n, block.start)
-            target = setting.block + half * self._tiles * self._tiling.tile_bytes(block.cells)
+            target = self._scratch.block + half * self._tiles * self._tiling.tile_bytes(block.cells)
             self._pack(
-                "pack_block", b.block, source, self._cols, block.depth, target, setting.strip
+                "pack_block", b.block, source, self._cols, block.depth, target, self._scratch.strip
             )
 
     def _multiplier(self, tiling: Tiling) -> Int:
@@ -176,9 +192,9 @@ class _TaskWriter:
         return any_lane(least[0] < PairDot.SAFE).choose(careful, multiply)
 
     def _pack_strip(self, block: _Block, row: Int, height: Int) -> Source:
-        places = ((self._at_row(view, row), self._row_stride(view)) for view in (_A, _A_SCALES))
+        places = ((self._at_row(array, row), self._row_stride(array)) for array in (_A, _A_SCALES))
         source = self._a.moved(Source(*itertools.chain(*places)), k=block.start)
-        write, strip = functools.partial(self._a.strip, TILE_ROWS), self._setting.strip
+        write, strip = functools.partial(self._a.strip, TILE_ROWS), self._scratch.strip
         self._pack("pack_strip", write, source, height, block.depth, strip)
         if isinstance(self._tiling.dot, QuadDot):
             self._call("note_starts", self._tiling.note_starts, strip, block.cells)
@@ -187,7 +203,7 @@ class _TaskWriter:
     def _multiply_strip(self, multiply: Int, block: _Block, row: Int, height: Int) -> None:
         tiling, setting = self._tiling, self._setting
         source = self._pack_strip(block, row, height)
-        multiply = self._guarded(multiply, setting.strip, block.cells * CELL_BYTES, TILE_ROWS)
+        multiply = self._guarded(multiply, self._scratch.strip, block.cells * CELL_BYTES, TILE_ROWS)
         count, width = self._tiles * setting.halves, tiling.cols * CELL_BYTES
         with counting(self._code, count) as number:
             half = number // self._tiles
@@ -197,14 +213,14 @@ class _TaskWriter:
             self._prefetch_block(block, row, half, col)
             with when(block.is_last):
                 self._prefetch_slots(row, col)
-            partial = setting.partial + (row * count + number * TILE_ROWS) * width
-            result = setting.result + half * setting.result_half + col * CELL_BYTES
+            partial = self._scratch.partial + (row * count + number * TILE_ROWS) * width
+            result = self._scratch.result + half * setting.result_half + col * CELL_BYTES
             call(
                 multiply,
-                setting.strip,
-                setting.block + number * tiling.tile_bytes(block.cells),
+                self._scratch.strip,
+                self._scratch.block + number * tiling.tile_bytes(block.cells),
                 block.cells,
-                block.start.choose(partial, setting.zeros),
+                block.start.choose(partial, self._scratch.zeros),
                 block.is_last.choose(result, partial),
                 block.is_last.choose(setting.result_stride, width),
             )
@@ -234,19 +250,19 @@ class _TaskWriter:
 
     def _prefetch_slots(self, row: Int, col: Int) -> None:
         setting = self._setting
-        with counting(self._code, setting.view_count - _FIRST_SLOT) as slot:
-            view = slot + _FIRST_SLOT
-            down, across = self._row_stride(view), self._view(view).word(setting.rank)
+        with counting(self._code, setting.array_count - _FIRST_SLOT) as slot:
+            array = slot + _FIRST_SLOT
+            down, across = self._row_stride(array), self._stride(array, setting.rank - 1)
             with when(down * across):
-                corner = self._at_row(view, row) + col * across
+                corner = self._at_row(array, row) + col * across
                 self._prefetch(corner, down, TILE_ROWS, across * self._tiling.cols)
 
     def _finish_strip(self, row: Int, height: Int) -> None:
         setting = self._setting
-        with counting(self._code, setting.view_count - _FIRST_SLOT) as slot:
-            entry = setting.table + slot * (2 * WORD_BYTES)
+        with counting(self._code, setting.array_count - _FIRST_SLOT) as slot:
+            entry = self._scratch.table + slot * (2 * WORD_BYTES)
             entry.set_word(self._at_row(slot + _FIRST_SLOT, row))
-        call(setting.sweep, height, self._cols, setting.table)
+        call(setting.sweep, height, self._cols, self._scratch.table)
 
 
 def _write_prefetch(corner: Int, stride: Int, rows: Int, length: Int) -> None:

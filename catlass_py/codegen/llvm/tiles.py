@@ -37,6 +37,11 @@ class Tiling:
         return self.lanes * (4 if self.lanes == 16 else 2)
 
     @property
+    def sum_bytes(self) -> int:
+        """Of the sums of a tile."""
+        return TILE_ROWS * self.cols * CELL_BYTES
+
+    @property
     def _vector_bytes(self) -> int:
         return self.lanes * CELL_BYTES
 
@@ -76,7 +81,7 @@ class Tiling:
             else code.constant(kind, 0)
             for row, _ in places
         ]
-        for line in range(0, len(sums) * self._vector_bytes, CACHE_LINE):
+        for line in range(0, self.sum_bytes, CACHE_LINE):
             (earlier + line).prefetch()
         with counting(code, cells, carried=sums) as cell:
             of_a, of_b = strip + cell * CELL_BYTES, tile + cell * offsets.stop
