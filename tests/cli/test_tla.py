@@ -45,6 +45,7 @@ print(sys.argv[1:], y[0], dtype_size_bytes("f16"))
 sys.exit(7)
 """
 TORCH_HOST = """
+import copy
 import torch
 import torch_npu
 import catlass.tla as tla
@@ -56,7 +57,7 @@ torch.manual_seed(0)
 blocks = torch.npu.get_device_properties(0).vector_core_num
 start = torch.ones(16, dtype=torch.bfloat16)
 x = torch.full((16,), 2.0, device=torch.device("npu:0")).to(torch.bfloat16)
-derived = torch.zeros_like(x)
+derived = copy.deepcopy(torch.zeros_like(x))
 for y in (start.npu(), start.to("npu"), derived.npu()):
     before = y.cpu()
     tensors = [from_dlpack(t, layout_tag=tla.arch.RowMajor) for t in (x, y)]
@@ -76,8 +77,9 @@ def run(folder, host, *options, arguments=()):
 
 
 def test_arguments_and_exit_status_are_passed_on(tmp_path):
-    done = run(tmp_path, EARLIER_HOST, "--cores", "3", "--notes", arguments=["--cores", "-h"])
-    assert (done.returncode, done.stdout) == (7, "['--cores', '-h'] 3.0 2\n")
+    arguments = ["--cores", "-h", "--n", "8", "--s=1"]
+    done = run(tmp_path, EARLIER_HOST, "--cores", "3", "--notes", arguments=arguments)
+    assert (done.returncode, done.stdout) == (7, f"{arguments} 3.0 2\n")
     assert done.stderr.startswith("note [flag-left-set]")
 
 

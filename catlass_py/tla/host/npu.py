@@ -105,6 +105,9 @@ def _tensor_type(torch: Any) -> Any:
         def cpu(self, *args: Any, **options: Any) -> Any:
             return self.as_subclass(torch.Tensor).clone()
 
+        def __deepcopy__(self, memo: Any) -> Any:
+            return self.clone()
+
         def __repr__(self) -> str:
             return repr(self.as_subclass(torch.Tensor))
 
