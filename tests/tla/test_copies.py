@@ -269,3 +269,17 @@ def test_mx_with_fp4_operands_of_both_formats(row_major_scales):
 
     e2m1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
     assert_array_equal(c, values(a, e2m1, sa) @ values(b, np.arange(8) / 4, sb).T)
+
+
+def test_a_matrix_times_its_transpose_is_symmetric_so_both_write_backs_agree():
+    def body(a, transposed, c):
+        with tla.cube():
+            acc = multiply(in_l1(a), in_l1(transposed), c)
+            mirror = tla.make_layout((40, 40), (1, 40), layoutTag=arch.ColumnMajor)
+            tla.copy(c, acc)
+            tla.copy(tla.make_tensor(c.ptr, mirror), acc)
+
+    a, c = random((40, 64)), np.zeros((40, 40), np.float32)
+    run(body, a, bound(a.T, arch.ColumnMajor), c)
+    assert_array_equal(c, c.T)
+    assert_allclose(c, product(a, a.T), atol=1e-4)

@@ -60,10 +60,14 @@ def _check(op: str, acc: View, lhs: View, rhs: View, init_c: Any) -> None:
 
 
 def _values(tile: Tile, kind: type[Numeric], scales: Patch | None, ties: Ties | None) -> Tile:
-    """An operand as floats, with zeros in place of what was never written."""
+    """An operand as float64, with zeros in place of what was never written.
+
+    BLAS sums in an order that depends on a result's place in the tile. In float32 that would
+    show, and `a @ a.T`, which is symmetric on the device, would not be.
+    """
     unset = tile.unset
     if kind.is_integer:
-        values = tile.bits.view(kind.storage).astype(FLOAT64)
+        values = tile.bits.view(kind.storage)
     elif kind.width <= 8:
         values = decode(tile.bits, kind.format)
     else:
@@ -71,12 +75,13 @@ def _values(tile: Tile, kind: type[Numeric], scales: Patch | None, ties: Ties | 
         cast_into(values, tile.bits.view(kind.storage), RoundMode.NONE, None)
     if ties is not None and kind.width == 32:
         values = round_mantissa(values, HF32_MANTISSA_BITS[A950], ties)
+    values = values.astype(FLOAT64)
     if scales is not None:
         codes, missing = scales.read()
         factors = decode(codes, Float8E8M0.format)
         if missing is not None:
             factors[missing], unset = 0, either(unset, missing & (values != 0))
-        values = values * factors.astype(FLOAT64)
+        values *= factors
     if unset is not None:
         values[unset] = 0
     return Tile(values, unset)
@@ -136,11 +141,14 @@ def _multiply(
     area = fractals(total.patch.regions) if unit else 0
 
     def run(pipe: Pipe) -> None:
+        if handshake.raised & area:
+            message = "No copy has taken the last unit_flag=3 on this L0C; a device may hang here."
+            core.launch.findings.note("unit-flag-raised", message, step.line)
         handshake.before_fill(area, pipe)
         operation = pipe.begin(step)
         a = _values(left.read(operation), lhs.ptr.dtype, scales[1], ties)
         b = _values(right.read(operation), rhs.ptr.dtype, scales[2], ties)
-        product, unset = (a.bits @ b.bits).astype(acc.ptr.dtype.storage, copy=False), _spoilt(a, b)
+        product, unset = (a.bits @ b.bits).astype(acc.ptr.dtype.storage), _spoilt(a, b)
         if _hides_garbage(a, b, unset, m, n):
             message = "Never-written data is multiplied by zero; on a device it may be NaN."
             core.launch.findings.note("zero-times-unwritten", message, step.line)
