@@ -124,6 +124,48 @@ def test_blocks_may_write_equal_bytes_but_not_different_ones():
         run(body, *arrays(), 1, block_num=3)
 
 
+def test_equal_writes_do_not_excuse_a_read_that_follows_none_of_them():
+    def body(x, y):
+        a = ub(64)
+        with tla.vector():
+            if arch.block_idx() < 2:
+                tla.copy(a, x)
+                sync()
+                tla.copy(y, a)
+            else:
+                tla.copy(a, y)
+
+    with pytest.raises(HazardError, match="Race on GM tensor"):
+        run(body, *arrays(), block_num=3)
+
+
+def test_a_read_that_came_too_early_is_told_to_wait_for_the_other_core():
+    def body(x, y):
+        a = ub(64)
+        with tla.vector():
+            tla.copy(a, y if arch.block_idx() == 0 else x)
+            sync()
+            if arch.block_idx() == 1:
+                tla.copy(y, a)
+
+    with pytest.raises(HazardError, match=r"flag from MTE3 .* block 1 to MTE2 .* block 0"):
+        run(body, *arrays(), block_num=2)
+
+
+def test_a_buffer_refilled_too_early_needs_a_flag_from_its_reader():
+    def body(x, y):
+        a, loaded = ub(32), tla.flag("loaded", arch.MTE2, arch.MTE3)
+        with tla.vector():
+            for i in tla.range(2):
+                tla.copy(a, tile(x, [32], i))
+                tla.set_flag(loaded)
+                tla.wait_flag(loaded)
+                tla.copy(tile(y, [32], i), a)
+
+    with pytest.raises(HazardError, match="a flag from MTE3 to MTE2"):
+        run(body, *arrays())
+
+
 def test_a_read_races_with_any_unordered_atomic_add():
     def body(x, y):
         a = ub(64)
@@ -206,6 +248,46 @@ def test_a_unit_flag_copy_hangs_on_what_no_last_step_wrote(last, rows):
 
     with pytest.raises(DeadlockError, match=r"FIX of the cube core.*unit_flag=3"):
         run(body, random((32, 16)), np.zeros((32, 16), np.float32))
+
+
+def test_a_last_step_that_no_copy_takes_is_a_note():
+    def body(x):
+        l1, l0a, l0b, acc = (chip_like(x, s) for s in (arch.L1, arch.L0A, arch.L0B, arch.L0C))
+        with tla.cube():
+            for target, source in ((l1, x), (l0a, l1), (l0b, l1)):
+                tla.copy(target, source)
+                sync()
+            for _ in tla.range(2):
+                tla.mmad(acc, l0a, l0b, init_c=True, unit_flag=3)
+
+    assert codes(run(body, random((16, 16)))) == {"unit-flag-raised"}
+
+
+def test_padding_past_the_end_of_a_buffer_is_a_note():
+    def body(x):
+        l1 = chip_like(x, arch.L1)
+        with tla.cube():
+            tla.copy(l1, x)
+            sync()
+            tla.copy(tla.make_tensor_like(tla.allocate(32, tla.Float32, arch.L0A, 32), l1), l1)
+
+    assert codes(run(body, random((4, 8)))) == {"padding-past-the-buffer"}
+
+
+def test_a_deadlock_names_its_cause_first():
+    def body():
+        held_up = tla.flag("held_up", arch.MTE3, arch.VECTOR)
+        cause = tla.cross_flag("cause")
+        with tla.vector():
+            tla.cross_core_wait_flag(cause, arch.MTE3)
+            tla.set_flag(held_up)
+            tla.wait_flag(held_up)
+
+    with pytest.raises(DeadlockError) as caught:
+        run(body, block_num=2)
+    _, first, second, rest = str(caught.value).splitlines()
+    assert ("`cause`" in first, "on its way" in first, "on its way" in second) == (1, 1, 0)
+    assert (caught.value.pipes, rest.strip()) == (("MTE3", "VECTOR"), "and 2 more")
 
 
 def waits_twice():

@@ -50,6 +50,7 @@ class Wait(NamedTuple):
     ready: Callable[[], object]
     awaited: str
     line: SourceLine
+    signals: Sequence[Signal] = ()
 
 
 class Lane:
@@ -191,7 +192,7 @@ class Core:
             for signal in signals:
                 signal.wait(target)
 
-        wait = Wait(lambda: all(signal.pending for signal in signals), awaited, user_line())
+        wait = Wait(lambda: all(each.pending for each in signals), awaited, user_line(), signals)
         if pipe is not PipeId.SCALAR:
             self.issue(pipe, consume, wait)
             return

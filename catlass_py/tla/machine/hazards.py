@@ -10,7 +10,7 @@ import numpy as np
 
 from catlass_py._support.source import SourceLine
 from catlass_py.device.formats import Array
-from catlass_py.device.ordering import Access, AccessLog, Operation, Race
+from catlass_py.device.ordering import Access, AccessLog, Operation, Pipe, Race
 from catlass_py.device.regions import Region
 from catlass_py.errors import HazardError
 from catlass_py.tla.machine.memory import GlobalBuffer, Memory
@@ -31,8 +31,8 @@ class Step:
     name: str
     line: SourceLine
     serial: int = 0
-    repeated: bool = False
-    """Whether another core has written the very same bytes."""
+    twins: dict[Pipe, Operation] = attrs.Factory(dict)
+    """If others write the very same bytes in no fixed order: the first such write of each pipe."""
 
     def __str__(self) -> str:
         return f"{self.name} at {self.line}"
@@ -73,11 +73,24 @@ class Watch:
         races = sorted(self._races, key=lambda race: not (race.first.writes and race.second.writes))
         self._races.clear()
         changed = None if changes is None else changes() + base
+        faults = []
         for race in races:
-            excuse = _excuse(race, memory, changed)
-            if excuse is None:
-                raise race_error(self._launch, memory, race)
-            self._launch.findings.note(*excuse, _step(race.second).line)
+            if excuse := _excuse(race, memory, changed):
+                self._launch.findings.note(*excuse, _step(race.second).line)
+            else:
+                faults.append(race)
+        if faults:
+            # Refilling a buffer too early races with its reader and with the fill before. A flag
+            # from the reader mends both, and a barrier on the filling pipe only the second.
+            across = (race for race in faults if race.first.operation.pipe is not operation.pipe)
+            raise race_error(self._launch, memory, next(across, faults[0]))
+
+
+def _reads_the_same_either_way(race: Race) -> bool:
+    """Whether the write only repeats one that the read comes after."""
+    if race.first.writes:
+        return any(map(race.second.operation.pipe.follows, _step(race.first).twins.values()))
+    return bool(_step(race.second).twins)  # The read was checked against the twins when it ran.
 
 
 def _excuse(race: Race, memory: Memory, changed: Array | None) -> tuple[str, str] | None:
@@ -88,11 +101,12 @@ def _excuse(race: Race, memory: Memory, changed: Array | None) -> tuple[str, str
         assert race.first_region is not None
         equal = changed is not None and not _hits(changed, race.first_region)
         if equal and (apart or source is target):
-            first.repeated = second.repeated = True
+            pair = {target: race.second.operation, source: race.first.operation}
+            first.twins = second.twins = pair | second.twins | first.twins
             return "equal-writes", f"This and {first} write the same bytes in no fixed order."
         if source is target and "fill" in (first.name, second.name):
             return "fill-order", f"Nothing orders this after {first}, unless fill runs in order."
-    elif apart and (first if race.first.writes else second).repeated:
+    elif apart and _reads_the_same_either_way(race):
         return "equal-writes", f"This races with {first}, but every writer writes the same bytes."
     elif source.name == "SCALAR" and memory.space is AddressSpace.gm:
         issued_after_the_read = not (apart or race.first.writes) and first.serial < second.serial
@@ -112,10 +126,15 @@ def _mend(first: Access, second: Access) -> str:
 
 def race_error(launch: Launch, memory: Memory, race: Race, mend: str | None = None) -> HazardError:
     first, second = race.first, race.second
-    one_core = first.operation.pipe.core == second.operation.pipe.core
-    if one_core and _step(first).serial > _step(second).serial:
+    address = race.overlap.start - memory.base
+    # Name them in the order that was meant, which need not be the one in which they ran.
+    if first.operation.pipe.core == second.operation.pipe.core:
+        backwards = _step(first).serial > _step(second).serial
+    else:
+        backwards = not first.writes and memory.is_fresh(address, address + len(race.overlap))
+    if backwards:
         first, second = second, first
-    buffer, start = launch.locate(memory, race.overlap.start - memory.base)
+    buffer, start = launch.locate(memory, address)
     shared, mend = range(start, start + len(race.overlap)), mend or _mend(first, second)
     accesses = "".join(
         f"\n  {'written' if access.writes else 'read'} on {access.operation.pipe} "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from catlass_py.blocks.blas_threads import SingleThreadedBlas
 from catlass_py.device.arch import A950, CHIPS, SUB_BLOCKS
 from catlass_py.device.formats import Array
+from catlass_py.device.ordering import Flag, Pipe
 from catlass_py.errors import DeadlockError
-from catlass_py.tla.machine.core import Block, Core, Lane, PipeId
+from catlass_py.tla.machine.core import Block, Core, Lane, PipeId, Wait
 from catlass_py.tla.machine.hazards import Leak, Watch
 from catlass_py.tla.machine.memory import GlobalBuffer, Memory
 from catlass_py.tla.machine.signals import Barrier
@@ -26,6 +27,14 @@ if TYPE_CHECKING:
 _MOST_CUBE_CORES = max(chip.cores for chip in CHIPS.values() if chip.family == A950)
 _WAITS_SHOWN = 8
 _PIPES = (PipeId.MTE2, PipeId.VECTOR, PipeId.MTE3, PipeId.MTE1, PipeId.CUBE, PipeId.FIX)
+
+
+def _is_starved(wait: Wait, queued: Container[object]) -> bool:
+    """Whether it waits for a flag that has not fired, and that no queue holds a set of."""
+    return any(
+        isinstance(signal, Flag) and not signal.pending and signal.set not in queued
+        for signal in wait.signals
+    )
 
 
 class Launch:
@@ -160,14 +169,24 @@ class Launch:
         return cores
 
     def _deadlock(self) -> DeadlockError:
-        waits = [entry for core in self._live for entry in core.waits()]
-        # Blocks tend to be stuck alike, so each source line is shown once.
-        by_line = {(pipe.name, wait.line): (pipe, wait) for pipe, wait in reversed(waits)}
-        shown = [entry for entry in waits if by_line[entry[0].name, entry[1].line] == entry]
-        lines = [f"{pipe} waits for {wait.awaited} at {wait.line}" for pipe, wait in shown]
-        lines = lines[:_WAITS_SHOWN]
+        cores = sorted(self._live, key=lambda core: core.block.index)
+        queued = {
+            entry[0] for core in cores for lane in core.lanes.values() for entry in lane.queue
+        }
+        waits = [entry for core in cores for entry in core.waits()]
+        # Causes come before the waits that they hold up. Blocks tend to be stuck alike.
+        waits.sort(key=lambda entry: not _is_starved(entry[1], queued))
+        distinct: dict[object, tuple[Pipe, Wait]] = {}
+        for pipe, wait in waits:
+            distinct.setdefault((pipe.name, wait.awaited, wait.line), (pipe, wait))
+        shown = list(distinct.values())
+        lines = [
+            f"{pipe} waits for {wait.awaited} at {wait.line}"
+            + ("; nothing is on its way to end this" if _is_starved(wait, queued) else "")
+            for pipe, wait in shown[:_WAITS_SHOWN]
+        ]
         if len(waits) > len(lines):
-            lines.append(f"and {len(waits) - len(lines)} more waits")
+            lines.append(f"and {len(waits) - len(lines)} more")
         if self._started < self.block_count:
             lines.append(f"only {self._started} of the {self.block_count} blocks fit on a chip")
         return DeadlockError(

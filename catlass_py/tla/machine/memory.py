@@ -41,6 +41,10 @@ class Memory:
     def has_unset(self, start: int, stop: int) -> bool:
         return self.unset is not None and self.unset.find(UNSET, start, stop) >= 0
 
+    def is_fresh(self, start: int, stop: int) -> bool:
+        """Whether the launch has left these bytes as it found them."""
+        return self.unset is not None and self.unset.count(UNSET, start, stop) == stop - start
+
     def unset_plane(self) -> bytearray:
         if self.unset is None:
             self.unset = bytearray(self.size)
@@ -78,6 +82,10 @@ class GlobalBuffer(Memory):
         if self._before is None and self.watch is not None:
             self._before = self._data.copy()
             self.watch.written.append(self)
+
+    def is_fresh(self, start: int, stop: int) -> bool:
+        span = slice(start, stop)
+        return self._before is None or np.array_equal(self._before[span], self._data[span])
 
     def restore(self) -> None:
         """Take back what a failed launch wrote."""

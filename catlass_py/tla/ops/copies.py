@@ -107,6 +107,10 @@ def _submit(
         if unit_area:
             handshake.drained(unit_area, pipe)
 
+    for _, target, _ in moves:
+        if target.allocation is not None and target.patch.stop > target.allocation.stop:
+            message = f"The padding that this writes runs past the end of {target.allocation}."
+            core.launch.findings.note("padding-past-the-buffer", message)
     wait, sides = None, [side for move in moves for side in (move.source, move.target)]
     if unit_area:
         awaited = "an mmad with unit_flag=3 over all of the tile that it copies"

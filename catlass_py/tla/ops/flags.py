@@ -190,14 +190,14 @@ def cross_core_set_flag(cross_flag_value: CrossFlag, pipe: Any, aiv_id: int | No
     if core is None or not channels:
         return
 
-    def fire(source: Pipe) -> None:
-        for channel in channels:
-            channel.set(source)
-            if channel.pending > _UNCONSUMED_SETS:
-                message = f"More than {_UNCONSUMED_SETS} sets can pile up, and freeze a device."
-                core.launch.findings.note("cross-flag-backlog", message, line)
+    def check_backlog(_: Pipe) -> None:
+        if any(channel.pending > _UNCONSUMED_SETS for channel in channels):
+            message = f"More than {_UNCONSUMED_SETS} sets can pile up, and freeze a device."
+            core.launch.findings.note("cross-flag-backlog", message, line)
 
-    core.issue(pipe, fire)
+    for channel in channels:
+        core.issue(pipe, channel.set)
+    core.issue(pipe, check_backlog)
 
 
 def cross_core_wait_flag(cross_flag_value: CrossFlag, pipe: Any, aiv_id: int | None = None) -> None:
