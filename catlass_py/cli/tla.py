@@ -22,8 +22,7 @@ _FAILED = 1
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     summary = "run a script that imports catlass and torch_npu"
     actions = parser.add_subparsers(metavar="ACTION", required=True)
-    # With abbreviations on, argparse calls a script's own `--n` ambiguous, even after its name.
-    action = actions.add_parser("run", help=summary, description=summary, allow_abbrev=False)
+    action = actions.add_parser("run", help=summary, description=summary)
     action.add_argument(
         "--cores",
         type=int,
