@@ -14,6 +14,7 @@ import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.blocks import panels
+from catlass_py.blocks.workers import far_apart
 from catlass_py.codegen.llvm.matmul import Blocking
 from catlass_py.codegen.llvm.tiles import MOST_CELLS, TILE_ROWS, Tiling
 from catlass_py.device.cube import MX_BLOCK
@@ -69,7 +70,7 @@ def cut(
     costs = panels.cost(rows, cols * halves, cells)
     ends = np.flatnonzero(np.diff((np.cumsum(costs) - costs // 2) // length)) + 1
     runs = [[run] for run in np.split(np.ascontiguousarray(table), ends)]
-    return Tasks(blocking, runs, (len(down), len(across)), work)
+    return Tasks(blocking, far_apart(runs, cores), (len(down), len(across)), work)
 
 
 def _blocking(
