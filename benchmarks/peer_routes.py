@@ -20,6 +20,10 @@ class Torch:
     def matmuls(self, dtype):
         torch = self._torch
         routes = {"f32": lambda a, b: a.float() @ b.float()}
+        if torch.backends.mkldnn.is_available():
+            # What torch.compile calls for frozen weights. On AMD's CPUs it is far ahead of `@`.
+            linear = torch.ops.mkldnn._linear_pointwise
+            routes["oneDNN"] = lambda a, b: linear(a.float(), b.float().T, None, "none", [], "")
         if dtype != F32:
             routes["native"] = torch._int_mm if dtype == INT8 else torch.mm
         return routes

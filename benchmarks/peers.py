@@ -1,7 +1,7 @@
 """catlass_py beside NumPy, torch and JAX: `python benchmarks/peers.py [PART ...]`.
 
 Every contestant goes from the stored types to a fresh output, and every result is checked against
-float64. A peer takes the fastest of its routes: through float32, or in the stored type.
+float64. A peer takes the fastest of its routes: see `peer_routes.py`.
 """
 
 import argparse
@@ -23,27 +23,28 @@ from catlass_py.blocks.workers import usable_cores
 
 OURS, BARE = "catlass_py", "bare f32 `a @ b`"
 PEERS = ("NumPy", "torch eager", "torch.compile", "jax.jit")
-HOPELESS = 4  # A route so many times slower than its library's best, on a sample, is not run whole.
+HOPELESS = 10  # A route so many times slower than its library's best, on a sample, is dropped.
+BEHIND = 1.5  # One so far behind in eager mode is not compiled: the matmul would stay the same.
+MARKS = {"f32": "", "native": "†", "oneDNN": "‡"}
 MIB = 2**20
 
 
-def fastest(calls):
-    """The name of the quickest call. The first run of each may compile."""
-    return min(calls, key=lambda name: min(seconds_of(calls[name]) for _ in range(3)))
+def least_seconds(call):
+    """The first run may compile."""
+    return min(seconds_of(call) for _ in range(4))
 
 
 def hopeful_routes(library, case):
-    """Some native routes take minutes, so all are first tried on a corner of the problem."""
+    """Some routes take minutes, so all are first tried on a corner of the problem."""
     routes, (m, n, k) = library.matmuls(case.dtype), case.shape
     sample = case._replace(shape=(min(m, 128), min(n, 1024), min(k, 1024)), group_count=0)
     operands = [library.take(array) for array in sample.arrays()[:2]]
-    seconds = {}
-    for name, matmul in routes.items():
-        call = functools.partial(library.product(matmul), *operands)
-        seconds[name] = min(seconds_of(call) for _ in range(4))
-    return {
-        name: routes[name] for name in routes if seconds[name] < HOPELESS * min(seconds.values())
+    seconds = {
+        name: least_seconds(functools.partial(library.product(matmul), *operands))
+        for name, matmul in routes.items()
     }
+    limit = HOPELESS * min(seconds.values())
+    return {name: matmul for name, matmul in routes.items() if seconds[name] < limit}
 
 
 def contestants(case, torch, jax):
@@ -62,9 +63,11 @@ def contestants(case, torch, jax):
         own, routes = [library.take(array) for array in arrays], hopeful_routes(library, case)
         for name, make in makers.items():
             ways = {way: functools.partial(make(case, routes[way]), *own) for way in routes}
-            taken[name] = fastest(ways)
-            calls[name] = ways[taken[name]]
+            seconds = {way: least_seconds(call) for way, call in ways.items()}
+            taken[name] = best = min(seconds, key=seconds.get)
+            calls[name] = ways[best]
             timing.check(name, library.give(calls[name]()), expected, tolerance(case))
+            routes = {way: routes[way] for way in ways if seconds[way] < BEHIND * seconds[best]}
     calls[BARE] = bare_matmul(case, *arrays[:2])
     return calls, taken
 
@@ -86,7 +89,7 @@ def speed(cases, rounds):
         times = race(calls, rounds)
         ours = times[OURS].median
         leads[case] = min(times[peer].median for peer in PEERS) / ours
-        cells = [f"{times[name]}{'†' * (taken.get(name) == 'native')}" for name in times]
+        cells = [f"{times[name]}{MARKS[taken.get(name, 'f32')]}" for name in times]
         rows.append((case.title, *cells, f"{leads[case]:.2f}×"))
         m, _, k = case.shape
         if k <= 128:
@@ -95,7 +98,7 @@ def speed(cases, rounds):
             ratio = ours / times[BARE].median
             verdicts.append(at_most(f"Time against the bare matmul at {case.title}", ratio, 1.1))
     print(f"Milliseconds: the median of {rounds} turns ± half the range between the quartiles.")
-    print("† multiplies in the stored type, and the other peers through float32.")
+    print("A peer multiplies in float32, in the stored type (†), or in float32 by oneDNN (‡).")
     print("The lead is the time of the fastest peer over that of catlass_py.\n")
     print_table(("Case (M×N×K)", OURS, *PEERS, BARE, "Lead"), rows)
     return [
@@ -189,7 +192,7 @@ def main():
     parts = [*names, "first-call", "small-call", "memory", "scaling"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
-    parser.add_argument("--rounds", type=timing.rounds, default=7, help="turns of each contestant")
+    parser.add_argument("--rounds", type=timing.rounds, default=5, help="turns of each contestant")
     parser.add_argument("--first-call-of", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.first_call_of:
