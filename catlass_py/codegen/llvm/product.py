@@ -176,7 +176,7 @@ class _TaskWriter:
             )
 
     def _multiplier(self, tiling: Tiling) -> Int:
-        return define(self._code, f"multiply.{type(tiling.dot).__name__}", 6, tiling.multiply)
+        return define(self._code, f"multiply.{type(tiling.dot).__name__}", 7, tiling.multiply)
 
     def _guarded(self, multiply: Int, start: Int, size: Int, rows: int = 1) -> Int:
         """`multiply`, or its stand-in if these packed bytes hold a number too small for it."""
@@ -217,6 +217,7 @@ class _TaskWriter:
             result = self._scratch.result + half * setting.result_half + col * CELL_BYTES
             call(
                 multiply,
+                self._cols - col,
                 self._scratch.strip,
                 self._scratch.block + number * tiling.tile_bytes(block.cells),
                 block.cells,

@@ -13,7 +13,7 @@ import operator
 import attrs
 
 from catlass_py.codegen.llvm.dots import CELL_BYTES, FloatDot, QuadDot
-from catlass_py.codegen.llvm.scalars import Int, counting
+from catlass_py.codegen.llvm.scalars import Int, counting, when
 from catlass_py.codegen.llvm.vectors import I32
 
 CACHE_LINE = 64
@@ -70,10 +70,32 @@ class Tiling:
             (strip + row + _START).store(-total[0].across(operator.add))
 
     def multiply(
-        self, strip: Int, tile: Int, cells: Int, earlier: Int, result: Int, stride: Int
+        self, cols: Int, strip: Int, tile: Int, cells: Int, earlier: Int, result: Int, stride: Int
     ) -> None:
-        """Store in `result`, with rows `stride` apart, a product plus the dense tile `earlier`."""
-        code, kind, offsets = strip.code, self.dot.sum_kind, self._offsets
+        """Store in `result`, with rows `stride` apart, a product plus the dense tile `earlier`.
+
+        Only the first `cols` columns count, so a narrow matrix pays for half of a tile.
+        """
+        every = self._offsets
+        first_half = every[: len(every) // 2]
+        for offsets, is_due in (
+            (every, cols > self.cols // 2),
+            (first_half, cols < self.cols // 2 + 1),
+        ):
+            with when(is_due):
+                self._multiply(offsets, strip, tile, cells, earlier, result, stride)
+
+    def _multiply(
+        self,
+        offsets: range,
+        strip: Int,
+        tile: Int,
+        cells: Int,
+        earlier: Int,
+        result: Int,
+        stride: Int,
+    ) -> None:
+        code, kind, width = strip.code, self.dot.sum_kind, self.cols * CELL_BYTES
         places = [(row, offset) for row in range(TILE_ROWS) for offset in offsets]
         sums = [
             (strip + (row * PITCH + _START)).load(kind)
@@ -84,12 +106,12 @@ class Tiling:
         for line in range(0, self.sum_bytes, CACHE_LINE):
             (earlier + line).prefetch()
         with counting(code, cells, carried=sums) as cell:
-            of_a, of_b = strip + cell * CELL_BYTES, tile + cell * offsets.stop
+            of_a, of_b = strip + cell * CELL_BYTES, tile + cell * width
             b = {offset: (of_b + offset).load(I32) for offset in offsets}
             for place, (row, offset) in enumerate(places):
                 if not offset:
                     a = (of_a + row * PITCH).broadcast(I32)
                 sums[place] = self.dot.add(sums[place], a, b[offset])
         for total, (row, offset) in zip(sums, places, strict=True):
-            before = (earlier + (row * offsets.stop + offset)).load(kind)
+            before = (earlier + (row * width + offset)).load(kind)
             (result + stride * row + offset).store(before + total)
