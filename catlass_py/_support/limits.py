@@ -1,5 +1,6 @@
 """Sizes past which a request is refused at once. All lie well above real use."""
 
+MAX_AXES = 32
 MAX_BLOCKS = 65_535
 MAX_CORES = 4096
 MAX_IDLE_ITERATIONS = 500_000

@@ -43,9 +43,9 @@ def as_input(value: object, name: str, planning: bool) -> Array | Number:
     if type(value) is float or type(value) is int:
         return value
     if planning and isinstance(value, TensorSpec):
-        if value.ndim:
-            return stand_in(value)
-        return 1 if is_integer(value.dtype) else 1.0
+        value = stand_in(value)
+        if not value.ndim:
+            return 1 if is_integer(value.dtype) or value.dtype == bool else 1.0
     if isinstance(value, numbers.Real):
         return as_number(value, name)
     array = as_array(value, name)

@@ -11,15 +11,24 @@ from typing import Any
 import attrs
 import numpy as np
 
-from catlass_py._support.limits import MAX_ELEMENTS
+from catlass_py._support.limits import MAX_AXES, MAX_ELEMENTS
 from catlass_py._support.validate import whole_number
-from catlass_py.device.formats import Array, DType, DTypeLike, Format, Number, as_format
+from catlass_py.device.formats import (
+    Array,
+    DType,
+    DTypeLike,
+    Format,
+    Number,
+    as_format,
+    as_tensor_format,
+)
 from catlass_py.errors import ArgumentError
 
 
 def _as_shape(shape: Iterable[int] | int) -> tuple[int, ...]:
     extents = shape if isinstance(shape, Iterable) else (shape,)
     checked = tuple(whole_number("An extent of a shape", extent) for extent in extents)
+    whole_number("The number of axes", len(checked), most=MAX_AXES)
     if math.prod(filter(None, checked)) > MAX_ELEMENTS:
         raise ArgumentError(
             f"The shape {checked} is past the limit of {MAX_ELEMENTS} elements.", given=checked
@@ -31,7 +40,7 @@ def _as_shape(shape: Iterable[int] | int) -> tuple[int, ...]:
 class TensorSpec:
     """The shape and type of a tensor, for planning without data.
 
-    `mx=True` describes an `MxTensor`; a 4-bit type implies it.
+    `mx=True` describes an `MxTensor`; a 4-bit type implies it. A mask's type is `"bool"`.
     """
 
     shape: tuple[int, ...]
@@ -39,7 +48,7 @@ class TensorSpec:
     mx: bool
 
     def __init__(self, shape: Iterable[int] | int, dtype: DTypeLike, *, mx: bool = False) -> None:
-        entry = as_format(dtype)
+        entry = as_tensor_format(dtype)
         self.__attrs_init__(_as_shape(shape), entry, mx or entry.bits == 4)
 
     @property
@@ -94,6 +103,11 @@ def as_array(value: object, name: str) -> Array:
     if array.dtype.kind in "OSUcMm" or array.dtype.names:
         what = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise ArgumentError(f"{name} must be an array of real numbers, got {what}.")
+    if array.ndim > MAX_AXES:
+        raise ArgumentError(
+            f"{name} has {array.ndim} axes, past the limit of {MAX_AXES}. Squeeze or reshape it.",
+            given=array.ndim,
+        )
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

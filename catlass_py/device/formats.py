@@ -39,7 +39,7 @@ class Format:
         return (count * self.bits + 7) // 8
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return as_format, (self.name,)
+        return as_tensor_format, (self.name,)
 
     def __str__(self) -> str:
         return self.name
@@ -86,6 +86,8 @@ KINDS = MappingProxyType(
 _BY_DTYPE = MappingProxyType(
     {entry.dtype: entry for entry in FORMATS.values() if entry.dtype.name == entry.name}
 )
+MASK = Format("bool", 8, np.bool_)
+"""The type of a mask as a caller holds it. Nothing computes in it, so it is not among `FORMATS`."""
 
 FLOAT64 = FORMATS["float64"].dtype
 FLOAT32 = FORMATS["float32"].dtype
@@ -131,6 +133,13 @@ def as_format(dtype: DTypeLike) -> Format:
             given=dtype,
         )
     return _BY_SPELLING[name]
+
+
+def as_tensor_format(dtype: DTypeLike) -> Format:
+    """Like `as_format`, for a caller's tensor, which may also be a mask."""
+    if isinstance(dtype, np.dtype):  # Asking NumPy for a type's name is slow.
+        return MASK if dtype.kind == "b" else as_format(dtype)
+    return MASK if not isinstance(dtype, Format) and _name_of(dtype) == "bool" else as_format(dtype)
 
 
 def as_element_type(dtype: DTypeLike) -> DType:
