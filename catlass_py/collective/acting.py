@@ -56,6 +56,15 @@ def act_out(
     return run.omitted
 
 
+def check_omitted(omit: Omit | None, count: int) -> None:
+    """A run that left nothing out must not pass for proof that a step is needless."""
+    if omit and not count:
+        raise ArgumentError(
+            "omit met no step of the protocol, so the run shows nothing. Check what it asks of "
+            "kind, rank, core, unit, round and flag."
+        )
+
+
 class _Run:
     def __init__(
         self, kernel: Kernel, omit: Omit | None, perform: Callable[[Step, Work], None] | None

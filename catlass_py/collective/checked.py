@@ -8,7 +8,7 @@ import numpy as np
 
 from catlass_py.blocks.segment import Matrix
 from catlass_py.collective import wire
-from catlass_py.collective.acting import Omit, act_out
+from catlass_py.collective.acting import Omit, act_out, check_omitted
 from catlass_py.collective.protocol import Protocol, Rows, Step, Work
 from catlass_py.collective.sums import add, add_atomically, add_rounded, sum_type
 from catlass_py.collective.traffic import STAGING, WINDOW, accesses_of, rows_sent
@@ -41,7 +41,8 @@ class Cluster:
             "reduce": self._reduce,
         }
         with np.errstate(all="ignore"):
-            act_out(self._protocol, omit, lambda step, work: actions[step.kind](step, work))
+            count = act_out(self._protocol, omit, lambda step, work: actions[step.kind](step, work))
+        check_omitted(omit, count)
         return self._sums
 
     def _bytes(self, step: Step, work: Work) -> list[Array]:

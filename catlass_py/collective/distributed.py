@@ -14,7 +14,7 @@ from catlass_py.blocks.operands import spec_of
 from catlass_py.blocks.segment import Matrix
 from catlass_py.blocks.segmenting import batch_item
 from catlass_py.collective import wire
-from catlass_py.collective.acting import act_out
+from catlass_py.collective.acting import act_out, check_omitted
 from catlass_py.collective.call import Call, Request, check_equal, describe, take_own_rank
 from catlass_py.collective.exchange import Exchange, Group
 from catlass_py.collective.kernel import Kernel
@@ -32,7 +32,7 @@ def run_own_rank(request: Request, comm: Any) -> Any:
             call = take_own_rank(request, group.ranks)
             kernel, terms, total = call.kernel, _terms(call), call.new_sum()
             if kernel.gemm.mode == "checked":
-                act_out(Protocol(kernel), call.omit)
+                check_omitted(call.omit, act_out(Protocol(kernel), call.omit))
             sizes = [sum(_part_sizes(kernel, index)) for index in range(kernel.rounds.count)]
             exchange = Exchange(group, sizes * math.prod(call.batch))
         by_rank = group.gather(terms)

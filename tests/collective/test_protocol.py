@@ -2,11 +2,11 @@ import attrs
 import numpy as np
 import pytest
 
-from catlass_py.collective import Rounds, check_design
+from catlass_py.collective import Rounds, all_gather_matmul, check_design
 from catlass_py.collective.acting import act_out
 from catlass_py.collective.checked import Cluster
 from catlass_py.collective.protocol import Protocol
-from catlass_py.errors import DeadlockError, HazardError
+from catlass_py.errors import ArgumentError, DeadlockError, HazardError
 from catlass_py.scheduler import SwatScheduler
 from tests.collective.goldens import KINDS, integers, mx_operands, operator_of, run
 
@@ -100,3 +100,9 @@ def test_several_short_tails_really_break_the_protocol():
     kernel = attrs.evolve(kernel_of("remote_only", (16, 16, 16)), rounds=Rounds(1, 4, 2, 2))
     with pytest.raises(HazardError, match=r"the push at .* round 2"):
         act_out(Protocol(kernel))
+
+
+def test_an_omit_that_meets_no_step_is_refused():
+    a, b = [np.ones((16, 8), "float32")] * 2, np.ones((8, 16), "float32")
+    with pytest.raises(ArgumentError, match="omit met no step"):
+        all_gather_matmul(a, b, mode="checked", cores=2, omit=lambda step: step.kind == "wiat")
