@@ -49,7 +49,7 @@ class LocalTensor:
     __array__ = __iter__ = __setitem__ = __float__ = __neg__ = __abs__ = _refuse_data
     __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = _refuse_data
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_data
-    __lt__ = __le__ = __gt__ = __ge__ = _refuse_data
+    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse_data
 
 
 @attrs.frozen(eq=False)

@@ -44,7 +44,7 @@ def check_compute_fn(
     max_ulp: float | None = None,
     arch: Arch | str = Ascend950,
     atol: float | None = None,
-    inputs: int | None = None,
+    input_count: int | None = None,
     scalars: Mapping[str, float] | None = None,
 ) -> OpReport:
     """Hold an op to the rules of a ComputeFn and to a reference, and report its error and cost.
@@ -62,20 +62,20 @@ def check_compute_fn(
             reference before rounding, and rounding may cost what it costs a stable formula.
         arch: The chip that must have the instructions.
         atol: An error up to this counts as none. By default, the vendor's floor for small values.
-        inputs: How many inputs to give a variadic op; by default as many as the reference takes.
+        input_count: How many inputs a variadic op gets; by default as many as the reference takes.
         scalars: Values for `Scalar` fields. The reference gets those that it has a parameter for.
     """
     op, chip, limits = as_compute_fn(op), get_arch(arch), values.as_domain(domain)
     check_callable(reference, "reference")
     types, tolerance = _as_types(dtypes), (as_limit(max_ulp, "max_ulp"), as_limit(atol, "atol"))
-    op, reference = _bound(op, scalars or {}), with_keywords(reference, scalars or {})
+    op, reference = with_values(op, scalars or {}), with_keywords(reference, scalars or {})
     name = printable(op)
     with _as_failure(name):
         check_aggregate(op)
         least, most = input_counts(op)
     results = []
     for dtype in types:
-        for count in _counts(op, reference, inputs):
+        for count in _counts(op, reference, input_count):
             subject = f"{name} on {dtype}" + (
                 "" if least == most else f" with {counted(count, 'input')}"
             )
@@ -108,7 +108,7 @@ def as_limit(limit: float | None, name: str) -> float | None:
     return limit
 
 
-def _bound(op: ComputeFn, scalars: Mapping[str, float]) -> ComputeFn:
+def with_values(op: ComputeFn, scalars: Mapping[str, float]) -> ComputeFn:
     names = scalar_names(op)
     if set(names) != set(scalars):
         raise ArgumentError(
@@ -118,16 +118,16 @@ def _bound(op: ComputeFn, scalars: Mapping[str, float]) -> ComputeFn:
     return bind(op, {name: as_number(value, name) for name, value in scalars.items()})
 
 
-def _counts(op: ComputeFn, reference: Reference, inputs: int | None) -> Sequence[int]:
+def _counts(op: ComputeFn, reference: Reference, given: int | None) -> Sequence[int]:
     """The numbers of inputs to try. If both sides take any number, a few."""
     least, most = input_counts(op)
-    count = arity(reference) if inputs is None else inputs
+    count = arity(reference) if given is None else given
     if count is None:
         return range(max(least, 2), max(least, 2) + 3) if most is None else range(least, most + 1)
     try:
-        check_input_count(op, whole_number("inputs", count, least=1, most=_MOST_INPUTS))
+        check_input_count(op, whole_number("input_count", count, least=1, most=_MOST_INPUTS))
     except ValueError as error:
-        source = f"The reference takes {counted(count, 'input')}. " if inputs is None else ""
+        source = f"The reference takes {counted(count, 'input')}. " if given is None else ""
         raise ArgumentError(f"{source}{error}") from None
     return [count]
 

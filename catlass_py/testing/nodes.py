@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -25,10 +25,12 @@ from catlass_py.device.formats import (
     as_element_type,
     is_integer,
 )
+from catlass_py.epilogue.compute_fn import with_fields
 from catlass_py.epilogue.contract import VisitorImpl
+from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.errors import ArgumentError, BudgetError, HazardWarning, UnsupportedError
 from catlass_py.testing.closeness import describe_mismatches, differs
-from catlass_py.testing.compute_fns import as_limit
+from catlass_py.testing.compute_fns import as_limit, with_values
 from catlass_py.testing.faults import explain, failure, is_users, start_of
 from catlass_py.testing.node_cases import CASES, Case
 from catlass_py.testing.node_rig import (
@@ -46,6 +48,7 @@ from catlass_py.testing.reference import (
     check_callable,
     check_takes,
     wants_shape,
+    with_keywords,
 )
 from catlass_py.testing.values import as_domain, widened
 
@@ -76,10 +79,11 @@ def check_node(
     reference: Reference | None = None,
     *,
     arguments: MakeArguments | None = None,
-    inputs: int | None = None,
+    input_count: int | None = None,
     domain: tuple[float, float] | None = None,
     tolerance: float | None = None,
     arch: Arch | str = Ascend950,
+    scalars: Mapping[str, float] | None = None,
 ) -> NodeReport:
     """Run a node in trees and topological graphs on ragged shapes, and hold it to rules N1 to N6.
 
@@ -94,25 +98,32 @@ def check_node(
         arguments: Takes (m, n) and gives the node's `Arguments`, less its output, as one value, a
             tuple or a dict. A `TensorSpec` becomes random data. By default each field that needs
             a value gets an M×N tensor of the node's type.
-        inputs: How many inputs to give it; by default what it or its reference declares.
+        input_count: How many inputs to give it; by default what it or its reference declares.
         domain: (low, high), the limits of the random data.
         tolerance: t in |a - g| <= t * max(1, |g|); by default to suit the node's coarsest type.
         arch: The chip.
+        scalars: Values for the `Scalar` fields of a `VisitorCompute`'s op. The reference gets those
+            that it has a parameter for.
     """
     if not isinstance(node, VisitorImpl):
         raise ArgumentError(f"node must be an instance of a VisitorImpl, got {node!r}.")
     for name, function in (("reference", reference), ("arguments", arguments)):
         if function is not None:
             check_callable(function, name)
-    if inputs is not None:
-        whole_number("inputs", inputs, most=_MOST_INPUTS)
+    if input_count is not None:
+        whole_number("input_count", input_count, most=_MOST_INPUTS)
+    if isinstance(node, VisitorCompute):
+        node = with_fields(node, {"op": with_values(node.op, scalars or {})})
+        reference = reference and with_keywords(reference, scalars or {})
+    elif scalars:
+        raise ArgumentError("scalars are for a VisitorCompute; give a node's own in `arguments`.")
     rig = Rig(node, (), as_domain(domain), get_arch(arch))
     if rig.domain is not None and not np.isfinite(rig.domain[1] - rig.domain[0]):
         raise ArgumentError(f"domain must be finite, as data is drawn from it; got {domain!r}.")
     if arguments is not None:
         check_takes(arguments, "arguments", "m and n", 0, 0)
     check = _Check(rig, reference, arguments, as_limit(tolerance, "tolerance"))
-    check.connect(inputs)
+    check.connect(input_count)
     cases = [case for case in CASES if rig.arch.family == A950 or not case.acc_in_ub]
     runs = [check.run(case) for case in cases]
     check.check_ub(runs)

@@ -227,7 +227,7 @@ def test_the_ops_own_scalars_are_tried():
     ],
 )
 def test_a_reference_may_take_only_numbers(op, reference):
-    assert check_compute_fn(op, reference, dtypes="float32", inputs=1).max_ulp < 4
+    assert check_compute_fn(op, reference, dtypes="float32", input_count=1).max_ulp < 4
 
 
 def test_the_report_counts_what_had_no_verdict():
@@ -249,7 +249,7 @@ def test_the_report_counts_what_had_no_verdict():
     ],
 )
 def test_a_non_finite_reference_is_an_answer_too(steps, reference, words, dtype):
-    assert words in str(failure(chain(*steps), reference, dtype, inputs=1))
+    assert words in str(failure(chain(*steps), reference, dtype, input_count=1))
 
 
 def test_an_op_may_not_clamp_where_the_reference_overflows():
@@ -269,7 +269,7 @@ def test_a_reference_with_no_finite_value_proves_nothing():
 
 
 def test_integers_and_bfloat16():
-    check_compute_fn(ops.Add(), fold(np.add), dtypes=["int8", "bfloat16"], inputs=3)
+    check_compute_fn(ops.Add(), fold(np.add), dtypes=["int8", "bfloat16"], input_count=3)
     check_compute_fn(ops.AddRelu(), lambda a, b: np.maximum(a + b, 0), dtypes="int32")
     check_compute_fn(ops.Div(), np.divide, dtypes=["int32", "int16"])
     assert failure(ops.Div(), np.floor_divide, "int32").actual == 0
@@ -414,3 +414,15 @@ def test_the_report_plots():
     figure = report.plot()
     assert figure.axes[0].lines[0].get_ydata().max() == report.max_ulp
     assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_branch_on_a_buffer_is_refused():
+    @attrs.frozen
+    class Branches(ComputeFn):
+        def __call__(self, dst, compute_length, src):
+            if src:
+                vec.copy(dst, src, compute_length)
+
+    with pytest.raises(AssertionError, match="branch on") as caught:
+        check_compute_fn(Branches(), lambda x: x, dtypes="float32")
+    assert caught.value.rule == "F1"

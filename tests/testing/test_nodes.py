@@ -6,7 +6,7 @@ import pytest
 
 from catlass_py import TensorSpec
 from catlass_py.device import GlobalTensor, LocalTensor, vec
-from catlass_py.epilogue import VisitorImpl, VisitStage, nodes, ops
+from catlass_py.epilogue import Scalar, VisitorImpl, VisitStage, nodes, ops
 from catlass_py.errors import ArgumentError
 from catlass_py.testing import check_node
 
@@ -289,3 +289,12 @@ def test_a_buffer_that_merely_happens_to_suffice_breaks_n4(lanes, words):
 def test_functions_and_limits_that_cannot_be_used(options, message):
     with pytest.raises(ArgumentError, match=message):
         check_node(Load(), **options)
+
+
+def test_a_compute_node_takes_values_for_its_scalars():
+    node = nodes.VisitorCompute(ops.Muls(Scalar("alpha")), "float32")
+    check_node(node, lambda x, alpha: alpha * x, scalars={"alpha": 0.5})
+    with pytest.raises(AssertionError, match="values"):
+        check_node(node, lambda x: 0.25 * x, scalars={"alpha": 0.5})
+    with pytest.raises(ArgumentError, match="a value for each Scalar"):
+        check_node(node)
