@@ -20,6 +20,9 @@ MODULES = """catlass_py catlass_py.blocks catlass_py.broadcast catlass_py.collec
 # Users read these but never make one, so their constructors are free to change.
 ONLY_HANDED_OUT = {"Design", "ElementwisePlan", "Estimate", "Plan", "Schedule", "Tiling"}
 ONLY_HANDED_OUT |= {"ConfiguredScheduler", "GlobalTensor", "Problem", "ProblemShape", "Resource"}
+ONLY_HANDED_OUT |= {"CompiledKernel", "TileView"}
+# The library's packages call these on each other's objects. Users have no need of them.
+INTERNAL = {"evaluate", "get_matrix_shape", "get_program", "names", "placed", "with_scalars"}
 COMPUTED = (property, functools.cached_property)
 
 
@@ -48,6 +51,7 @@ def members_of(cls, exported):
     """Its methods, properties and nested classes, less those that an exported base accounts for."""
     bases = [base for base in cls.__mro__[1:] if id(base) in exported]
     names = {name for base in cls.__mro__ if is_ours(base) for name in vars(base)}
+    names -= INTERNAL
     for name in sorted(name for name in names if name == "__call__" or name[0] != "_"):
         member = getattr(cls, name, None)
         inherited = [getattr(base, name) for base in bases if name in dir(base)]

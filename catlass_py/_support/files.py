@@ -19,8 +19,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     Enter several in one `ExitStack` to hold a set of files back until all are written.
     """
     target = Path(path)
-    if target.is_dir():
-        raise ArgumentError(f"Cannot write {target}: it is a folder.")
+    if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+        raise ArgumentError(f"Cannot write {os.fspath(path) or '.'}: it is a folder. Name a file.")
     if target.exists() and not target.is_file():
         # A pipe or a terminal must be written to, never replaced.
         with target.open("wb") as stream:
@@ -29,6 +29,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = target.resolve()
     if not target.parent.is_dir():
         raise ArgumentError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    for needed in filter(Path.exists, (target, target.parent)):
+        if not os.access(needed, os.W_OK):
+            raise ArgumentError(f"Cannot write {path}: {needed} is read-only.")
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as stream:

@@ -6,6 +6,7 @@ import argparse
 import json
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import attrs
 
@@ -13,7 +14,8 @@ from catlass_py.broadcast import Elementwise, ElementwisePlan, Profile, Tiling, 
 from catlass_py.broadcast.arguments import Callee
 from catlass_py.cli import options
 from catlass_py.cli.inputs import Description, parse_inputs, resolve
-from catlass_py.cli.user_code import load_object
+from catlass_py.cli.reports import STDOUT, add_report, put
+from catlass_py.cli.user_code import files_of, load_object
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import Number, as_format
@@ -38,9 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape", action="append", nargs="+", default=[], metavar="D0,D1", help=_SHAPE_HELP
     )
-    parser.add_argument(
-        "--input", action="extend", nargs="+", default=[], metavar="NAME=WHAT", help=_INPUT_HELP
-    )
+    options.add_list(parser, "--input", "NAME=WHAT", _INPUT_HELP)
     parser.add_argument("--dtype", default="float32", help="type of the inputs (default: float32)")
     parser.add_argument(
         "--live-buffers",
@@ -48,13 +48,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="UB buffers to plan for (default: inputs + 1); with a function, the most to use",
     )
-    options.add_chip(parser)
+    options.add_chip(parser, "vector")
     parser.add_argument("--ub-size", type=int, metavar="BYTES", help="default: the chip's")
     parser.add_argument(
         "--profile", default="AscendC", help="AscendC (default), DSL, or FILE.py:NAME of a Profile"
     )
     parser.add_argument("--merge-axes", action="store_true", help="join axes that broadcast alike")
-    parser.add_argument("--json", action="store_true", help="print the plan as JSON")
+    add_report(parser, "--json", "the plan as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -64,7 +64,13 @@ def run(args: argparse.Namespace) -> int:
         arch = attrs.evolve(arch, ub_size=args.ub_size)
     profile = load_object(args.profile) if ":" in args.profile else args.profile
     plan = (_from_function if args.function else _from_shapes)(args, arch, profile)
-    print(json.dumps(plan.to_dict()) if args.json else plan)
+    if args.json is not None:
+        given = parse_inputs(args.input).values()
+        tensors = [each.path for each in given if isinstance(each, Description) and each.path]
+        sources = [*files_of(args.function, args.profile), *map(Path, tensors)]
+        put(json.dumps(plan.to_dict()) + "\n", args.json, sources)
+    if args.json != STDOUT:
+        print(plan)
     return 0
 
 

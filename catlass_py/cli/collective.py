@@ -15,13 +15,19 @@ from catlass_py.cli.collective_files import golden_files
 from catlass_py.cli.options import (
     add_chip,
     add_dtype,
+    add_golden_folder,
+    add_list,
+    add_settings,
     add_shape,
     load_scheduler,
     parse_extents,
+    parse_settings,
     parse_shape,
 )
-from catlass_py.cli.tensor_files import FILE_FORMATS, write_folder
-from catlass_py.collective import Design, Link, Rounds, check_design
+from catlass_py.cli.reports import STDOUT, add_report, put
+from catlass_py.cli.tensor_files import as_folder, write_folder
+from catlass_py.cli.user_code import files_of
+from catlass_py.collective import Link, Rounds, check_design
 from catlass_py.collective.acting import Omit
 from catlass_py.collective.declared import DECLARABLE
 from catlass_py.collective.protocol import SYNCHRONISING
@@ -48,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tail", type=str.lower, choices=("direct", "padded"), help="default: whichever is legal")
     add("--accumulate", help="for all_to_all: remote_only (default), atomic_add or deferred_sync")
     add_chip(parser)
-    add("--scheduler", help="a name or FILE.py:NAME (default: swat)")
-    add("--tile", nargs="+", metavar="BASE_M,BASE_N", help="default: the scheduler's")
+    add("--scheduler", help="a name or FILE.py:CLASS (default: swat)")
+    add_settings(parser)
     add("--l0c-double-buffer", action="store_true", help="L0C holds two blocks")
     add("--window-size", type=int, metavar="BYTES", help="what each rank has registered")
     add("--window-offset", type=int, default=0, metavar="BYTES", help="default: 0")
@@ -59,31 +65,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="US",
         help="US_PER_MIB[,ROUND_US[,SETUP_US]], to estimate overlap",
     )
-    add(
-        "--declare",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help=f"what your kernel uses, to be checked: {', '.join(DECLARABLE)}",
-    )
+    summary = f"what your kernel uses, to be checked: {', '.join(DECLARABLE)}"
+    add_list(parser, "--declare", "NAME=VALUE", summary)
     add(
         "--omit", metavar="KIND", help=f"leave out every step of a kind: {', '.join(SYNCHRONISING)}"
     )
-    add("--format", type=str.lower, choices=("table", "json", "markdown"), default="table")
-    add("--json", action="store_const", const="json", dest="format", help="short for --format json")
-    add("--golden", metavar="FOLDER", help="write each rank's inputs and golden output there")
-    add("--file-format", type=str.lower, choices=FILE_FORMATS, default="npy", help="default: npy")
-    add("--seed", type=int, default=0, help="for the inputs (default: 0)")
+    forms = parser.add_mutually_exclusive_group()
+    add_report(forms, "--json", "the design as JSON")
+    add_report(forms, "--markdown", "a design sheet")
+    add_golden_folder(parser, None)
 
 
 def run(args: argparse.Namespace) -> int:
     seed = whole_number("--seed", args.seed)
     shape = parse_shape(args.shape)
+    scheduler = as_scheduler(load_scheduler(args.scheduler or "swat"))
     options: dict[str, Any] = {
         "out_dtype": args.out_dtype,
         "arch": args.arch,
         "cores": args.cores,
-        "scheduler": _scheduler(args.scheduler, args.tile),
+        "scheduler": scheduler.configure(**parse_settings(args.set)),
     }
     design = check_design(
         args.operator,
@@ -102,18 +103,19 @@ def run(args: argparse.Namespace) -> int:
         omit=args.omit and _omit(args.omit),
         **options,
     )
-    if args.golden is not None:
-        files = golden_files(design, options, seed, args.file_format)
-        write_folder(args.golden, files)
-        print(f"Wrote {counted(len(files), 'file')} to {printable(args.golden)}", file=sys.stderr)
-    print(_render(design, args.format))
+    sources = files_of(args.scheduler)
+    if args.out is not None:
+        folder = as_folder(args.out)
+        files = golden_files(design, options, seed, args.format)
+        write_folder(folder, files, sources=sources)
+        print(f"Wrote {counted(len(files), 'file')} to {printable(folder)}", file=sys.stderr)
+    if args.json is not None:
+        put(json.dumps(design.to_dict(), indent=2) + "\n", args.json, sources)
+    if args.markdown is not None:
+        put(design.to_markdown().rstrip() + "\n", args.markdown, sources)
+    if STDOUT not in (args.json, args.markdown):
+        print(design)
     return 0
-
-
-def _render(design: Design, form: str) -> str:
-    if form == "json":
-        return json.dumps(design.to_dict(), indent=2)
-    return design.to_markdown().rstrip() if form == "markdown" else str(design)
 
 
 def _rounds(text: Sequence[str], tail: str | None) -> int | Rounds:
@@ -126,16 +128,6 @@ def _rounds(text: Sequence[str], tail: str | None) -> int | Rounds:
             f"TAIL_ROWS, and --tail needs the last form; got {counted(len(numbers), 'number')}."
         )
     return numbers[0] if len(numbers) == 1 else Rounds(*numbers)
-
-
-def _scheduler(name: str | None, tile: Sequence[str] | None) -> object:
-    scheduler = as_scheduler(load_scheduler(name or "swat"))
-    if tile is None:
-        return scheduler
-    sides = parse_extents(tile, "tile")
-    if len(sides) != 2:
-        raise ArgumentError(f"--tile is BASE_M,BASE_N, as in 128,256; got {sides}.")
-    return scheduler.configure(base_m=sides[0], base_n=sides[1])
 
 
 def _link(words: Sequence[str]) -> Link:

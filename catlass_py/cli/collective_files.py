@@ -1,15 +1,14 @@
-"""Each rank's random inputs and golden output, for `catlass-py collective --golden`."""
+"""Each rank's random inputs and golden output, for `catlass-py collective --out`."""
 
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from catlass_py import collective
 from catlass_py.blocks.segment import Matrix
-from catlass_py.cli.inputs import Tensor, check_size
+from catlass_py.cli.inputs import Tensor, check_sizes
 from catlass_py.collective.kinds import ALL_GATHER, ALL_TO_ALL
 from catlass_py.device import MxTensor, TensorSpec, quantize_mx
 from catlass_py.device.formats import Array
@@ -27,8 +26,9 @@ def golden_files(
         for tensor in facts["tensors"]
         if not tensor["name"].endswith("scales")
     )
-    for spec in (a_spec, b_spec, output):
-        check_size(TensorSpec((ranks, math.prod(spec.shape)), spec.format))
+    own_b = operator == ALL_GATHER.name
+    copies = (a_spec, ranks), (b_spec, ranks if own_b else 1), (output, ranks)
+    check_sizes([TensorSpec((count, *spec.shape), spec.format) for spec, count in copies])
 
     def draw(name: str, spec: TensorSpec) -> Matrix:
         if not is_mx:
@@ -39,7 +39,6 @@ def golden_files(
         return stored.T if spec is b_spec else stored
 
     a = {name: draw(name, a_spec) for name in (f"rank{rank}_a" for rank in range(ranks))}
-    own_b = operator == ALL_GATHER.name
     b_names = [f"rank{rank}_b" for rank in range(ranks)] if own_b else ["b"]
     b = {name: draw(name, b_spec) for name in b_names}
     mode = {"accumulate": facts["accumulate"]} if operator == ALL_TO_ALL.name else {}

@@ -5,16 +5,19 @@ from __future__ import annotations
 import argparse
 
 from catlass_py.cli.epilogue_call import add_call_arguments, read_call, tell_warnings
+from catlass_py.cli.reports import STDOUT, put
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_call_arguments(parser)
-    parser.add_argument("-o", "--out", metavar="FILE", help="default: standard output")
+    parser.add_argument(
+        "-o", "--out", default=STDOUT, metavar="FILE", help="default: standard output"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     call = read_call(args)
     plan = call.plan()
-    call.put(plan.to_cpp(), args.out)
+    put(plan.to_cpp(), args.out, call.sources)
     tell_warnings(plan)
     return 0

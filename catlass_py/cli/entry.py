@@ -9,9 +9,10 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from catlass_py._support.validate import unknown_name
+from catlass_py._support.text import printable
+from catlass_py._support.validate import did_you_mean, unknown_name
 from catlass_py._version import __version__
 from catlass_py.cli.user_code import describe_user_error
 from catlass_py.errors import ArgumentError, CatlassError
@@ -28,6 +29,7 @@ SUBCOMMANDS = {
     "collective": "check the design of a matmul fused with a collective",
     "tla": "run and race-check a TLA DSL script",
 }
+_TAKE_A_FUNCTION = ("explain", "emit", "run", "broadcast")
 _REFERENCE = re.compile(r"[^-=][^=]*\.py:\w+")
 _OPTIONS_WITH_REFERENCES = ("--scheduler", "--profile")
 _MISTAKE = 2
@@ -36,18 +38,35 @@ _BROKEN_PIPE = 141
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # `--out` would pass for `--out-dtype`, and a new flag would break scripts that abbreviate.
+        super().__init__(allow_abbrev=False, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Refuse what is left over here, where the subcommand's own flags are known."""
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            known = self._option_string_actions if flag.startswith("-") else ()
+            hint = did_you_mean(flag, known)
+            raise ArgumentError(f"Unknown argument {unknown[0]!r}.{hint} {self._see_help}")
+        return parsed, unknown
+
+    @property
+    def _see_help(self) -> str:
+        return f"See '{self.prog} --help'."
+
     def error(self, message: str) -> NoReturn:
-        raise ArgumentError(f"{message}. See '{self.prog} --help'.")
+        raise ArgumentError(f"{message}. {self._see_help}")
 
 
 def _with_reference_first(argv: Sequence[str]) -> list[str]:
     """Move `FILE.py:NAME` ahead of options such as `--shape`, which would take it as a value."""
     words = list(argv)
-    # What follows a TLA script belongs to the script.
-    for index in range(2, 0 if "tla" in words[:1] else len(words)):
-        before = words[index - 1]  # argparse takes any unique start of an option.
-        is_value = any(option.startswith(before) for option in _OPTIONS_WITH_REFERENCES)
-        if _REFERENCE.fullmatch(words[index]) and not is_value:
+    if not words or words[0] not in _TAKE_A_FUNCTION:
+        return words
+    for index in range(2, len(words)):
+        if _REFERENCE.fullmatch(words[index]) and words[index - 1] not in _OPTIONS_WITH_REFERENCES:
             words.insert(1, words.pop(index))
     return words
 
@@ -73,6 +92,14 @@ def _dispatch(argv: Sequence[str]) -> int:
     return status
 
 
+def _describe(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error}".strip()
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and give its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -90,5 +117,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = describe_user_error(error)
         if message is None and not isinstance(error, (CatlassError, OSError, MemoryError)):
             raise
-        print(f"catlass-py: error: {message or error}", file=sys.stderr)
+        lines = (message or _describe(error)).split("\n")
+        print("catlass-py: error:", "\n".join(map(printable, lines)), file=sys.stderr)
         return _MISTAKE

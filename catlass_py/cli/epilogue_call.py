@@ -12,14 +12,13 @@ from typing import Any
 
 import attrs
 
-from catlass_py._support.files import write_text
 from catlass_py._support.text import printable
 from catlass_py._support.validate import did_you_mean
 from catlass_py.blocks import Gemm, Plan
 from catlass_py.cli import options
 from catlass_py.cli.inputs import Description, Tensor, parse_inputs, parse_operand, resolve
-from catlass_py.cli.tensor_files import is_raw, is_same_file
-from catlass_py.cli.user_code import load_object
+from catlass_py.cli.tensor_files import is_raw
+from catlass_py.cli.user_code import files_of, load_object
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import FLOAT16, FLOAT32, Number
 from catlass_py.epilogue.building import build_graph
@@ -43,9 +42,7 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "epilogue", metavar="FILE.py:NAME", help="a fused function, a plain function or a visitor"
     )
-    parser.add_argument(
-        "--input", action="extend", nargs="+", default=[], metavar="NAME=WHAT", help=_INPUT_HELP
-    )
+    options.add_list(parser, "--input", "NAME=WHAT", _INPUT_HELP)
     parser.add_argument("--a", metavar="FILE", help="A, (M, K), as .npy or .bin")
     parser.add_argument("--b", metavar="FILE", help="B, (K, N), as .npy or .bin")
     options.add_shape(parser, required=False)
@@ -53,7 +50,7 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     # A .npy file knows its own type, so the default applies only where there is none.
     parser.set_defaults(dtype=None)
     options.add_chip(parser)
-    parser.add_argument("--scheduler", help="a scheduler's name, or FILE.py:CLASS")
+    parser.add_argument("--scheduler", help="a name or FILE.py:CLASS")
     parser.add_argument(
         "--compute-length", type=int, metavar="L", help="default: the most that fits"
     )
@@ -102,19 +99,9 @@ class EpilogueCall:
             warnings.simplefilter("ignore", HazardWarning)
             return self.gemm.plan(self.a.spec, self.b.spec, inputs=specs)
 
-    def put(self, text: str, path: str | None) -> None:
-        """Write `text` to a file, or print it."""
-        if path in (None, "-"):
-            sys.stdout.write(text)
-        elif any(is_same_file(str(path), source) for source in self.sources):
-            raise ArgumentError(f"Writing {path} would overwrite an input. Choose another name.")
-        else:
-            write_text(str(path), text)
-
 
 def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
     given = parse_inputs(args.input)
-    scripts = [args.epilogue, *filter(options.is_own_scheduler, [args.scheduler])]
     epilogue = load_object(args.epilogue)
     if epilogue is None or isinstance(epilogue, Gemm):
         kind = type(epilogue).__name__
@@ -136,7 +123,7 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
     else:
         assert gemm.epilogue is not None
         inputs = dict(_visitor_inputs(gemm.epilogue, given, letters))
-    return EpilogueCall(gemm, a, b, inputs, tuple(Path(s.rpartition(":")[0]) for s in scripts))
+    return EpilogueCall(gemm, a, b, inputs, tuple(files_of(args.epilogue, args.scheduler)))
 
 
 def _operands(args: argparse.Namespace) -> tuple[Tensor, Tensor, dict[str, int]]:

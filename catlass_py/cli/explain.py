@@ -6,22 +6,21 @@ import argparse
 
 from catlass_py.blocks.report import as_text
 from catlass_py.cli.epilogue_call import add_call_arguments, read_call, tell_warnings
+from catlass_py.cli.reports import STDOUT, add_report, put
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_call_arguments(parser)
-    parser.add_argument(
-        "--dot", nargs="?", const="-", metavar="FILE", help="write the graph for Graphviz"
-    )
+    add_report(parser, "--dot", "the graph for Graphviz")
     parser.add_argument("--all", action="store_true", help="leave no row of a long table out")
 
 
 def run(args: argparse.Namespace) -> int:
     call = read_call(args)
     plan = call.plan()
-    if args.dot:
-        call.put(plan.to_dot(), args.dot)
-    if args.dot == "-":
+    if args.dot is not None:
+        put(plan.to_dot(), args.dot, call.sources)
+    if args.dot == STDOUT:
         tell_warnings(plan)
     else:
         print(as_text(plan, whole=args.all))

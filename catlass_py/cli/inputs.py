@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -16,8 +17,8 @@ from catlass_py.cli.options import parse_extents
 from catlass_py.cli.tensor_files import TensorFile, is_raw, open_tensor
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
-from catlass_py.device.formats import Array, DTypeLike, Number, as_format
-from catlass_py.errors import ArgumentError
+from catlass_py.device.formats import MASK, Array, DTypeLike, Number, as_tensor_format
+from catlass_py.errors import ArgumentError, BudgetError
 
 _FILE = re.compile(r"(.*\.(?:npy|bin))(?::([^/\\]*))?", re.IGNORECASE | re.DOTALL)
 _SHAPE = re.compile(r"[\dMNK,，x×*/\s()\[\]]+", re.IGNORECASE)  # noqa: RUF001
@@ -74,7 +75,7 @@ def _parse_description(text: str) -> Description:
     if any("." in part and not part.startswith("torch.") for part in parts):
         raise _no_tensor_file(text)
     shapes = [part for part in parts if _SHAPE.fullmatch(part)]
-    types = [as_format(part) for part in parts if part not in shapes]
+    types = [as_tensor_format(part) for part in parts if part not in shapes]
     if len(shapes) > 1 or len(types) > 1:
         raise ArgumentError(f"Cannot read {text!r}: give one shape and one type, as in M,N:half.")
     return Description(path, shapes[0] if shapes else None, types[0] if types else None)
@@ -101,14 +102,36 @@ class Tensor(NamedTuple):
         if self.file:
             return self.file.read()
         random = np.random.default_rng([seed, *name.encode(errors="replace")])
+        if self.spec.format is MASK:
+            return random.integers(0, 2, self.spec.shape, np.bool_)
         if self.spec.format.is_integer:
             return random.integers(-128, 128, self.spec.shape, np.int8).astype(self.spec.dtype)
         return cast(2 * random.random(self.spec.shape, np.float32) - 1, self.spec.format)
 
 
-def check_size(spec: TensorSpec) -> None:
-    count = math.prod(spec.shape)
-    whole_number(f"The size of a tensor of shape {spec.shape}", count, most=MAX_FILE_ELEMENTS)
+def check_sizes(specs: Sequence[TensorSpec]) -> None:
+    """Refuse tensors that cannot all be held, before the system would kill the process for it."""
+    needed = 0
+    for spec in specs:
+        count = math.prod(spec.shape)
+        whole_number(f"The size of a tensor of shape {spec.shape}", count, most=MAX_FILE_ELEMENTS)
+        needed += count * spec.dtype.itemsize
+    available = _physical_memory()
+    if available and needed > available:
+        raise BudgetError(
+            f"The tensors take {needed / 2**30:.1f} GiB, and this machine has "
+            f"{available / 2**30:.1f} GiB of memory. Use a smaller shape.",
+            memory="host",
+            needed=needed,
+            available=available,
+        )
+
+
+def _physical_memory() -> int | None:
+    try:
+        return max(os.sysconf("SC_PHYS_PAGES"), 0) * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):  # Not every system tells.
+        return None
 
 
 def resolve(given: Description, letters: Mapping[str, int], default: TensorSpec) -> Tensor:

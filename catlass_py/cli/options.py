@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from catlass_py.cli.tensor_files import FILE_FORMATS
 from catlass_py.cli.user_code import load_object
 from catlass_py.errors import ArgumentError
 
@@ -55,8 +57,43 @@ def add_dtype(parser: argparse.ArgumentParser, default: str = "float16") -> None
     parser.add_argument("--dtype", default=default, help=f"type of A and B (default: {default})")
 
 
-def add_chip(parser: argparse.ArgumentParser) -> None:
+def add_chip(parser: argparse.ArgumentParser, unit: str = "cube") -> None:
     parser.add_argument(
         "--arch", default="Ascend950", help="chip, such as 910B3 (default: Ascend950)"
     )
-    parser.add_argument("--cores", type=int, help="cores to use (default: all of the chip's)")
+    parser.add_argument("--cores", type=int, help=f"{unit} cores to use (default: all)")
+
+
+def add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, summary: str) -> None:
+    """A flag that takes one or more values, and can be repeated."""
+    parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=summary)
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    """`--set`, to be read with `parse_settings`."""
+    add_list(parser, "--set", "NAME=VALUE", "fix a scheduler's parameters, as in base_m=128")
+
+
+def parse_settings(entries: Sequence[str], reserved: Collection[str] = ()) -> dict[str, Any]:
+    settings = {}
+    for entry in entries:
+        name, equals, text = (part.strip() for part in entry.partition("="))
+        if not equals or name in reserved:
+            raise ArgumentError(
+                f"--set takes a scheduler's parameter, as in base_m=128; got {entry!r}."
+            )
+        try:
+            settings[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            settings[name] = text
+    return settings
+
+
+def add_golden_folder(parser: argparse.ArgumentParser, default: str | None) -> None:
+    """Where inputs and golden outputs go, in which format, and the seed of random inputs."""
+    add = parser.add_argument
+    summary = f"write inputs and golden outputs there (default: {default or 'write none'})"
+    add("-o", "--out", default=default, metavar="FOLDER", help=summary)
+    summary = "of the tensor files (default: npy)"
+    add("--format", type=str.lower, choices=FILE_FORMATS, default="npy", help=summary)
+    add("--seed", type=int, default=0, help="for random inputs (default: 0)")

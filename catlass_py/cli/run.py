@@ -21,8 +21,9 @@ from catlass_py.cli.epilogue_call import (
     tell,
     tell_warnings,
 )
-from catlass_py.cli.inputs import Tensor, check_size
-from catlass_py.cli.tensor_files import FILE_FORMATS, file_name, is_same_file, write_folder
+from catlass_py.cli.inputs import Tensor, check_sizes
+from catlass_py.cli.options import add_golden_folder
+from catlass_py.cli.tensor_files import as_folder, file_name, is_same_file, write_folder
 from catlass_py.device.formats import Array, Number
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.errors import HazardWarning
@@ -42,11 +43,7 @@ class _Entry(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_call_arguments(parser)
-    parser.add_argument("-o", "--out", default="golden", metavar="FOLDER", help="default: golden")
-    parser.add_argument(
-        "--format", type=str.lower, choices=FILE_FORMATS, default="npy", help="default: npy"
-    )
-    parser.add_argument("--seed", type=int, default=0, help="for inputs with no file (default: 0)")
+    add_golden_folder(parser, "golden")
     parser.add_argument("--mode", default="fast", help="fast or checked (default: fast)")
 
 
@@ -54,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     seed = whole_number("--seed", args.seed)
     call = read_call(args, mode=args.mode)
     plan = call.plan()
-    folder = Path(args.out)
+    folder = as_folder(args.out)
     entries: dict[str, _Entry] = {}
     for entry in _compute(call, plan, seed):
         entries[file_name(entry.stem, args.format, entries)] = entry
@@ -78,8 +75,7 @@ def _compute(call: EpilogueCall, plan: Plan, seed: int) -> list[_Entry]:
 
     tensors = [("a", "operand", call.a), ("b", "operand", call.b)]
     tensors += [(name, "input", x) for name, x in call.inputs.items() if isinstance(x, Tensor)]
-    for spec in (*(tensor.spec for _, _, tensor in tensors), *plan.outputs):
-        check_size(spec)
+    check_sizes([*(tensor.spec for _, _, tensor in tensors), *plan.outputs])
     a, b, *inputs = (load(*each) for each in tensors)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", HazardWarning)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import ast
 import contextlib
 import json
 import sys
@@ -17,13 +16,18 @@ from catlass_py._support.text import counted, format_table
 from catlass_py.cli.options import (
     add_chip,
     add_dtype,
+    add_list,
+    add_settings,
     add_shape,
     is_own_scheduler,
     load_scheduler,
     parse_extents,
+    parse_settings,
     parse_shape,
 )
+from catlass_py.cli.reports import STDOUT, add_report, spare
 from catlass_py.cli.shapes_table import Layer, read_shapes
+from catlass_py.cli.user_code import files_of
 from catlass_py.device.arch import core_count, get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.errors import ArgumentError, CatlassError
@@ -34,7 +38,6 @@ from catlass_py.tuning.ranking import WORKLOAD_OPTIONS, Progress, built_in_sched
 from catlass_py.tuning.report import as_record, format_csv, format_ranking, shortest_form, tile_text
 from catlass_py.tuning.trace import format_trace
 
-_STDOUT = "-"
 _PICTURES = ("tile_map", "timeline", "chart")
 _OUTPUTS = ("json", "csv", "trace", *_PICTURES)
 
@@ -64,23 +67,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         add(
             f"--layout-{operand}", default="row", metavar="LAYOUT", help="row (default), column, nz"
         )
-    add("--out-dtype", help="type of C (default: float32, or float16 from 8 bits or fewer)")
     add(
-        "--scheduler",
-        action="append",
-        default=[],
-        metavar="NAME|FILE.py:CLASS",
-        help="use only the named built-in schedulers, or add your own; may be repeated",
+        "--out-dtype",
+        metavar="DTYPE",
+        help="type of C (default: float32, or float16 from 8 bits or fewer)",
     )
-    add(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="fix a parameter, such as base_m=128; may be repeated",
-    )
-    for kind in ("json", "csv"):
-        add(f"--{kind}", nargs="?", const=_STDOUT, metavar="FILE", help=f"print or save {kind}")
+    summary = "use only the named built-in schedulers, or add your own as FILE.py:CLASS"
+    add_list(parser, "--scheduler", "SCHEDULER", summary)
+    add_settings(parser)
+    add_report(parser, "--json", "the estimates as JSON")
+    add_report(parser, "--csv", "the estimates as CSV")
     add("--tile-map", metavar="FILE.png", help="draw the winner's tiles (also .svg, .pdf)")
     add("--timeline", metavar="FILE.png", help="draw the winner's cores over time")
     add("--chart", metavar="FILE.png", help="draw the ranking")
@@ -111,7 +107,7 @@ def run_sweep(
         streams = {
             name: held_back.enter_context(replacing(path))
             for name in _OUTPUTS
-            if (path := getattr(args, name)) not in (None, _STDOUT)
+            if (path := getattr(args, name)) not in (None, STDOUT)
         }
         with _progress_bar(len(layers)) as progress_of:
             for place, layer in enumerate(layers):
@@ -139,8 +135,8 @@ def run_sweep(
                 # Excel reads a CSV file as UTF-8 only if it starts with the mark.
                 text = _format(name, args, results)
                 stream.write(text.encode("utf-8-sig" if name == "csv" else "utf-8"))
-    if _STDOUT in (args.json, args.csv):
-        sys.stdout.write(_format("json" if args.json == _STDOUT else "csv", args, results))
+    if STDOUT in (args.json, args.csv):
+        sys.stdout.write(_format("json" if args.json == STDOUT else "csv", args, results))
     else:
         print("\n\n".join(filter(None, [_describe(args, results, estimates), conclude(results)])))
     return 0
@@ -167,33 +163,27 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         "out_dtype": args.out_dtype,
     }
     reserved = {*WORKLOAD_OPTIONS, "schedulers", "progress", "executor", "top"}
-    for setting in args.set:
-        name, equals, text = (part.strip() for part in setting.partition("="))
-        if not equals or name in reserved:
-            raise ArgumentError(
-                f"--set takes a scheduler's parameter, as in base_m=128; got {setting!r}."
-            )
-        try:
-            options[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError, TypeError, RecursionError):
-            options[name] = text
-    return options
+    return options | parse_settings(args.set, reserved)
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
-    if args.json == args.csv == _STDOUT:
+    if args.json == args.csv == STDOUT:
         raise ArgumentError("Only one of --json and --csv can be printed: give the other a file.")
     paths = [getattr(args, name) for name in _OUTPUTS]
-    files = [Path(path).resolve() for path in paths if path not in (None, _STDOUT)]
+    files = [Path(path).resolve() for path in paths if path not in (None, STDOUT)]
     if len(set(files)) < len(files):
         raise ArgumentError(f"Two outputs go to {max(files, key=files.count)}. Give each its own.")
+    sources = [*filter(None, [args.shapes]), *files_of(*args.scheduler)]
+    for path in paths:
+        if path not in (None, STDOUT):
+            spare(path, sources)
     for name in ("trace", *_PICTURES):
         if (path := getattr(args, name)) is None:
             continue
         option = f"--{name.replace('_', '-')}"
         if args.shapes:
             raise ArgumentError(f"{option} shows one shape: use it with --shape.")
-        if path == _STDOUT:
+        if path == STDOUT:
             raise ArgumentError(f"{option} needs the name of a file.")
         if name in _PICTURES:
             pictures.picture_format(path)

@@ -16,7 +16,14 @@ import numpy as np
 
 from catlass_py._support.files import replacing
 from catlass_py.device.arrays import TensorSpec, as_array
-from catlass_py.device.formats import BFLOAT16, FLOAT8_E5M2, Array, DType, DTypeLike, as_format
+from catlass_py.device.formats import (
+    BFLOAT16,
+    FLOAT8_E5M2,
+    Array,
+    DType,
+    DTypeLike,
+    as_tensor_format,
+)
 from catlass_py.errors import ArgumentError
 
 FILE_FORMATS = ("npy", "bin")
@@ -110,14 +117,14 @@ def _element_type(path: Path, descr: str, stated: DTypeLike) -> DType:
         raise ArgumentError(
             f"{path} holds pickled objects, which are never loaded. Save an array of numbers."
         )
-    wanted = None if stated is None else as_format(stated).dtype
+    wanted = None if stated is None else as_tensor_format(stated).dtype
     if wanted is not None and _is_foreign(wanted) and re.fullmatch(f"[Vu]{wanted.itemsize}", code):
         return wanted
     if code == "V1":
         raise ArgumentError(f"{path} does not say which 8-bit type it holds: give its type too.")
     try:
         found = _SAVED_BY_NUMPY.get(code)
-        found = as_format(np.dtype(code)).dtype if found is None else found
+        found = as_tensor_format(np.dtype(code)).dtype if found is None else found
     except (TypeError, ValueError, SyntaxError):
         raise ArgumentError(f"{path} must hold real numbers, but its type is {descr}.") from None
     if wanted is not None and found != wanted:
@@ -154,13 +161,23 @@ def file_name(name: str, file_format: str, taken: Collection[str]) -> str:
     return f"{stem}.{file_format}"
 
 
+def as_folder(path: str | Path) -> Path:
+    """A folder that can be written or made. Ask before the work, so that none is wasted."""
+    folder = Path(path)
+    nearest = next((each for each in (folder, *folder.parents) if each.exists()), folder)
+    if not nearest.is_dir():
+        which = "it" if nearest == folder else nearest
+        raise ArgumentError(f"Cannot write into {folder}: {which} is a file. Name a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise ArgumentError(f"Cannot write into {folder}: {nearest} is read-only.")
+    return folder
+
+
 def write_folder(
     folder: str | Path, files: Mapping[str, Array | str], *, sources: Collection[Path] = ()
 ) -> None:
     """Write tensors and texts under their file names: all or none, and over none of `sources`."""
-    folder = Path(folder)
-    if folder.exists() and not folder.is_dir():
-        raise ArgumentError(f"Cannot write into {folder}: it is a file. Name a folder.")
+    folder = as_folder(folder)
     for name in files:
         if any(is_same_file(folder / name, source) for source in sources):
             raise ArgumentError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import sys
 import traceback
 import types
@@ -19,7 +20,7 @@ def load_object(reference: str) -> Any:
     """The object that `FILE.py:NAME` names. The file can import its siblings."""
     filename, _, name = reference.rpartition(":")
     if not filename or not name.isidentifier():
-        raise ArgumentError(f"Expected FILE.py:NAME, got {reference!r}.")
+        raise ArgumentError(f"Expected FILE.py:NAME, as in model.py:epilogue; got {reference!r}.")
     path = Path(filename)
     if not path.is_file():
         raise ArgumentError(f"There is no file {filename}.")
@@ -27,6 +28,7 @@ def load_object(reference: str) -> Any:
     module.__file__ = filename
     if b"\0" in (source := path.read_bytes()):
         raise ArgumentError(f"{filename} holds null bytes. It must be Python source, in UTF-8.")
+    linecache.checkcache(filename)  # Messages quote this file, not an earlier one of its name.
     code = compile(source, filename, "exec", dont_inherit=True)
     # Dataclasses and pickle look a class's module up by name.
     sys.modules[module.__name__] = module
@@ -42,6 +44,11 @@ def load_object(reference: str) -> Any:
         public = (known for known in vars(module) if not known.startswith("_"))
         raise ArgumentError(f"{filename} defines no {name!r}.{did_you_mean(name, public)}")
     return getattr(module, name)
+
+
+def files_of(*references: str | None) -> list[Path]:
+    """The files of those that have the form `FILE.py:NAME`."""
+    return [Path(each.rpartition(":")[0]) for each in references if each and ":" in each]
 
 
 def describe_user_error(error: Exception) -> str | None:

@@ -25,11 +25,11 @@ def test_the_table(capsys):
 
 def test_json_and_markdown(capsys):
     text = f"reduce_scatter {SMALL} --rounds 1,16,1,16 --tail padded --declare total_jobs=1"
-    assert command(f"{text} --tile 16,16 --format json") == 0
+    assert command(f"{text} --set base_m=16 base_n=16 --json") == 0
     design = json.loads(capsys.readouterr().out)
     assert (design["tail_rows_multiplied"], design["l0c_bytes"]) == (32, 1024)
     assert {check["rule"]: check["status"] for check in design["checks"]}["total_jobs"] == "ok"
-    assert command(f"{text} --format markdown") == 0
+    assert command(f"{text} --markdown") == 0
     assert "| partial products | 0 | 16 | 1024 |" in capsys.readouterr().out
 
 
@@ -42,8 +42,8 @@ def test_json_and_markdown(capsys):
     ],
 )
 def test_goldens_follow_from_the_bytes_written(kind, text, suffix, tmp_path, capsys):
-    text = f"{text} {SMALL} --rounds 2 --out-dtype f32 --format json --file-format {suffix}"
-    assert command(text, "--golden", tmp_path) == 0
+    text = f"{text} {SMALL} --rounds 2 --out-dtype f32 --json --format {suffix}"
+    assert command(text, "--out", tmp_path) == 0
     manifest = json.loads((tmp_path / "manifest.json").read_text())
     assert manifest["design"] == json.loads(capsys.readouterr().out)
     files = {
@@ -82,14 +82,14 @@ def test_goldens_follow_from_the_bytes_written(kind, text, suffix, tmp_path, cap
         ("all_gather --link fast", "Cannot read --link"),
         ("all_gather --link nan", "finite"),
         ("all_gather --declare input_axis", "NAME=VALUE"),
-        ("all_gather --tile 16", "BASE_M,BASE_N"),
+        ("all_gather --set basem=16", "base_m"),
         ("all_gather --shape 65536,256,1048576", "past the limit"),
         ("all_gathr", "Did you mean"),
     ],
 )
 def test_a_mistake_is_one_message_and_no_files(text, words, tmp_path, capsys):
     operator, *options = text.split()
-    assert command(f"{operator} {SMALL}", *options, "--golden", tmp_path / "golden") == 2
+    assert command(f"{operator} {SMALL}", *options, "--out", tmp_path / "golden") == 2
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert words in err

@@ -53,7 +53,9 @@ def test_a_bad_shape_is_refused(text):
     ("words", "message"),
     [
         (["dmeo"], "Did you mean 'demo'"),
-        (["demo", "--fast"], "unrecognized arguments"),
+        (["demo", "--fast"], "Unknown argument '--fast'. See 'catlass-py demo --help'"),
+        (["compare", "--shape", "8,8,8", "--dtpye=f16"], "Did you mean '--dtype'"),
+        (["compare", "--shape", "8,8,8", "--out", "f16"], "Unknown argument '--out'"),
         (["demo", "--mode", "slow"], "Unknown mode 'slow'"),
         (["explain", "absent.py:f", "--shape", "8,8,8"], "no file absent.py"),
     ],

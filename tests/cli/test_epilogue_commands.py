@@ -191,7 +191,7 @@ def test_a_mistake_is_one_message_and_changes_nothing(cli, line, message):
     assert snapshot() == before
 
 
-@pytest.mark.parametrize("options", ["--shape 3 5 4", "--input x=N", "--dot", "--sched swat"])
+@pytest.mark.parametrize("options", ["--shape 3 5 4", "--input x=N", "--dot", "--scheduler swat"])
 def test_the_epilogue_may_follow_any_option(cli, options):
     Path("f.py").write_text("def add(acc, x):\n    return acc + x\n")
     assert cli(f"explain {options} f.py:add").out == cli(f"explain f.py:add {options}").out

@@ -1,0 +1,125 @@
+"""What every subcommand does alike: its flags, its outputs and its messages."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from catlass_py import Gemm
+from catlass_py.cli import inputs, main
+
+SOURCE = r"""
+from catlass_py import fn
+from catlass_py.scheduler import SwatScheduler as Mine
+
+def masked(acc, mask):
+    return fn.where(mask, acc, 0)
+
+def add(x, y):
+    return x + y
+
+def shouts(acc):
+    raise ValueError("\x1b[2Jfirst\nsecond")
+"""
+MASKED = "e.py:masked --shape 3,5,4 --input mask=M,N:bool"
+COLLECTIVE = "collective all_gather --shape 64,32,128 --ranks 2"
+COMPARE = "compare --shape 64,64,64 --scheduler swat"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("e.py").write_text(SOURCE)
+
+    def call(line, status=0):
+        assert main(shlex.split(line)) == status
+        return capsys.readouterr()
+
+    return call
+
+
+@pytest.mark.parametrize("line", [COMPARE, COLLECTIVE, "broadcast --shape 4,8"])
+def test_json_is_printed_or_saved(cli, line):
+    printed = json.loads(cli(f"{line} --json").out)
+    assert cli(f"{line} --json saved.json").out == cli(line).out
+    assert json.loads(Path("saved.json").read_text()) == printed
+
+
+@pytest.mark.parametrize("line", [f"run {MASKED}", COLLECTIVE])
+def test_goldens_go_to_a_folder_by_the_same_flags(cli, line):
+    cli(f"{line} -o there --format bin --seed 3")
+    assert {each.suffix for each in Path("there").iterdir()} == {".bin", ".json"}
+
+
+def test_a_list_takes_several_values_at_once(cli):
+    line = f"{COMPARE} row_major e.py:Mine --set base_m=32 base_n=16 --json"
+    records = json.loads(cli(line).out)
+    assert {each["scheduler"] for each in records} == {"swat", "row_major"}
+    assert {(each["params"]["base_m"], each["params"]["base_n"]) for each in records} == {(32, 16)}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "compare --shapes model.csv --csv model.csv",
+        "tune --shapes model.csv --json ./model.csv",
+        f"{COMPARE} e.py:Mine --trace e.py",
+        f"{COLLECTIVE} --scheduler e.py:Mine --markdown e.py",
+        "broadcast e.py:add --shape 4,8 --json e.py",
+    ],
+)
+def test_no_report_replaces_an_input(cli, line):
+    table = "M,N,K\n16,16,16\n"
+    Path("model.csv").write_text(table)
+    assert "would overwrite an input" in cli(line, 2).err
+    assert (Path("model.csv").read_text(), Path("e.py").read_text()) == (table, SOURCE)
+
+
+@pytest.mark.parametrize("line", [f"emit {MASKED} -o new/", f"explain {MASKED} --dot ''"])
+def test_a_folder_is_no_name_for_a_file(cli, line):
+    assert "it is a folder" in cli(line, 2).err
+    assert os.listdir() == ["e.py"]
+
+
+def test_a_read_only_place_is_refused_by_its_own_name(cli, monkeypatch):
+    # The superuser may write anywhere, so permissions alone would not do.
+    monkeypatch.setattr(os, "access", lambda path, _: Path(path).name != "locked")
+    Path("locked").mkdir()
+    assert "locked is read-only" in cli(f"emit {MASKED} -o locked/a.hpp", 2).err
+    assert "locked is read-only" in cli(f"run {MASKED} -o locked/new", 2).err
+    assert not os.listdir("locked")
+
+
+@pytest.mark.parametrize("line", [f"run {MASKED}", COLLECTIVE])
+def test_what_cannot_be_saved_or_held_is_refused_before_the_work(cli, line, monkeypatch):
+    monkeypatch.setattr(inputs.Tensor, "load", lambda *_: pytest.fail("It drew data."))
+    assert "e.py is a file" in cli(f"{line} -o e.py/inside", 2).err
+    monkeypatch.setattr(inputs, "_physical_memory", lambda: 100)
+    assert "GiB of memory" in cli(f"{line} -o there", 2).err
+
+
+def test_an_error_holds_no_control_characters(cli):
+    assert cli("explain e.py:shouts --shape 4,4,4", 2).err.endswith("\\x1b[2Jfirst\nsecond\n")
+    assert "\x1b" not in cli("explain '\x1b[2J.py:f'", 2).err
+
+
+def test_a_bare_memory_error_says_what_it_is(cli, monkeypatch):
+    def starve(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(Gemm, "__call__", starve)
+    assert cli(f"run {MASKED}", 2).err == "catlass-py: error: Out of memory.\n"
+
+
+def test_a_bool_mask_is_drawn_saved_and_read_back(cli):
+    cli(f"run {MASKED}")
+    cli("run e.py:masked --shape 3,5,4 --input mask=golden/mask.npy -o again")
+    a, b, mask = (np.load(f"golden/{name}.npy") for name in ("a", "b", "mask"))
+    assert mask.dtype == bool
+    assert 0 < mask.sum() < mask.size
+    expected = np.where(mask, a.astype(float) @ b, 0)
+    for folder in ("golden", "again"):
+        np.testing.assert_allclose(np.load(f"{folder}/golden.npy"), expected, atol=1e-6)
