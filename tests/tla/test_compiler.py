@@ -6,6 +6,7 @@ import dataclasses
 import sys
 import threading
 import traceback
+import types
 
 import numpy as np
 import pytest
@@ -157,20 +158,23 @@ def test_globals_and_closures_are_read_when_compiling(monkeypatch):
 
 def test_tracebacks_and_breakpoints_point_at_the_kernel(monkeypatch):
     @tla.kernel
-    def kernel(x):
+    def kernel(x, outside=7):
         with tla.vector(), tla.vec.func(mode="simt", thread_block_dim=2):
             me = arch.thread_idx()[0]
             breakpoint()
             x[me * 9] = 1
 
     seen, threads = [], threading.active_count()
-    monkeypatch.setattr(
-        sys, "breakpointhook", lambda: seen.append(sys._getframe(1).f_locals["me"].value)
-    )
+
+    def look():
+        names = sys._getframe(1).f_locals
+        seen.append(names["me"].value + names["outside"].value)
+
+    monkeypatch.setattr(sys, "breakpointhook", look)
     with pytest.raises(Exception, match="Out of range") as caught:
         launch(kernel, ints(2), block_num=3)
     mine = [frame.line for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
-    assert (mine[-1], seen, threading.active_count()) == ("x[me * 9] = 1", [0, 1], threads)
+    assert (mine[-1], seen, threading.active_count()) == ("x[me * 9] = 1", [7, 8], threads)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -227,6 +231,64 @@ def test_a_kernel_in_a_class():
     fill.value = 5
     compiled(out, block_num=2)
     assert out.tolist() == [4, 4]
+
+
+def test_each_core_has_its_own_arguments_and_its_own_self():
+    class Counter:
+        def __init__(self):
+            self.__calls = 0
+
+        @tla.kernel
+        def count(self, bundle, items):
+            self.__calls += 1
+            bundle.step += 10
+            items[0] += 100
+            bundle.out[arch.block_idx()] = self.__calls + bundle.step + items[0]
+
+    out = ints(3)
+    launch(Counter().count, Bundle(tla.from_dlpack(out), 0, None), [0], block_num=3)
+    assert out.tolist() == [111] * 3
+
+
+def test_a_sibling_modules_names_are_read_when_compiling(monkeypatch):
+    sibling = types.ModuleType("sibling")
+    vars(sibling).update(__file__="sibling.py", SIZE=1)
+    monkeypatch.setitem(globals(), "sibling_module", sibling)
+
+    @tla.kernel
+    def kernel(out):
+        out[0] = sibling_module.SIZE  # noqa: F821
+
+    out = ints(1)
+    first = tla.compile(kernel, out)
+    sibling.SIZE = 2
+    first(out)
+    assert out[0] == 1
+    assert first.cache_key != tla.compile(kernel, out).cache_key
+
+
+def test_the_cache_key_follows_constants_and_not_run_time_values(monkeypatch):
+    @tla.kernel
+    def kernel(out, value, op: tla.Constexpr):
+        with tla.vector(), tla.vec.func():
+            out[0] = op(value) * SCALE
+
+    def key(size=1, value=1, step=1):
+        out = tla.from_dlpack(ints(size)).mark_layout_dynamic()
+        return tla.compile(kernel, out, value, lambda x: x + step).cache_key
+
+    first = key()
+    assert first == key(size=2, value=2) != key(step=2)
+    monkeypatch.setitem(globals(), "SCALE", 3)
+    assert key() != first
+
+
+def test_a_jit_function_runs_on_the_host():
+    @tla.jit
+    def triangle(n):
+        return sum(tla.range(n + 1))
+
+    assert triangle(4) == 10
 
 
 def test_only_marked_extents_follow_the_launch():

@@ -8,11 +8,13 @@ import contextlib
 import functools
 import inspect
 import linecache
+import re
 import site
 import sysconfig
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from catlass_py._support.source import is_own_file
 from catlass_py.tla.compiler.rewrite import HOOKS, Rewriter
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen")
@@ -20,6 +22,16 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen")
 
 def is_library(function: FunctionType) -> bool:
     return function.__code__.co_filename.startswith(_LIBRARIES)
+
+
+def frozen(value: Any) -> Any:
+    """One of the user's modules with the names that it has now, or anything else as it is."""
+    path = vars(value).get("__file__") if type(value) is ModuleType else None
+    if path is None or path.startswith(_LIBRARIES) or is_own_file(path):
+        return value
+    copy = ModuleType(value.__name__)
+    vars(copy).update(vars(value))
+    return copy
 
 
 def _definition(code: CodeType, source: str) -> ast.FunctionDef | None:
@@ -39,7 +51,7 @@ def _inner_code(code: CodeType) -> CodeType:
 
 
 @functools.lru_cache(maxsize=512)
-def _rewritten(code: CodeType, filename: str, source: str, decorated: bool) -> CodeType:
+def _rewritten(code: CodeType, filename: str, source: str, owner: str, decorated: bool) -> CodeType:
     node = _definition(code, source)
     if node is None:
         return code
@@ -47,11 +59,17 @@ def _rewritten(code: CodeType, filename: str, source: str, decorated: bool) -> C
     node.name, node.decorator_list = "_rewritten", []
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     # Inside a function with these parameters, the same names are free variables again.
-    module = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
-    assert isinstance(module.body[0], ast.FunctionDef)
-    module.body[0].body = [node]
+    # Inside a class of the same name, `self.__private` means the same attribute.
+    module: Any = ast.parse(f"class {owner}:\n def outer({', '.join(code.co_freevars)}): pass")
+    module.body[0].body[0].body = [node]
     compiled = compile(module, filename, "exec", __future__.annotations.compiler_flag, True)
-    return _inner_code(_inner_code(compiled)).replace(co_name=code.co_name)
+    return _inner_code(_inner_code(_inner_code(compiled))).replace(co_name=code.co_name)
+
+
+def _owner(function: FunctionType) -> str:
+    """The innermost class round a function, or a name under which Python mangles nothing."""
+    classes = re.findall(r"([^\W\d]\w*)\.(?!<locals>)", function.__qualname__)
+    return classes[-1] if classes else "_"
 
 
 def _source(function: FunctionType) -> str:
@@ -63,7 +81,7 @@ def _source(function: FunctionType) -> str:
 
 def _copy_of(cell: CellType) -> CellType:
     with contextlib.suppress(ValueError):
-        return CellType(cell.cell_contents)
+        return CellType(frozen(cell.cell_contents))
     return CellType()
 
 
@@ -78,8 +96,9 @@ def _rebuilt(
 def converted(function: FunctionType, names: dict[str, Any], *, decorated: bool) -> FunctionType:
     """The function over the globals `names`, rewritten if its source can be read."""
     old = function.__code__
-    code = _rewritten(old, old.co_filename, _source(function), decorated)
+    code = _rewritten(old, old.co_filename, _source(function), _owner(function), decorated)
     cells = dict(zip(old.co_freevars, function.__closure__ or (), strict=True))
+    cells.setdefault("__class__", CellType())
     return _rebuilt(function, code, names, [_copy_of(cells[name]) for name in code.co_freevars])
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 from catlass_py._support.integers import round_up
@@ -13,13 +14,15 @@ from catlass_py._support.source import SourceLine, user_line
 from catlass_py.device.allocator import Allocator
 from catlass_py.errors import DeadlockError
 from catlass_py.tla.compiler import flow
-from catlass_py.tla.compiler.functions import converted, is_library
+from catlass_py.tla.compiler.functions import converted, frozen, is_library
 from catlass_py.tla.compiler.rewrite import HOOKS
 from catlass_py.tla.machine.core import PipeId
 from catlass_py.tla.scope import Findings, Kind, Scope, doubt
 from catlass_py.tla.values.pointers import CAPACITY, AddressSpace, Allocation
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+Arguments = Callable[[], tuple[tuple[Any, ...], dict[str, Any]]]
+"""Gives a core its own arguments, so that no other sees it assign a field or an item."""
+
 _AUTO_MUTEXES = 32
 
 
@@ -42,9 +45,9 @@ class Program:
         self.flags_in_use: defaultdict[Hashable, set[str]] = defaultdict(set)
         self.cross_flag_names: set[str] = set()
         self.prints: dict[Hashable, int] = {}
-        self._entry = entry
+        self.entry = entry
+        self.functions: dict[FunctionType, FunctionType] = {}
         self._sites: defaultdict[Hashable, list[Allocation]] = defaultdict(list)
-        self._functions: dict[FunctionType, FunctionType] = {}
         self._globals: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
 
     def trace(self, arguments: Arguments) -> None:
@@ -59,7 +62,10 @@ class Program:
                 self.findings.note("past-capacity", message, buffer.line)
 
     def run(self, arguments: Arguments) -> None:
-        self._entry(*arguments[0], **arguments[1])
+        entry, (args, named) = self.entry, arguments()
+        if isinstance(entry, MethodType):
+            entry = MethodType(entry.__func__, copy.copy(entry.__self__))
+        entry(*args, **named)
 
     def check_flags(self) -> None:
         for name, (pipe, line) in self.flags_awaited.items():
@@ -74,15 +80,16 @@ class Program:
 
     def function(self, function: FunctionType, *, decorated: bool = False) -> FunctionType:
         """The user's function as this kernel runs it, with the globals that the trace saw."""
-        if function not in self._functions:
+        if function not in self.functions:
             live = function.__globals__
             if HOOKS in live or (is_library(function) and not decorated):
                 return function
             if id(live) not in self._globals:
-                self._globals[id(live)] = (live, {**live, HOOKS: flow})
+                now = {name: frozen(value) for name, value in live.items()}
+                self._globals[id(live)] = (live, now | {HOOKS: flow})
             names = self._globals[id(live)][1]
-            self._functions[function] = converted(function, names, decorated=decorated)
-        return self._functions[function]
+            self.functions[function] = converted(function, names, decorated=decorated)
+        return self.functions[function]
 
     def allocate(
         self, scope: Scope, space: AddressSpace, nbytes: int, alignment: int

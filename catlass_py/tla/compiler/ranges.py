@@ -7,9 +7,9 @@ from typing import Any
 
 from catlass_py._support.source import warn_user
 from catlass_py.tla.errors import DSLOptimizationWarning, TlaCoreAPIError
-from catlass_py.tla.scope import in_kernel, is_tracing
+from catlass_py.tla.scope import active_scope, is_tracing
 from catlass_py.tla.values.layouts import as_index
-from catlass_py.tla.values.numeric import Int32, Numeric, constant, make
+from catlass_py.tla.values.numeric import Int32, constant, make
 
 _LONG_UNROLL = 64
 
@@ -27,9 +27,13 @@ class Range:
     def __init__(self, start: Any, end: Any = None, step: Any = None) -> None:
         self._bounds = [as_index(bound) for bound in _bounds(start, end, step)]
 
-    def __iter__(self) -> Iterator[Numeric]:
+    def __iter__(self) -> Iterator[Any]:
         start, end, step = self._bounds
-        core = in_kernel("tla.range").core
+        scope = active_scope()
+        if scope is None:  # On the host, a @tla.jit function is an ordinary one.
+            yield from range(start, end, step)
+            return
+        core = scope.core
         if core is None:
             yield make(Int32, int(start))
             return

@@ -94,6 +94,7 @@ class Rewriter(ast.NodeTransformer):
         self._filename = filename
         self._decorated = decorated
         self._bound = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+        self._locals = self._bound | _assigned(function.body)
         self._uses = sorted(
             (node.lineno, isinstance(node.ctx, ast.Store), node.id)
             for node in ast.walk(function)
@@ -216,7 +217,9 @@ class Rewriter(ast.NodeTransformer):
         outline = outline and item.optional_vars is None and not _can_leave(body)
         parts: dict[str, Any] = {"REGION": self.visit(item.context_expr)}
         if outline:
-            template = self._outline(names)
+            # A debugger sees only those of the kernel's variables that the body shares.
+            debugged = "breakpoint" in map(_called_name, _own_nodes(body))
+            template = self._outline(self._locals - self._globals if debugged else names)
         else:
             alias = "" if item.optional_vars is None else " as ALIAS"
             parts["ALIAS"] = item.optional_vars and self.visit(item.optional_vars)

@@ -49,7 +49,7 @@ class Slot(NamedTuple):
     constant: bool = False
 
     def bind(self, value: Any, launch: Launch | None) -> Any:
-        """What the kernel receives for `value`. With no launch, it is for the trace."""
+        """`value` in the kernel's types, with a dict for its parts. No launch means the trace."""
         if self.constant:
             return self.sample
         if self.parts is not None:
@@ -74,7 +74,13 @@ class Slot(NamedTuple):
             raise ArgumentError(
                 f"{self.name} was compiled as a {kind} of {len(parts)}, got {value!r}."
             )
-        bound = {key: part.bind(given[key], launch) for key, part in parts.items()}
+        return {key: part.bind(given[key], launch) for key, part in parts.items()}
+
+    def assemble(self, bound: Any) -> Any:
+        """What the kernel receives for the result of `bind`, in new containers."""
+        if self.constant or self.parts is None:
+            return bound
+        bound = {key: part.assemble(bound[key]) for key, part in self.parts.items()}
         if isinstance(self.sample, dict):
             return bound
         if isinstance(self.sample, tuple | list):
@@ -83,6 +89,19 @@ class Slot(NamedTuple):
         for field, member in bound.items():
             object.__setattr__(record, field, member)
         return record
+
+    def specialisation(self) -> Any:
+        """What of the sample the compile has fixed."""
+        sample = self.sample
+        if self.parts is not None:
+            return [part.specialisation() for part in self.parts.values()]
+        if self.constant:
+            return sample
+        if isinstance(sample, HostTensor):
+            sizes = (sample.layout.stride, sample.extent)
+            fixed = map_leaves(lambda size: None if type(size) is RuntimeInt else size, sizes)
+            return sample.dtype, sample.tag, fixed
+        return type(sample)
 
     def _raw(self, value: Any) -> HostTensor:
         if not _is_array(value):
@@ -184,8 +203,8 @@ class Parameters:
             for name, sample in bound.arguments.items()
         }
 
-    def __repr__(self) -> str:
-        return repr([(slot.name, slot.sample) for slot in self._slots.values()])
+    def specialisation(self) -> list[Any]:
+        return [slot.specialisation() for slot in self._slots.values()]
 
     def for_trace(self) -> Arguments:
         return self._bound({name: slot.sample for name, slot in self._slots.items()}, None)
@@ -216,10 +235,15 @@ class Parameters:
         return self._bound(given, launch)
 
     def _bound(self, values: Mapping[str, Any], launch: Launch | None) -> Arguments:
-        bound = self._signature.bind_partial()
-        for name, slot in self._slots.items():
-            bound.arguments[name] = slot.bind(values.get(name), launch)
-        return bound.args, bound.kwargs
+        bound = {name: slot.bind(values.get(name), launch) for name, slot in self._slots.items()}
+
+        def arguments() -> tuple[tuple[Any, ...], dict[str, Any]]:
+            call = self._signature.bind_partial()
+            for name, slot in self._slots.items():
+                call.arguments[name] = slot.assemble(bound[name])
+            return call.args, call.kwargs
+
+        return arguments
 
 
 def _stands_for(value: Any, slot: Slot) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
@@ -17,6 +16,7 @@ from catlass_py.errors import ArgumentError, Finding
 from catlass_py.tla.compiler.program import Program
 from catlass_py.tla.errors import LaunchBudgetError, TlaCoreAPIError
 from catlass_py.tla.host.arguments import Parameters
+from catlass_py.tla.host.digest import digest
 from catlass_py.tla.host.kernels import DeviceFunction
 from catlass_py.tla.machine.launch import Launch
 from catlass_py.tla.options import Settings, current_settings
@@ -103,10 +103,10 @@ class CompiledKernel:
 
     @property
     def cache_key(self) -> str:
-        """A digest of the kernel's name, argument types and buffers. Nothing is cached under it."""
-        buffers = [(buffer.space.name, buffer.stop) for buffer in self._program.allocations]
-        text = repr((self._function.__qualname__, self._parameters, buffers))
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        """A digest of the code, constants and argument types. Nothing is cached under it."""
+        program = self._program
+        constants = (program.entry, self._parameters.specialisation(), self._ub_limit)
+        return digest(program.functions.values(), constants)
 
     @property
     def kernel_binary_path(self) -> str:

@@ -93,7 +93,8 @@ def _dynamic(values: Tree, axes: list[int]) -> Tree:
 def _array_of(x: Any) -> Array:
     foreign = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
     array = np.from_dlpack(x) if foreign else view_array(x, "The buffer of from_dlpack")
-    if (array is not x and array.flags.owndata) or not array.dtype.isnative:
+    copied = array is not x and array.flags.owndata and array.size
+    if copied or not array.dtype.isnative:
         raise ArgumentError(
             "from_dlpack binds a NumPy array or a CPU torch tensor in native byte order, without "
             f"a copy; got {type(x).__name__}."
