@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from catlass_py import tla
-from tests.tla.kit import lanes, params, random, simd, tile
+from tests.tla.kit import lanes, params, random, run, simd, tile, ub
 
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 Load, Store, Slot = params.LoadDist, params.StoreDist, params.RegSlot
@@ -204,6 +204,23 @@ def test_mask_loads_and_stores():
         lambda z: z.store(pattern("VL3"), params.MaskStoreParams()), out=np.zeros(8, np.int32)
     )
     assert got.tolist() == [0x111] + [0] * 7
+
+
+def test_blocks_loaded_from_past_a_buffer_race_with_nothing():
+    def body(x):
+        short, neighbour = ub(64), ub(64)
+        with tla.vector():
+            tla.copy(neighbour, x)
+            with tla.vec.func():
+                short.load(params.BlockLoadParams(block_stride=2))
+
+    assert run(body, register(np.float32)).findings == ()
+
+
+def test_a_plain_mask_load_has_the_lanes_of_its_tiles_type():
+    x, words = register(np.float32), np.array([0x101] + [0] * 7, np.int32)
+    got = simd(lambda z, t, m: z.store(t.load(), mask=m.load(params.MaskLoadParams())), x, words)
+    assert np.flatnonzero(got).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(

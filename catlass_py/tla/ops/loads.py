@@ -34,7 +34,6 @@ from catlass_py.tla.values.registers import (
     VectorSSA,
     active_lanes,
     as_vector,
-    either,
     lane_count,
     lane_type,
     result,
@@ -87,7 +86,8 @@ def in_ub(op: str, view: View) -> Scope:
 
 def note_unaligned(scope: Scope, address: int) -> None:
     message = f"The address {address} is not a multiple of 32; the Unalign params take any."
-    scope.findings.note("unaligned-register-access", message)
+    if scope.core is not None:
+        scope.findings.note("unaligned-register-access", message)
 
 
 def _own_bytes(view: View) -> int:
@@ -116,9 +116,8 @@ def _fetch(
         if last > start:
             function.site(frame, ub, False).spans.add((start, last))
     if start >= 0 and stop <= ub.size:
-        return ub.raw[start:stop].tobytes(), ub.unset[start:stop] if ub.has_unset(
-            start, stop
-        ) else None
+        marks = ub.unset[start:stop] if ub.has_unset(start, stop) else None
+        return ub.raw[start:stop].tobytes(), marks
     inside, poison = slice(start if start >= 0 else ub.size, stop), bytes([POISON])
     return bytes(ub.raw[inside]).ljust(nbytes, poison), ub.unset[inside].ljust(nbytes, poison)
 
@@ -136,12 +135,7 @@ def load(view: View, params: LoadParams | None, frame: FrameType) -> Any:
         lane_type(kind)
     if params is not None:
         mode = _mode(view, params)
-    if (
-        start % BLOCK_BYTES
-        and mode.aligned
-        and scope.core
-        and type(params) is not UnalignLoadParams
-    ):
+    if start % BLOCK_BYTES and mode.aligned and type(params) is not UnalignLoadParams:
         note_unaligned(scope, start)
     if isinstance(params, BlockLoadParams):
         data, marks = _fetch_blocks(scope, view, params, frame)
@@ -178,8 +172,11 @@ def _fetch_blocks(
         doubt(f"A block load takes elements of 2 or 4 bytes, got {view.dtype}.")
     if scope.core and not (0 <= stride <= _LONGEST_STRIDE and 0 <= skipped <= _LONGEST_STRIDE):
         raise TlaCoreAPIError(f"The strides of a block load lie from 0 to 65535, got {params}.")
-    starts = (view.address + BLOCK_BYTES * (skipped + k * stride) for k in range(BLOCKS))
-    blocks = [_fetch(scope.function, view, at, BLOCK_BYTES, BLOCK_BYTES, frame) for at in starts]
+    first, buffer, blocks = view.address, view.ptr.allocation, []
+    for k in range(BLOCKS):
+        start = first + BLOCK_BYTES * (skipped + k * stride)
+        own = 0 if buffer is not None and first < buffer.stop <= start else BLOCK_BYTES
+        blocks.append(_fetch(scope.function, view, start, BLOCK_BYTES, own, frame))
     marks = b"".join(marks or bytes(BLOCK_BYTES) for _, marks in blocks)
     return b"".join(data for data, _ in blocks), marks if any(marks) else None
 
@@ -197,6 +194,8 @@ def _load_mask(scope: Scope, view: View, params: MaskLoadParams, frame: FrameTyp
     data, _ = _fetch(scope.function, view, view.address, nbytes, _own_bytes(view), frame)
     bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").view(bool)
     bits = bits.repeat(2) if params.load_dist == "us" else bits[:: len(bits) // REGISTER_BYTES]
+    if params.load_dist == "norm":
+        return MaskSSA(bits, lane_count(view.ptr.dtype))
     shape = flattened(view.requested)
     size = 0 if RuntimeInt in map(type, shape) else int(np.prod(shape))
     return MaskSSA(bits, size if size in (32, 64, 128) else REGISTER_BYTES)
@@ -216,10 +215,9 @@ def gather(x: View | VectorSSA, y: VectorSSA, *, mask: MaskSSA | None = None) ->
         return VectorSSA(data, kind)
     ub, count = function.ub, min(len(data), len(y.data))
     places = x.address // width + y.data[:count].astype(np.int64)
-    wild = either(
-        (places < 0) | (places >= ub.size // width), None if y.unset is None else y.unset[:count]
-    )
-    assert wild is not None
+    wild = (places < 0) | (places >= ub.size // width)
+    if y.unset is not None:
+        wild |= y.unset[:count]
     places[wild] = 0
     unset, active = np.zeros(len(data), bool), np.zeros(len(data), bool)
     data[:count] = np.frombuffer(ub.raw, kind.storage)[places]
@@ -227,9 +225,8 @@ def gather(x: View | VectorSSA, y: VectorSSA, *, mask: MaskSSA | None = None) ->
     active[:count] = True if on is None else on[:count]
     if ub.watch is not None:
         starts, buffer = places[active[:count] & ~wild] * width, x.ptr.allocation
-        starts = (
-            starts if buffer is None else starts[(starts >= buffer.start) & (starts < buffer.stop)]
-        )
+        if buffer is not None:
+            starts = starts[(starts >= buffer.start) & (starts < buffer.stop)]
         spans = function.site(sys._getframe(1), ub, False).spans
         spans.update((start, start + width) for start in starts.tolist())
     return result(data, kind, unset if unset.any() else None, active)

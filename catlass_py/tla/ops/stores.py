@@ -92,17 +92,14 @@ def _lanes(
         return data, unset, 1
     if mask is None:
         return data, unset, elements
-    return (
-        data,
-        unset,
-        len(data) if active_lanes(mask, len(data)) is None else _count(mask, len(data)),
-    )
+    all_on = active_lanes(mask, len(data)) is None
+    return data, unset, len(data) if all_on else _count(mask, len(data))
 
 
 def _count(mask: MaskSSA, lanes: int) -> int | Array:
-    return (
-        mask.leading if mask.lanes == lanes and mask.leading is not None else lanes_on(mask, lanes)
-    )
+    if mask.lanes == lanes and mask.leading is not None:
+        return mask.leading
+    return lanes_on(mask, lanes)
 
 
 def _put_blocks(
