@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -46,6 +47,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": np.equal,
     "ne": np.not_equal,
 }
+_OF_SCALARS = {"exp": ieee(math.exp, np.exp), "log": ieee(math.log, np.log)}
 
 
 def _operands(op: str, lhs: Any, rhs: Any) -> tuple[Any, Any, VectorSSA, Array | None]:
@@ -102,6 +104,8 @@ def _lane_divide(a: Any, b: Any) -> Any:
 
 def _alike(op: str, x: Any, y: Any) -> tuple[Numeric, Numeric]:
     """Two scalars to pick from. A literal takes the type of the other one if it can."""
+    if type(x) is type(y) and isinstance(x, Numeric):
+        return x, y
 
     def adopted(value: Any, other: Any) -> Any:
         fits = isinstance(other, Numeric) and (other.is_float or isinstance(value, int))
@@ -171,7 +175,7 @@ def _transcendental(function: np.ufunc, operand: Any, mask: Any) -> Any:
         x = as_numeric(value)
         if function is np.sqrt and isinstance(x, Float):
             return x.sqrt()
-        return make(kind, kind.fit(ieee(function)(x.value)), x.level)
+        return make(kind, kind.fit(_OF_SCALARS[op](x.value)), x.level)
 
     return _unary(op, function, scalar, operand, mask)
 

@@ -50,7 +50,8 @@ def _check(scope: Scope, view: View, indices: list[int]) -> None:
 def _locate(view: View, index: Any) -> tuple[Scope, int]:
     scope = in_kernel("Indexing a tensor")
     indices = [as_index(i) for i in index] if type(index) is tuple else [as_index(index)]
-    _check(scope, view, indices)
+    if scope.core is None or len(indices) != len(view.extent):
+        _check(scope, view, indices)
     elements = 0
     for axis, base, place in zip(view.layout.axes, view.offset, indices, strict=False):
         elements += axis[0] * (base + place)

@@ -46,18 +46,20 @@ def _remainder(a: int, b: int) -> int:
     return a - b * _quotient(a, b)
 
 
-def ieee(function: np.ufunc) -> Callable[..., float]:
-    """`function` on Python floats, with infinity or NaN where Python would raise."""
+def ieee(quick: Callable[..., float], function: np.ufunc) -> Callable[..., float]:
+    """`quick` on Python floats. Where it raises, NumPy's `function` gives infinity or NaN."""
 
     def apply(*values: float) -> float:
-        with np.errstate(all="ignore"):
-            return float(function(*values))
+        try:
+            return quick(*values)
+        except (ArithmeticError, ValueError):
+            with np.errstate(all="ignore"):
+                return float(function(*values))
 
     return apply
 
 
-def _ratio(a: float, b: float) -> float:
-    return a / b if b else ieee(np.divide)(a, b)
+_square_root = ieee(math.sqrt, np.sqrt)
 
 
 def _differ(a: float, b: float) -> bool:
@@ -203,8 +205,8 @@ class Numeric:
     __add__, __radd__ = _pair("+", operator.add, operator.add)
     __sub__, __rsub__ = _pair("-", operator.sub, operator.sub)
     __mul__, __rmul__ = _pair("*", operator.mul, operator.mul)
-    __truediv__, __rtruediv__ = _pair("/", None, _ratio)
-    __pow__, __rpow__ = _pair("**", None, ieee(np.power))
+    __truediv__, __rtruediv__ = _pair("/", None, ieee(operator.truediv, np.divide))
+    __pow__, __rpow__ = _pair("**", None, ieee(math.pow, np.power))
     __floordiv__, __rfloordiv__ = _pair("//", _quotient, None)
     __mod__, __rmod__ = _pair("%", _remainder, None)
     __and__, __rand__ = _pair("&", operator.and_, None)
@@ -314,7 +316,7 @@ class Float(Numeric):
         scope = active_scope()
         if self.width != 32 and not (scope is not None and scope.mode == "simt"):
             doubt(f"Outside SIMT, sqrt takes Float32, got {type(self).__name__}. Convert it first.")
-        return make(type(self), self.fit(ieee(np.sqrt)(self.value)), self.level)
+        return make(type(self), self.fit(_square_root(self.value)), self.level)
 
 
 class Bool(Integer, token="i1"):
