@@ -274,10 +274,11 @@ def test_padding_past_the_end_of_a_buffer_is_a_note():
     assert codes(run(body, random((4, 8)))) == {"padding-past-the-buffer"}
 
 
-def test_a_deadlock_names_its_cause_first():
+@pytest.mark.parametrize("mode", [0, 2])
+def test_a_deadlock_names_its_cause_first(mode):
     def body():
         held_up = tla.flag("held_up", arch.MTE3, arch.VECTOR)
-        cause = tla.cross_flag("cause")
+        cause = tla.cross_flag("cause", mode=mode)
         with tla.vector():
             tla.cross_core_wait_flag(cause, arch.MTE3)
             tla.set_flag(held_up)

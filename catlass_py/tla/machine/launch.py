@@ -11,12 +11,12 @@ import numpy as np
 from catlass_py.blocks.blas_threads import SingleThreadedBlas
 from catlass_py.device.arch import A950, CHIPS, SUB_BLOCKS
 from catlass_py.device.formats import Array
-from catlass_py.device.ordering import Flag, Pipe
+from catlass_py.device.ordering import Pipe
 from catlass_py.errors import DeadlockError
 from catlass_py.tla.machine.core import Block, Core, Lane, PipeId, Wait
 from catlass_py.tla.machine.hazards import Leak, Watch
 from catlass_py.tla.machine.memory import GlobalBuffer, Memory
-from catlass_py.tla.machine.signals import Barrier
+from catlass_py.tla.machine.signals import Barrier, Seat, Signal
 from catlass_py.tla.options import Settings
 from catlass_py.tla.scope import Findings
 from catlass_py.tla.values.pointers import AddressSpace, Allocation, Pointer
@@ -30,11 +30,12 @@ _PIPES = (PipeId.MTE2, PipeId.VECTOR, PipeId.MTE3, PipeId.MTE1, PipeId.CUBE, Pip
 
 
 def _is_starved(wait: Wait, queued: Container[object]) -> bool:
-    """Whether it waits for a flag that has not fired, and that no queue holds a set of."""
-    return any(
-        isinstance(signal, Flag) and not signal.pending and signal.set not in queued
-        for signal in wait.signals
-    )
+    """Whether it waits for a signal that has not fired, and that no queue holds a set of."""
+    for signal in wait.signals:
+        senders: Sequence[Signal] = signal.peers if isinstance(signal, Seat) else [signal]
+        if not signal.pending and not any(sender.set in queued for sender in senders):
+            return True
+    return False
 
 
 class Launch:

@@ -18,6 +18,8 @@ class Signal(Protocol):
     @property
     def pending(self) -> int: ...
 
+    def set(self, source: Pipe) -> None: ...
+
     def wait(self, target: Pipe) -> None: ...
 
 
@@ -34,6 +36,7 @@ class Barrier:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.seats: list[Seat] = []
         self.meetings: list[Pipe] = []
         self.arrivals: Counter[int] = Counter()
 
@@ -44,6 +47,8 @@ class Seat:
     def __init__(self, barrier: Barrier) -> None:
         self._barrier = barrier
         self._sets = self._waits = 0
+        barrier.seats.append(self)
+        self.peers = barrier.seats
 
     @property
     def pending(self) -> int:
