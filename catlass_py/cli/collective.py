@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
         "out_dtype": args.out_dtype,
         "arch": args.arch,
         "cores": args.cores,
-        "scheduler": scheduler.configure(**parse_settings(args.set)),
+        "scheduler": scheduler.configure(**parse_settings(args.set, reserved=["self"])),
     }
     design = check_design(
         args.operator,

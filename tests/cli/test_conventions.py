@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -123,3 +124,16 @@ def test_a_bool_mask_is_drawn_saved_and_read_back(cli):
     expected = np.where(mask, a.astype(float) @ b, 0)
     for folder in ("golden", "again"):
         np.testing.assert_allclose(np.load(f"{folder}/golden.npy"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("line", [COMPARE, COLLECTIVE])
+@pytest.mark.parametrize("name", ["self", "cls", "scheduler", "shape", "bsae_m"])
+def test_only_a_schedulers_parameters_can_be_set(cli, line, name):
+    assert name in cli(f"{line} --set {name}=1", 2).err
+
+
+def test_a_closed_standard_output_does_not_stop_the_files(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None)
+        cli(f"run {MASKED}")
+    assert Path("golden/golden.npy").is_file()
