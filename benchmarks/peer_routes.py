@@ -11,19 +11,34 @@ from peer_cases import BF16, F32, INT8
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
+def _onednn_matmul(torch):
+    """The kernel that torch.compile keeps for frozen weights. On AMD's CPUs it far outruns `@`.
+
+    As an operator of our own it takes any B, and the compiler may still reuse its result's memory.
+    """
+
+    @torch.library.custom_op(
+        "peers::matmul", mutates_args=(), schema="(Tensor a, Tensor b) -> Tensor"
+    )
+    def matmul(a, b):
+        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+
+    matmul.register_fake(lambda a, b: a.new_empty(a.shape[0], b.shape[1]))
+    return matmul
+
+
 class Torch:
     def __init__(self):
         import torch
 
         self._torch = torch
+        self._onednn = _onednn_matmul(torch)
 
     def matmuls(self, dtype):
         torch = self._torch
         routes = {"f32": lambda a, b: a.float() @ b.float()}
         if torch.backends.mkldnn.is_available():
-            # What torch.compile calls for frozen weights. On AMD's CPUs it is far ahead of `@`.
-            linear = torch.ops.mkldnn._linear_pointwise
-            routes["oneDNN"] = lambda a, b: linear(a.float(), b.float().T, None, "none", [], "")
+            routes["oneDNN"] = lambda a, b: self._onednn(a.float(), b.float())
         if dtype != F32:
             routes["native"] = torch._int_mm if dtype == INT8 else torch.mm
         return routes
