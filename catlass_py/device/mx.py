@@ -77,8 +77,8 @@ class MxTensor:
     axis: int
     """The block axis, counted from the end."""
 
-    def __init__(self, codes: object, scales: object, format: DTypeLike, axis: int = -1) -> None:
-        entry = _as_mx_format(format)
+    def __init__(self, codes: object, scales: object, dtype: DTypeLike, axis: int = -1) -> None:
+        entry = _as_mx_format(dtype)
         elements = casts.as_codes(codes, entry, "codes")
         shared = casts.as_codes(scales, E8M0, "scales")
         axis = _from_the_end(axis, elements.ndim)
@@ -214,7 +214,7 @@ class MxTensor:
         raise ArgumentError("An MxTensor is only for matmul operands; pass its dequantize().")
 
     def __repr__(self) -> str:
-        return f"MxTensor(shape={self.shape}, format={self.format.name!r}, axis={self.axis})"
+        return f"MxTensor(shape={self.shape}, dtype={self.format.name!r}, axis={self.axis})"
 
 
 def _stored(

@@ -44,7 +44,7 @@ def tune(
     dtype: DTypeLike,
     arch: Arch | str,
     schedulers: Schedulers = None,
-    top: int = 10,
+    top: int = 5,
     executor: Executor | None = None,
     progress: Progress | None = None,
     **options: Any,
