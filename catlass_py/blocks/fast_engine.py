@@ -16,7 +16,7 @@ from catlass_py.blocks.blas_threads import SingleThreadedBlas
 from catlass_py.blocks.multiplier import EXACT_INT8_DEPTH, Multiplier, aligned_empty, place_of
 from catlass_py.blocks.segment import Matrix, Segment
 from catlass_py.blocks.widening import Widener, elements_of, is_column_major, lay_out
-from catlass_py.blocks.workers import Progress, far_apart, run_batches, usable_cores
+from catlass_py.blocks.workers import Progress, run_batches, usable_cores
 from catlass_py.codegen.kernel import Kernel, compile_loop
 from catlass_py.codegen.loop import Loop
 from catlass_py.codegen.staging import window
@@ -97,7 +97,7 @@ class FastEngine:
         for phase in phases:
             batches = self._batches(phase, done, threads)
             report = progress and functools.partial(_report, progress, done, total)
-            run_batches(far_apart(batches, threads), new_worker, threads, report)
+            run_batches(batches, new_worker, threads, report)
             done += sum(map(len, batches))
             del batches  # Frees the shared operand before the next is converted.
 
