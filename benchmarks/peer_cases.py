@@ -95,11 +95,12 @@ class Case(NamedTuple):
 
     def fused(self, **options):
         """The case in catlass_py, as a function of `arrays()`."""
+        formula, out_name = self.epilogue, self.out_dtype.name
 
         def epilogue(acc, bias=None, residual=None, token_scale=None, channel_scale=None):
             given = token_scale, channel_scale, bias, residual
             inputs = (each for each in given if each is not None)
-            return self.epilogue(fn, acc, *inputs).astype(self.out_dtype)
+            return formula(fn, acc, *inputs).astype(out_name)
 
         gemm = (GroupedGemm if self.group_count else Gemm)(epilogue, **options)
         names, grouping = self.input_names, {"groups": self.groups} if self.group_count else {}

@@ -47,7 +47,7 @@ def chosen(parser, given, parts):
 
 def figure(number):
     """Three significant digits, or all before the point."""
-    return f"{number:.0f}" if number >= 100 else f"{number:#.3g}"
+    return f"{number:.0f}" if number >= 99.95 else f"{number:#.3g}"
 
 
 def seconds_of(call, repeats=1):
