@@ -28,16 +28,17 @@ def _onednn_matmul(torch):
 
 
 class Torch:
-    def __init__(self):
+    def __init__(self, *, onednn=True):
         import torch
 
         self._torch = torch
-        self._onednn = _onednn_matmul(torch)
+        has_onednn = torch.backends.mkldnn.is_available() and onednn
+        self._onednn = _onednn_matmul(torch) if has_onednn else None
 
     def matmuls(self, dtype):
         torch = self._torch
         routes = {"f32": lambda a, b: a.float() @ b.float()}
-        if torch.backends.mkldnn.is_available():
+        if self._onednn:
             routes["oneDNN"] = lambda a, b: self._onednn(a.float(), b.float())
         if dtype != F32:
             routes["native"] = torch._int_mm if dtype == INT8 else torch.mm

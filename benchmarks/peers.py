@@ -80,8 +80,8 @@ def bare_matmul(case, a, b):
     return lambda: list(map(np.matmul, parts, b))
 
 
-def speed(cases, rounds):
-    torch, jax = Torch(), Jax()
+def speed(cases, rounds, onednn):
+    torch, jax = Torch(onednn=onednn), Jax()
     rows, leads, verdicts = [], {}, []
     for case in cases:
         print(f"Timing {case.name}", file=sys.stderr)
@@ -193,6 +193,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--rounds", type=timing.rounds, default=5, help="turns of each contestant")
+    parser.add_argument("--no-onednn", action="store_true", help="deny torch its private operator")
     parser.add_argument("--first-call-of", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.first_call_of:
@@ -201,7 +202,7 @@ def main():
     chosen = timing.chosen(parser, args.parts, parts)
     cases = [case for case in CASES if case.name in chosen]
     timing.print_machine("numpy", "llvmlite", "torch", "jax")
-    verdicts = speed(cases, args.rounds) if cases else []
+    verdicts = speed(cases, args.rounds, not args.no_onednn) if cases else []
     verdicts += first_call() if "first-call" in chosen else []
     verdicts += small_call(args.rounds) if "small-call" in chosen else []
     verdicts += memory(cases or CASES) if "memory" in chosen else []
