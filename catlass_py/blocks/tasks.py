@@ -29,6 +29,7 @@ _TALLEST = 1026  # Rows, in whole strips. Their sums wait in cache between block
 _RUNS_A_CORE = 8
 _SHORTEST_RUN = 4 * 1024 * 1024  # Multiply-adds of cells.
 _LONGEST_RUN = 1024 * 1024 * 1024  # Likewise: Ctrl-C waits for a run.
+_LONGEST_TASK = 16 * _LONGEST_RUN  # A run holds at least one task, which spans all of K.
 
 
 class Tasks(NamedTuple):
@@ -85,6 +86,14 @@ def _blocking(
     widest = min(_BLOCK_CELLS_A_LANE * tiling.lanes // depth, _WIDEST) // halves
     across = ceil_div(n, max(widest, tiling.cols))
     down = ceil_div(m, _TALLEST)
+    rows, cols = ceil_div(m, down), ceil_div(n, across)
+    while panels.cost(rows, cols * halves, k) > _LONGEST_TASK:
+        if rows > (cols if cols > tiling.cols else TILE_ROWS):
+            rows, down = ceil_div(rows, 2), down * 2
+        elif cols > tiling.cols:
+            cols, across = ceil_div(cols, 2), across * 2
+        else:
+            break
     # Every core gets as many tasks, as nearly square as may be.
     while down * across < cores * _RUNS_A_CORE and down * across % cores:
         if m // down > n // across:

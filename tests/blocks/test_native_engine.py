@@ -208,3 +208,10 @@ def test_other_cpus_are_left_to_blas_though_the_code_is_portable(triple):
     module = binding.parse_assembly(product.write_module(a, b))
     module.verify()
     assert re.search("^product:", target.machine().emit_assembly(module), re.MULTILINE)
+
+
+@pytest.mark.parametrize("shape", [(2000, 512, 2**21), (16, 2048, 2**22), (1000, 3, 2**22)])
+def test_a_deep_k_gets_small_tasks_so_that_an_interrupt_is_seen(shape):
+    cut = tasks.cut((), shape, None, False, tiles.Tiling(dots.FloatDot(), 16), halves=1, cores=1)
+    assert sum(run[:, 0] @ run[:, 1] for (run,) in cut.runs) == shape[0] * shape[1]
+    assert max(run[:, 0] @ run[:, 1] for (run,) in cut.runs) * shape[2] <= 2**34
