@@ -17,9 +17,10 @@ from catlass_py.blocks.fast_engine import FastEngine
 from catlass_py.blocks.options import Options
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.results import Results
-from catlass_py.blocks.segment import Matrix
-from catlass_py.blocks.segmenting import as_2d, batch_item, segments_of, stack_of
+from catlass_py.blocks.segment import Matrix, Stack
+from catlass_py.blocks.segmenting import as_2d, batch_item, parts_of, segments_of, stack_of
 from catlass_py.blocks.sub_block import Traversal
+from catlass_py.blocks.workers import Progress
 from catlass_py.codegen.lowering import lower
 from catlass_py.device.formats import Array
 from catlass_py.device.ordering import AccessLog
@@ -59,13 +60,23 @@ class FastRunner:
         tensors = {member: as_2d(nodes[member], array) for member, array in inputs.items()}
         tensors |= results.tensors
         stack = stack_of(plan, a, b, tensors, self._lowered.members, accumulator)
+        parts = parts_of(stack)
+        if len(parts) == 1:
+            self._run(stack, self._progress)
+        else:
+            for done, part in enumerate(parts, 1):
+                self._run(part, None)
+                if self._progress:
+                    self._progress(done, len(parts))
+        return results.finish()
+
+    def _run(self, stack: Stack, progress: Progress | None) -> None:
         if self._native and self._native.takes(stack):
-            self._native.run(stack, self._lowered.parameters, self._progress)
+            self._native.run(stack, self._lowered.parameters, progress)
         else:
             sums_down = any(fold.axis == 0 for fold in self._lowered.loop.reductions)
             segments = segments_of(stack, sums_down=sums_down)
-            self._engine.run(segments, self._lowered.parameters, self._progress)
-        return results.finish()
+            self._engine.run(segments, self._lowered.parameters, progress)
 
 
 class TileRunner:

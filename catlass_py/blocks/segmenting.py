@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -21,6 +22,7 @@ Tensor = TypeVar("Tensor", bound=Matrix)
 
 _BUNDLE_ELEMENTS = 512 * 1024
 _FEWEST_IN_A_BUNDLE = 8
+_MOST_ITEMS = 16 * 1024  # Of a batch at a time: the engines keep a record of each.
 
 
 def as_2d(node: VisitorImpl, array: Array) -> Array:
@@ -61,6 +63,40 @@ def stack_of(
     if plan.operands.b_panels > 1:
         slots = [_half(node, slot, plan.n) for node, slot in zip(nodes, slots, strict=True)]
     return Stack(a, b, slots, batch, plan.schedule.groups, accumulator)
+
+
+def parts_of(stack: Stack) -> list[Stack]:
+    """A long batch as several shorter ones."""
+    a, b, slots, batch, _, accumulator = stack
+    if math.prod(batch) <= _MOST_ITEMS:
+        return [stack]
+    steps, room = [], _MOST_ITEMS
+    for extent in reversed(batch):
+        steps.append(min(extent, room))
+        room //= steps[-1]
+    by_axis = [
+        [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
+        for extent, step in zip(batch, reversed(steps), strict=True)
+    ]
+    return [
+        Stack(
+            _batch_part(a, spans),
+            _batch_part(b, spans),
+            [_batch_part(slot, spans) for slot in slots],
+            tuple(span.stop - span.start for span in spans),
+            accumulator=None if accumulator is None else _batch_part(accumulator, spans),
+        )
+        for spans in itertools.product(*by_axis)
+    ]
+
+
+def _batch_part(tensor: Tensor, spans: Sequence[slice]) -> Tensor:
+    extents = tensor.shape[:-2]
+    own = zip(spans[len(spans) - len(extents) :], extents, strict=True)
+    part: Tensor = tensor[  # type: ignore[assignment]
+        tuple(span if extent > 1 else slice(None) for span, extent in own)
+    ]
+    return part
 
 
 def segments_of(stack: Stack, *, sums_down: bool) -> list[Segment]:

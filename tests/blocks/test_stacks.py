@@ -82,3 +82,16 @@ def test_gated_mx_batches_over_several_blocks(backend, m):  # noqa: F811
         quantize_mx(b.swapaxes(-1, -2), "e4m3").T,
     ):
         np.testing.assert_array_equal(gemm(left, right), a @ (b[..., :70] - b[..., 70:]))
+
+
+@pytest.mark.parametrize("most", [1, 3, 9, 25])
+def test_a_long_batch_runs_in_parts(backend, most, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(segmenting, "_MOST_ITEMS", most)
+    shapes = (3, 1, 4, 5, 7), (5, 1, 7, 6), (6,), (4, 1, 6), (3, 5, 4, 5, 1), (5, 4, 5, 3)
+    a, b, *arrays = small(9, "float32", *shapes)
+    inputs = dict(zip(("row", "own_row", "column", "whole"), arrays, strict=True))
+    reports = []
+    gemm = Gemm(gated, backend=backend, progress=lambda *report: reports.append(report))
+    assert_all_equal(gemm(a, b, **inputs), expected_of(a @ b, **inputs))
+    assert reports == [(done + 1, len(reports)) for done in range(len(reports))]
+    assert len(reports) >= 60 / most
