@@ -131,7 +131,7 @@ class FastEngine:
         cuts = panels.cut(shape, self._halves, cores, self._deepest, runs_along_k)
         private = _PRIVATE_ALONE if cores == 1 else _PRIVATE_AMONG_SEVERAL
         is_shared = elements_of(resident).size > private and not self._widener.is_ready(resident)
-        return cuts, resident if is_shared else None
+        return cuts, resident if is_shared and cuts.keeps_resident(shape[2]) else None
 
     def _batches(self, phase: _Phase, number: int, threads: int) -> list[list[_Panel]]:
         """The panels, numbered from `number`. Those that convert the same strip go together."""
@@ -193,9 +193,10 @@ class FastEngine:
             return np.hsplit(multiplier.bundle(a, b, groups), self._halves)
         if given is not None:
             return [half[rows, cols].copy() for half in np.hsplit(given, self._halves)]
-        if resident is None:
+        if resident is None and cuts.keeps_resident(a.shape[1]):
             resident = multiplier.widened("resident", b if cuts.streams_a else a)
-        a, b = (a, resident) if cuts.streams_a else (resident, b)
+        if resident is not None:
+            a, b = (a, resident) if cuts.streams_a else (resident, b)
         n = b.shape[1] // self._halves
         a = a[rows]
         if cuts.keeps_strips and cuts.streams_a:
@@ -205,7 +206,7 @@ class FastEngine:
             part = b[:, half * n + cols.start : half * n + cols.stop]
             if cuts.keeps_strips and not cuts.streams_a:
                 part = multiplier.widened(("b", half), part)
-            products.append(multiplier.product(a, part, cuts.depths, half))
+            products.append(multiplier.product(a, part, cuts.depth, half))
         return products
 
     def _detach_reductions(self, arrays: list[Array], rows: int, cols: int) -> list[_Partial]:

@@ -62,18 +62,20 @@ class Multiplier:
             held = self._widened[role] = place, out
         return held[1]
 
-    def product(self, a: Matrix, b: Matrix, depths: Sequence[slice], half: int) -> Array:
-        """`a @ b` in the accumulator's type, summed over the chunks `depths` of K."""
+    def product(self, a: Matrix, b: Matrix, depth: int, half: int) -> Array:
+        """`a @ b` in the accumulator's type, summed over chunks of K that are `depth` long."""
         shape = rows, cols = a.shape[0], b.shape[1]
+        k = a.shape[1]
         dtype = INT32 if self._is_integer else FLOAT32
         result = total = self._flat(half, rows * cols, dtype).reshape(shape)
-        if not depths:
+        if not k:
             result.fill(0)
-        if self._is_integer and a.shape[1] > INT32_DEPTH:
+        if self._is_integer and k > INT32_DEPTH:
             total = self._flat("int64", rows * cols, _INT64).reshape(shape)
-        for depth in depths:
-            left, right = (a, b) if len(depths) == 1 else (a[:, depth], b[depth])
-            is_first = not depth.start
+        for start in range(0, k, depth):
+            chunk = slice(start, start + depth)
+            left, right = (a, b) if k <= depth else (a[:, chunk], b[chunk])
+            is_first = not start
             is_direct = is_first and not self._is_integer
             part = total if is_direct else self._flat("part", rows * cols).reshape(shape)
             np.matmul(self.widened("a", left), self.widened(("b", half), right), out=part)

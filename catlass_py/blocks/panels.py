@@ -33,11 +33,15 @@ class Cuts(NamedTuple):
 
     rows: tuple[slice, ...]
     cols: tuple[slice, ...]
-    depths: tuple[slice, ...]
-    """The chunks of K whose products add up to a panel."""
+    depth: int
+    """Of the chunks of K whose products add up to a panel."""
     streams_a: bool
     keeps_strips: bool
     """Whether a converted strip is kept whole, for the next panel along it."""
+
+    def keeps_resident(self, k: int) -> bool:
+        """Whether the resident operand is converted whole. One strip reads each chunk only once."""
+        return k <= self.depth or len(self.rows if self.streams_a else self.cols) > 1
 
 
 def cost(m: int, n: int, k: int) -> int:
@@ -54,14 +58,18 @@ def split(extent: int, most: int) -> tuple[slice, ...]:
     """Near-equal runs that cover `extent`, each at most `most` rounded up to the granule."""
     if not extent:
         return ()
-    size = round_up(ceil_div(extent, ceil_div(extent, most)), _GRANULE)
+    size = _run_length(extent, most)
     return tuple(slice(start, min(start + size, extent)) for start in range(0, extent, size))
+
+
+def _run_length(extent: int, most: int) -> int:
+    return round_up(ceil_div(extent, ceil_div(extent, most)), _GRANULE)
 
 
 def whole(shape: tuple[int, int, int]) -> Cuts:
     """A single panel."""
-    rows, cols, depths = ((slice(0, extent),) for extent in shape)
-    return Cuts(rows, cols, depths, streams_a=True, keeps_strips=False)
+    m, n, k = shape
+    return Cuts((slice(0, m),), (slice(0, n),), k, streams_a=True, keeps_strips=False)
 
 
 def streams_a(m: int, n: int) -> bool:
@@ -94,7 +102,7 @@ def cut(
     crossings = split(resident, min(max(rows * cols // size, 1), for_each_core, _TALLEST))
     keeps_strips = len(crossings) > 1 and (size - _GRANULE) * k <= budget and k <= _DEEPEST_CHUNK
     grid = (strips, crossings) if of_a else (crossings, strips)
-    return Cuts(*grid, split(k, depth), of_a, keeps_strips)
+    return Cuts(*grid, _run_length(max(k, 1), depth), of_a, keeps_strips)
 
 
 def _ideal_panel(m: int, n: int, k: int, halves: int) -> tuple[int, int]:

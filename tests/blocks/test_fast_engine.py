@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from catlass_py import Gemm
 from catlass_py.blocks import fast_engine, panels
 from catlass_py.blocks.fast_engine import FastEngine
 from catlass_py.blocks.segment import Segment
@@ -230,12 +231,27 @@ EXTENTS = st.integers(0, 18).flatmap(lambda power: st.integers(2**power, 2 ** (p
 )
 def test_cuts_cover_the_problem_within_the_memory_budget(shape, halves, cores, is_int8, along_k):
     cuts = panels.cut(shape, halves, cores, 1024 if is_int8 else None, along_k)
-    for runs, extent in zip(cuts[:3], shape, strict=True):
+    for runs, extent in zip(cuts[:2], shape[:2], strict=True):
         assert [0, *(run.stop for run in runs)] == [*(run.start for run in runs), extent]
         assert all(run.start % 64 == 0 for run in runs)
-    rows, cols, depth = (runs[0].stop for runs in cuts[:3])
+    rows, cols, depth = cuts.rows[0].stop, cuts.cols[0].stop, min(cuts.depth, shape[2])
+    assert cuts.depth % 64 == 0
     assert depth <= 1024 or not is_int8
     strip = (rows if cuts.streams_a else cols * halves) * (shape[2] if cuts.keeps_strips else depth)
     panel_bytes = 4 * halves + 4 + 8 * (is_int8 and shape[2] >= 2**17)
     resident = 4 * fast_engine._PRIVATE_ALONE
     assert 4 * strip + rows * cols * panel_bytes + resident < 64 * 2**20
+
+
+def test_a_deep_and_narrow_product_converts_neither_operand_whole(backend):
+    a = np.broadcast_to(np.float16(1), (2, 2**21))
+    gemm = Gemm(backend=backend)
+    gemm(a[:, :9], a.T[:9])
+    tracemalloc.start()
+    try:
+        result = gemm(a, a.T)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (result == 2**21).all()
+    assert peak < 2**20
