@@ -201,12 +201,14 @@ class FastEngine:
         a = a[rows]
         if cuts.keeps_strips and cuts.streams_a:
             a = multiplier.widened("a", a)
+        done = cuts.keeps_strips, resident is not None
+        converted = done if cuts.streams_a else done[::-1]
         products = []
         for half in range(self._halves):
             part = b[:, half * n + cols.start : half * n + cols.stop]
             if cuts.keeps_strips and not cuts.streams_a:
                 part = multiplier.widened(("b", half), part)
-            products.append(multiplier.product(a, part, cuts.depth, half))
+            products.append(multiplier.product(a, part, cuts.depth, half, converted))
         return products
 
     def _detach_reductions(self, arrays: list[Array], rows: int, cols: int) -> list[_Partial]:

@@ -62,8 +62,14 @@ class Multiplier:
             held = self._widened[role] = place, out
         return held[1]
 
-    def product(self, a: Matrix, b: Matrix, depth: int, half: int) -> Array:
-        """`a @ b` in the accumulator's type, summed over chunks of K that are `depth` long."""
+    def product(
+        self, a: Matrix, b: Matrix, depth: int, half: int, converted: tuple[bool, bool]
+    ) -> Array:
+        """`a @ b` in the accumulator's type, summed over chunks of K that are `depth` long.
+
+        `converted` tells which of them is widened already. Under HF32 its type does not show that,
+        and `widened` would take a buffer that was refilled for the one it saw before.
+        """
         shape = rows, cols = a.shape[0], b.shape[1]
         k = a.shape[1]
         dtype = INT32 if self._is_integer else FLOAT32
@@ -78,7 +84,9 @@ class Multiplier:
             is_first = not start
             is_direct = is_first and not self._is_integer
             part = total if is_direct else self._flat("part", rows * cols).reshape(shape)
-            np.matmul(self.widened("a", left), self.widened(("b", half), right), out=part)
+            left = elements_of(left) if converted[0] else self.widened("a", left)
+            right = elements_of(right) if converted[1] else self.widened(("b", half), right)
+            np.matmul(left, right, out=part)
             if not is_first:
                 np.add(total, part, out=total, dtype=total.dtype, casting="unsafe")
             elif not is_direct:

@@ -84,3 +84,11 @@ def test_what_the_cube_lacks_is_refused_by_name(options, a, b, error, message):
 def test_mx_can_be_planned_without_data():
     plan = Gemm().plan(TensorSpec((512, 96), "e2m1"), TensorSpec((96, 512), "e2m1"))
     assert [finding.code for finding in plan.findings] == ["MX"]
+
+
+@pytest.mark.parametrize("shapes", [((200, 300), (3, 300, 90)), ((3, 90, 300), (1, 300, 200))])
+def test_hf32_never_takes_a_refilled_buffer_for_the_one_before(shapes):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-3, 4, shape).astype("float32") for shape in shapes)
+    total = Gemm(lambda acc: acc.sum(axis=-1), hf32=True)(a, b)
+    np.testing.assert_array_equal(total, (a @ b.sum(axis=-1, keepdims=True))[..., 0])
