@@ -88,9 +88,10 @@ class Operands:
         names = {self.a.name, self.b.name}
         small = names <= set(_FP8) or names <= set(_FP4)
         if len(names) > 1 and not small:
+            mend = "Quantize one of them again" if self.mx else "Cast one of them with astype"
             raise ArgumentError(
                 f"a is {self.a} and b is {self.b}; the cube needs one type for both "
-                "(or two fp8 types, or two fp4 types). Cast one of them with astype."
+                f"(or two fp8 types, or two fp4 types). {mend}."
             )
         if self.mx and not small:
             raise UnsupportedError(f"MX operands are fp8 or fp4, got {self.a}.")

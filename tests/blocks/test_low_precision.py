@@ -92,3 +92,9 @@ def test_hf32_never_takes_a_refilled_buffer_for_the_one_before(shapes):
     a, b = (rng.integers(-3, 4, shape).astype("float32") for shape in shapes)
     total = Gemm(lambda acc: acc.sum(axis=-1), hf32=True)(a, b)
     np.testing.assert_array_equal(total, (a @ b.sum(axis=-1, keepdims=True))[..., 0])
+
+
+def test_mixed_mx_widths_are_refused_with_a_mend_that_exists():
+    a, b = quantize_mx(np.ones((2, 32)), "e4m3"), quantize_mx(np.ones((32, 2)), "e2m1", axis=-2)
+    with pytest.raises(ValueError, match="Quantize one of them again"):
+        Gemm()(a, b)
