@@ -24,7 +24,7 @@ from catlass_py.blocks.workers import usable_cores
 OURS, BARE = "catlass_py", "bare f32 `a @ b`"
 PEERS = ("NumPy", "torch eager", "torch.compile", "jax.jit")
 HOPELESS = 10  # A route so many times slower than its library's best, on a sample, is dropped.
-BEHIND = 1.5  # One so far behind in eager mode is not compiled: the matmul would stay the same.
+BEHIND = 2  # One so far behind on the whole case does not race, nor is it compiled.
 MARKS = {"f32": "", "native": "†", "oneDNN": "‡"}
 MIB = 2**20
 
@@ -48,14 +48,13 @@ def hopeful_routes(library, case):
 
 
 def contestants(case, torch, jax):
-    """Each one's checked call, and the route that it takes."""
+    """The checked calls, by name and route. Close routes all race: one trial could pick wrong."""
     arrays = case.arrays()
     expected = reference(case, arrays)
-    calls = {OURS: functools.partial(case.fused(), *arrays)}
-    calls["NumPy"] = functools.partial(in_numpy(case), *arrays)
-    for name, call in calls.items():
+    calls = {(OURS, "f32"): functools.partial(case.fused(), *arrays)}
+    calls["NumPy", "f32"] = functools.partial(in_numpy(case), *arrays)
+    for (name, _), call in calls.items():
         timing.check(name, call(), expected, tolerance(case))
-    taken = {}
     for library, makers in (
         (torch, {"torch eager": torch.function, "torch.compile": torch.compiled}),
         (jax, {"jax.jit": jax.function}),
@@ -64,12 +63,22 @@ def contestants(case, torch, jax):
         for name, make in makers.items():
             ways = {way: functools.partial(make(case, routes[way]), *own) for way in routes}
             seconds = {way: least_seconds(call) for way, call in ways.items()}
-            taken[name] = best = min(seconds, key=seconds.get)
-            calls[name] = ways[best]
-            timing.check(name, library.give(calls[name]()), expected, tolerance(case))
-            routes = {way: routes[way] for way in ways if seconds[way] < BEHIND * seconds[best]}
-    calls[BARE] = bare_matmul(case, *arrays[:2])
-    return calls, taken
+            limit = BEHIND * min(seconds.values())
+            routes = {way: routes[way] for way in ways if seconds[way] < limit}
+            for way in routes:
+                calls[name, way] = ways[way]
+                timing.check(name, library.give(ways[way]()), expected, tolerance(case))
+    calls[BARE, "f32"] = bare_matmul(case, *arrays[:2])
+    return calls
+
+
+def fastest_routes(raced):
+    """For each name, the time of its fastest route, and which that is."""
+    times, taken = {}, {}
+    for (name, way), time in raced.items():
+        if name not in times or time.median < times[name].median:
+            times[name], taken[name] = time, way
+    return times, taken
 
 
 def bare_matmul(case, a, b):
@@ -85,11 +94,10 @@ def speed(cases, rounds, onednn):
     rows, leads, verdicts = [], {}, []
     for case in cases:
         print(f"Timing {case.name}", file=sys.stderr)
-        calls, taken = contestants(case, torch, jax)
-        times = race(calls, rounds)
+        times, taken = fastest_routes(race(contestants(case, torch, jax), rounds))
         ours = times[OURS].median
         leads[case] = min(times[peer].median for peer in PEERS) / ours
-        cells = [f"{times[name]}{MARKS[taken.get(name, 'f32')]}" for name in times]
+        cells = [f"{times[name]}{MARKS[taken[name]]}" for name in times]
         rows.append((case.title, *cells, f"{leads[case]:.2f}×"))
         m, _, k = case.shape
         if k <= 128:
