@@ -24,7 +24,7 @@ from catlass_py.blocks.workers import usable_cores
 OURS, BARE = "catlass_py", "bare f32 `a @ b`"
 PEERS = ("NumPy", "torch eager", "torch.compile", "jax.jit")
 HOPELESS = 10  # A route so many times slower than its library's best, on a sample, is dropped.
-BEHIND = 2  # One so far behind on the whole case does not race, nor is it compiled.
+BEHIND = 2  # One so far behind on the whole case does not race.
 MARKS = {"f32": "", "native": "†", "oneDNN": "‡"}
 MIB = 2**20
 
@@ -64,8 +64,7 @@ def contestants(case, torch, jax):
             ways = {way: functools.partial(make(case, routes[way]), *own) for way in routes}
             seconds = {way: least_seconds(call) for way, call in ways.items()}
             limit = BEHIND * min(seconds.values())
-            routes = {way: routes[way] for way in ways if seconds[way] < limit}
-            for way in routes:
+            for way in (way for way in ways if seconds[way] < limit):
                 calls[name, way] = ways[way]
                 timing.check(name, library.give(ways[way]()), expected, tolerance(case))
     calls[BARE, "f32"] = bare_matmul(case, *arrays[:2])
