@@ -1,12 +1,20 @@
-"""Rounding of whole numbers to multiples."""
+"""Rounding of whole numbers, and of arrays of them, to multiples."""
+
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+Whole = TypeVar("Whole", int, NDArray[Any])
 
 
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
+def ceil_div(value: Whole, divisor: Whole | int) -> Whole:
+    quotient: Whole = -(-value // divisor)
+    return quotient
 
 
-def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
+def round_up(value: Whole, multiple: int) -> Whole:
+    rounded: Whole = ceil_div(value, multiple) * multiple
+    return rounded
 
 
 def round_down(value: int, multiple: int) -> int:

@@ -12,7 +12,7 @@ from catlass_py.blocks.block_epilogue import Block, BlockEpilogue
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.segment import Matrix
 from catlass_py.blocks.sub_block import Watcher
-from catlass_py.device.allocator import POISON
+from catlass_py.device.allocator import poisoned
 from catlass_py.device.formats import Array
 from catlass_py.device.ordering import AccessLog
 from catlass_py.device.tensors import GlobalTensor
@@ -41,11 +41,11 @@ class CheckedLaunch:
         c_shape = plan.m, plan.n * plan.operands.b_panels
         self._c = None
         if not plan.acc_in_ub:
-            area = _poisoned("C", c_shape[0] * c_shape[1] * plan.c_type.itemsize)
+            area = _workspace("C", c_shape[0] * c_shape[1] * plan.c_type.itemsize)
             self._c = area.view(plan.c_type, c_shape)
         self._params = [
             node.to_underlying_arguments(
-                plan.problem_shape, args, _poisoned(f"the workspace of {node}", size)
+                plan.problem_shape, args, _workspace(f"the workspace of {node}", size)
             )
             for node, args, size in zip(
                 plan.graph.nodes, arguments, plan.node_workspace_sizes, strict=True
@@ -132,5 +132,5 @@ class CheckedLaunch:
                 yield piece, list(area(piece.block))
 
 
-def _poisoned(name: str, nbytes: int) -> GlobalTensor:
-    return GlobalTensor(name, np.full(nbytes, POISON, np.uint8), AccessLog(name))
+def _workspace(name: str, nbytes: int) -> GlobalTensor:
+    return GlobalTensor(name, poisoned(nbytes), AccessLog(name))

@@ -17,7 +17,7 @@ from catlass_py.blocks.segmenting import as_2d
 from catlass_py.codegen.kernel import resolve_backend
 from catlass_py.device.arch import SUB_BLOCKS, core_count
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.cube import MX_BLOCK
+from catlass_py.device.cube import SCALE_GROUP
 from catlass_py.device.formats import BFLOAT16, FLOAT16, Array, DType
 from catlass_py.device.tensors import GlobalTensor
 from catlass_py.epilogue.contract import ProblemShape
@@ -103,7 +103,7 @@ def _c_type(graph: Graph, product: Product) -> DType:
 def _notes(product: Product, c_type: DType) -> Iterator[Finding]:
     if c_type != product.operands.accumulator:
         yield Finding("note", "cast", f"Fixpipe rounds C to {c_type} before the epilogue sees it.")
-    if product.operands.mx and product.k % (2 * MX_BLOCK):
+    if product.operands.mx and product.k % SCALE_GROUP:
         yield Finding("note", "MX", f"A device pads K ({product.k}) to a multiple of 64 for MX.")
 
 

@@ -21,7 +21,7 @@ from catlass_py.broadcast.shapes import Shape
 from catlass_py.broadcast.steps import Step, Work
 from catlass_py.broadcast.tiling import Tile, own_extents
 from catlass_py.broadcast.transfers import Transfer
-from catlass_py.device.allocator import POISON, Allocator
+from catlass_py.device.allocator import Allocator, poisoned
 from catlass_py.device.casts import cast
 from catlass_py.device.commands import Command, CopyOut, Span
 from catlass_py.device.formats import Array, DType
@@ -113,7 +113,7 @@ class CheckedLaunch:
         self._tensors = {tensor.name: tensor for tensor in tiling.inputs}
         self._memory = {name: _bytes_of(array) for name, array in inputs.items()}
         self._outputs = [
-            _poisoned(name, spec.dtype, spec.shape)
+            _fresh_tensor(name, spec.dtype, spec.shape)
             for name, spec in zip(self._flow.output_names, plan.outputs, strict=True)
         ]
         allocator = Allocator()
@@ -172,6 +172,6 @@ def _bytes_of(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def _poisoned(name: str, dtype: DType, shape: Shape) -> GlobalTensor:
-    memory = np.full(math.prod(shape) * dtype.itemsize, POISON, np.uint8)
+def _fresh_tensor(name: str, dtype: DType, shape: Shape) -> GlobalTensor:
+    memory = poisoned(math.prod(shape) * dtype.itemsize)
     return GlobalTensor(name, memory.view(dtype), AccessLog(name))

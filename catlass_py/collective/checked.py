@@ -12,7 +12,7 @@ from catlass_py.collective.acting import Omit, act_out, check_omitted
 from catlass_py.collective.protocol import Protocol, Rows, Step, Work
 from catlass_py.collective.sums import add, add_atomically, add_rounded, sum_type
 from catlass_py.collective.traffic import STAGING, WINDOW, accesses_of, rows_sent
-from catlass_py.device.allocator import POISON
+from catlass_py.device.allocator import poisoned
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array
 
@@ -25,10 +25,10 @@ class Cluster:
         self._kernel = kernel = protocol.kernel
         staged = kernel.staging.nbytes if kernel.operator.computes_first else 0
         self.memories = [
-            {WINDOW: _poisoned(kernel.window_end), STAGING: _poisoned(staged)} for _ in a
+            {WINDOW: poisoned(kernel.window_end), STAGING: poisoned(staged)} for _ in a
         ]
         dtype, (rows, n) = sum_type(kernel), kernel.output_shape
-        self._sums = [_poisoned(rows * n * dtype.itemsize).view(dtype).reshape(rows, n) for _ in a]
+        self._sums = [poisoned(rows * n * dtype.itemsize).view(dtype).reshape(rows, n) for _ in a]
         self._l0c: dict[tuple[int, int], list[Array]] = {}
 
     def run(self, omit: Omit | None) -> list[Array]:
@@ -102,7 +102,3 @@ class Cluster:
         kernel, span = self._kernel, work.rows[0].span
         parts = (wire.rows_of_product(kernel, part[0]) for part in self._bytes(step, work))
         self._sums[step.rank][span.start : span.stop] = add_rounded(parts)
-
-
-def _poisoned(nbytes: int) -> Array:
-    return np.full(nbytes, POISON, np.uint8)

@@ -23,7 +23,7 @@ from catlass_py.collective.rounds import Rounds, as_rounds, count_of, rows_of
 from catlass_py.device.allocator import Allocator
 from catlass_py.device.arch import Arch, core_count
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.cube import FRACTAL, MX_BLOCK, Operands
+from catlass_py.device.cube import FRACTAL, SCALE_GROUP, Operands
 from catlass_py.device.formats import (
     BFLOAT16,
     FLOAT16,
@@ -36,9 +36,6 @@ from catlass_py.device.formats import (
 from catlass_py.device.regions import Region
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.problem import Shape
-
-SCALE_GROUP = 2 * MX_BLOCK
-"""Elements along K whose two scales the device stores together."""
 
 
 class Area(NamedTuple):

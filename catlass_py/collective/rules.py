@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py._support.text import counted
-from catlass_py.collective.kernel import SCALE_GROUP, Kernel
+from catlass_py.collective.kernel import Kernel
 from catlass_py.collective.kinds import ALL_GATHER, ALL_TO_ALL, SYNC_ALL_FLAG
 from catlass_py.collective.protocol import stage_heights
 from catlass_py.device.allocator import Allocator
-from catlass_py.device.cube import BLOCK_BYTES, MX_BLOCK, CubeTile
+from catlass_py.device.cube import BLOCK_BYTES, MX_BLOCK, SCALE_GROUP, CubeTile
 from catlass_py.errors import ArgumentError, BudgetError, Finding, UnsupportedError
 
 _FIRST_AVOIDED_FLAG = 11

@@ -10,8 +10,9 @@ import attrs
 
 from catlass_py._support.integers import ceil_div
 from catlass_py._support.text import counted, format_table, printable
-from catlass_py.collective.kernel import SCALE_GROUP, Kernel
+from catlass_py.collective.kernel import Kernel
 from catlass_py.collective.rounds import Rounds
+from catlass_py.device.cube import SCALE_GROUP
 from catlass_py.device.formats import Format
 from catlass_py.errors import Finding
 

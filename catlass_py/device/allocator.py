@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from catlass_py._support.integers import round_up
 from catlass_py.device.cube import BLOCK_BYTES
+from catlass_py.device.formats import Array
 
 POISON = 0xFF
 """Fills fresh memory. It reads as NaN in float32, float16, bfloat16 and fp8."""
+
+
+def poisoned(nbytes: int) -> Array:
+    """Fresh memory, as bytes."""
+    return np.full(nbytes, POISON, np.uint8)
 
 
 class Allocator:

@@ -20,6 +20,8 @@ LANE_ALIGNMENT = 32
 """Elements to which the epilogue pads a row in UB, whatever the type."""
 MX_BLOCK = 32
 """Elements along K that share one MX scale."""
+SCALE_GROUP = 2 * MX_BLOCK
+"""Elements along K whose two scales the device stores together."""
 
 _ACCUMULATOR_BYTES = 4
 _FP8 = ("float8_e4m3fn", "float8_e5m2")

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
-from catlass_py.device.allocator import POISON
+from catlass_py.device.allocator import poisoned
 from catlass_py.device.commands import Barrier, Command, CopyIn, CopyOut, Span
 from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.device.ordering import AccessLog, Flag, Pipe, Race, raise_race
@@ -30,7 +28,7 @@ class VectorCore:
     ) -> None:
         self.name = name
         # The dead lanes of a resident tile can run past the end of UB.
-        self.ub = np.full(2 * ub_size if resident else ub_size, POISON, np.uint8)
+        self.ub = poisoned(2 * ub_size if resident else ub_size)
         self.log = AccessLog(f"the UB of {name}", on_race)
         self.pipes = {pipe: Pipe(pipe, name) for pipe in ("MTE2", "V", "MTE3")}
         self._resident = resident

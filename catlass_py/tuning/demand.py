@@ -9,6 +9,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
+from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.device.arch import A2, SUB_BLOCKS
 from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, MX_BLOCK
 from catlass_py.device.formats import Array
@@ -77,8 +78,8 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
     arch, operands, tiles = problem.arch, problem.operands, Tiles(*schedule.table.T)
     paths, panels, size = PATHS[arch.family], operands.b_panels, operands.a.bits / 8
 
-    padded_m, padded_n = _padded(tiles.m, FRACTAL), _padded(tiles.n, FRACTAL) * panels
-    padded_k = _padded(tiles.k, BLOCK_BYTES * 8 // operands.a.bits)
+    padded_m, padded_n = round_up(tiles.m, FRACTAL), round_up(tiles.n, FRACTAL) * panels
+    padded_k = round_up(tiles.k, BLOCK_BYTES * 8 // operands.a.bits)
     padded_macs = padded_m * padded_n * padded_k
     feeding = (padded_m / paths.l0a_rate + padded_n / paths.l0b_rate) * padded_k * size
     multiplying = padded_macs / operands.macs_per_cycle(arch)
@@ -117,7 +118,7 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
         schedule=schedule,
         macs=area * panels * tiles.k,
         padded_macs=padded_macs,
-        steps=-(-tiles.k // schedule.cube_tile.l1_k),
+        steps=ceil_div(tiles.k, schedule.cube_tile.l1_k),
         cube_cycles=cube_cycles,
         loaded=loaded,
         transfers=transfers,
@@ -137,11 +138,6 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
         ),
         reduction_cycles=_reduction_cycles(tiles, is_partial, written, workload),
     )
-
-
-def _padded(sizes: Array, multiple: int) -> Array:
-    padded: Array = -(-sizes // multiple) * multiple
-    return padded
 
 
 def _loads(tiles: Tiles, schedule: Schedule, workload: Workload) -> tuple[Transfer, Transfer]:

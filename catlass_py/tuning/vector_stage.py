@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catlass_py._support.integers import ceil_div
+from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.blocks.plan import Plan
 from catlass_py.device.arch import A950, SUB_BLOCKS, Arch
 from catlass_py.device.cube import LANE_ALIGNMENT
@@ -44,15 +44,15 @@ class VectorStage(NamedTuple):
 
     def passes(self, rows: Array, cols: Array) -> Array:
         """The tiles that `walk_block` gives the busier sub-block, for many blocks at once."""
-        padded = -(-cols // LANE_ALIGNMENT) * LANE_ALIGNMENT
+        padded = round_up(cols, LANE_ALIGNMENT)
         band_rows = np.maximum(self.compute_length // padded, 1)
-        passes: Array = -(-rows // (SUB_BLOCKS * band_rows)) * -(-cols // self.compute_length)
+        passes: Array = ceil_div(rows, SUB_BLOCKS * band_rows) * ceil_div(cols, self.compute_length)
         return passes
 
     def cycles(self, rows: Array, cols: Array, arch: Arch) -> Array:
         """For each block, the slowest of loading, computing and storing, which overlap."""
         size = max(self.workspace_size + self.loaded_size, self.stored_size)
-        moving = -(-rows // SUB_BLOCKS) * cols * size / PATHS[arch.family].ub_rate
+        moving = ceil_div(rows, SUB_BLOCKS) * cols * size / PATHS[arch.family].ub_rate
         cycles: Array = np.maximum(self.passes(rows, cols) * self.pass_cycles, moving)
         return cycles
 

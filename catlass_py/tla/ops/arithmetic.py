@@ -12,6 +12,7 @@ import numpy as np
 from catlass_py._support.validate import one_of
 from catlass_py.device import lanewise
 from catlass_py.device.formats import Array
+from catlass_py.device.instructions import COMPARISONS
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.scope import doubt, in_function
 from catlass_py.tla.values.numeric import (
@@ -39,14 +40,6 @@ from catlass_py.tla.values.registers import (
     result,
 )
 
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}
 _OF_SCALARS = {"exp": ieee(math.exp, np.exp), "log": ieee(math.log, np.log)}
 
 
@@ -272,7 +265,7 @@ def bitwise_not(operand: Any, *, mask: MaskSSA | None = None) -> Any:
 def cmp(lhs: VectorSSA, rhs: Any, mode: str, *, mask: MaskSSA | None = None) -> MaskSSA:
     """The mask of lanes where the comparison holds. `mode` is lt, le, gt, ge, eq or ne."""
     a, b, _, _ = _operands("cmp", lhs, rhs)
-    return _masked(_COMPARISONS[one_of("comparison", mode, _COMPARISONS)](a, b), mask)
+    return _masked(COMPARISONS[one_of("comparison", mode, COMPARISONS)](a, b), mask)
 
 
 def where(mask: Any, x: Any, y: Any) -> Any:

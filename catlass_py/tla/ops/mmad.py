@@ -9,7 +9,7 @@ import numpy as np
 from catlass_py._support.integers import round_up
 from catlass_py.device.arch import A950
 from catlass_py.device.casts import HF32_MANTISSA_BITS, Ties, cast_into, decode, round_mantissa
-from catlass_py.device.cube import FRACTAL, MX_BLOCK
+from catlass_py.device.cube import FRACTAL, SCALE_GROUP
 from catlass_py.device.formats import FLOAT32, FLOAT64, Array
 from catlass_py.device.ordering import Pipe
 from catlass_py.device.rounding import RoundMode
@@ -124,7 +124,7 @@ def _multiply(
         scope.findings.note("empty-mmad", f"The {op} has an empty extent, so it does nothing.")
         return
     _check_scales(core, op, lhs, rhs)
-    if op == "mmad_mx" and k % (2 * MX_BLOCK):
+    if op == "mmad_mx" and k % SCALE_GROUP:
         scope.findings.note("mx-depth", f"K is {k}, but the device takes it in steps of 64.")
     tall, wide = round_up(m, FRACTAL), round_up(n, FRACTAL)
     shapes = (((m, n), (tall, wide)), ((m, k), (tall, k)), ((k, n), (k, wide)))
