@@ -38,6 +38,15 @@ def merge_inputs(
     return {**inputs, **named}
 
 
+def by_name(inputs: Mapping[str, object] | None, named: dict[str, object]) -> Mapping[str, object]:
+    for reserved in ("groups", "group_list_type"):
+        if reserved in named:
+            raise ArgumentError(
+                f"{reserved} is a keyword of GroupedGemm. An input of that name goes in `inputs`."
+            )
+    return merge_inputs(inputs, named)
+
+
 def as_input(value: object, name: str, planning: bool) -> Array | Number:
     """An array, or a number if it has no axes. In a plan, a `TensorSpec` stands for either."""
     if type(value) is float or type(value) is int:
@@ -49,9 +58,27 @@ def as_input(value: object, name: str, planning: bool) -> Array | Number:
     if isinstance(value, numbers.Real):
         return as_number(value, name)
     array = as_array(value, name)
-    if not array.ndim:
-        return as_number(array, name)
-    return array.view(INT8) if array.dtype == bool else array
+    return array if array.ndim else as_number(array, name)
+
+
+def mask_as_int8(array: Array) -> Array:
+    """An input as the device holds it."""
+    return array.view(INT8) if array.dtype.kind == "b" else array
+
+
+def kinds_of(inputs: Mapping[str, object]) -> dict[str, object]:
+    """What must stay the same between the calls of a frozen function."""
+    return {
+        name: (value.shape, value.dtype) if isinstance(value, np.ndarray) else type(value).__name__
+        for name, value in inputs.items()
+    }
+
+
+def unlike_frozen(what: str, frozen: object, given: object) -> ArgumentError:
+    return ArgumentError(
+        f"This call was frozen with {what} as {frozen}, but got {given}. "
+        "Freeze it again, or make an ordinary call."
+    )
 
 
 def stand_in(spec: TensorSpec) -> Array:
@@ -132,8 +159,6 @@ class Interface:
     ) -> Arguments:
         graph, arguments = self.graph, Arguments()
         nested = {} if evg_args is None else split_nested(graph.visitor, evg_args)
-        if graph.captured:
-            named = {**graph.captured, **named}
         for member in sorted({*self._always, *nested}) if nested else self._always:
             node = graph.nodes[member]
             value = None if node.name is None else named.get(node.name)
@@ -171,7 +196,7 @@ class Interface:
             dtype = self.graph.types[member]
             is_scalar = isinstance(node, VisitorScalarBroadcast)
             taken = np.array(scalar_as(taken, dtype)) if is_scalar else np.zeros((), dtype)
-        arguments.tensors[member] = taken
+        arguments.tensors[member] = mask_as_int8(taken)
 
     def _take_fields(self, arguments: Arguments, member: int, value: Any, planning: bool) -> None:
         node = self.graph.nodes[member]
@@ -197,7 +222,8 @@ class Interface:
                 self._take_destination(arguments, self._output_of[member], each)
                 fields[field] = None
             elif isinstance(each, TensorSpec) or hasattr(each, "__array__"):
-                fields[field] = as_input(each, f"{field} of {node}", planning)
+                taken = as_input(each, f"{field} of {node}", planning)
+                fields[field] = mask_as_int8(taken) if isinstance(taken, np.ndarray) else taken
             else:
                 fields[field] = each
 

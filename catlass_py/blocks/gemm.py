@@ -7,8 +7,9 @@ from typing import Any
 
 import attrs
 
-from catlass_py.blocks.arguments import merge_inputs
+from catlass_py.blocks.arguments import by_name
 from catlass_py.blocks.destinations import check_destinations
+from catlass_py.blocks.frozen import FrozenCall
 from catlass_py.blocks.operands import as_matrix
 from catlass_py.blocks.options import Options
 from catlass_py.blocks.plan import Plan
@@ -26,6 +27,33 @@ class _Matmul(Options):
         plan, arguments = self._planner.plan(call)
         check_destinations(plan.outputs, arguments.destinations, planning=True)
         return plan
+
+    def freeze(self, a: object, b: object, /, **arguments: Any) -> FrozenCall:
+        """A function that makes this call with the least overhead, for loops.
+
+        It takes the arguments of `plan`. The epilogue and the scheduler run now and not again, so
+        a later change to anything that they read has no effect. The function then takes the
+        arguments of a call, with the same shapes and types.
+        """
+        return FrozenCall(self._planner, self._call(a, b, **arguments))
+
+    def _call(
+        self,
+        a: object,
+        b: object,
+        /,
+        *,
+        out: object = None,
+        evg_args: object = None,
+        inputs: Mapping[str, object] | None = None,
+        **named: Any,
+    ) -> Call:
+        grouping = None
+        if isinstance(self, GroupedGemm):
+            if "groups" not in named:
+                raise ArgumentError("A GroupedGemm needs groups, the rows of each group.")
+            grouping = named.pop("groups"), named.pop("group_list_type", "count")
+        return Call(a, b, by_name(inputs, named), evg_args, out, grouping)
 
     def _run(self, call: Call) -> Any:
         a, b = as_matrix(call.a, "a"), as_matrix(call.b, "b")
@@ -137,12 +165,3 @@ class GroupedGemm(_Matmul):
         """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
         grouping = groups, group_list_type
         return self._plan(Call(a, b, by_name(inputs, named), evg_args, out, grouping))
-
-
-def by_name(inputs: Mapping[str, object] | None, named: dict[str, object]) -> Mapping[str, object]:
-    for reserved in ("groups", "group_list_type"):
-        if reserved in named:
-            raise ArgumentError(
-                f"{reserved} is a keyword of GroupedGemm. An input of that name goes in `inputs`."
-            )
-    return merge_inputs(inputs, named)

@@ -50,10 +50,11 @@ class Product(NamedTuple):
     n: int
     k: int
     group_count: int | None
+    accumulator: TensorSpec
 
-    @property
-    def accumulator(self) -> TensorSpec:
-        return TensorSpec((*self.batch, self.m, self.n), self.operands.accumulator)
+    def __str__(self) -> str:
+        b = (self.k, self.n) if self.group_count is None else (self.group_count, self.k, self.n)
+        return f"{self.operands.a} {(*self.batch, self.m, self.k)} and {self.operands.b} {b}"
 
 
 def product_of(a: TensorSpec, b: TensorSpec, arch: Arch, *, hf32: bool, grouped: bool) -> Product:
@@ -73,7 +74,8 @@ def product_of(a: TensorSpec, b: TensorSpec, arch: Arch, *, hf32: bool, grouped:
         hint = " If b is stored as (N, K), pass its transpose." if k == n else ""
         raise ArgumentError(f"K differs: {shapes}, so {k} meets {depth}.{hint}")
     batch = () if grouped else joint_batch({"a": a.shape, "b": b.shape})
-    return Product(operands, batch, m, n, k, b.shape[0] if grouped else None)
+    accumulator = TensorSpec((*batch, m, n), operands.accumulator)
+    return Product(operands, batch, m, n, k, b.shape[0] if grouped else None, accumulator)
 
 
 def joint_batch(shapes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catlass_py.blocks.arguments import as_input, stand_in
+from catlass_py.blocks.arguments import as_input, kinds_of, mask_as_int8, stand_in
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.casts import scalar_as
-from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT8, INT32, Array, Number
-from catlass_py.epilogue.tracing.capture import InputSpec, check_names, name_of
+from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT32, Array, Number
+from catlass_py.epilogue.tracing.capture import InputSpec, check_names, name_of, parameters_of
 from catlass_py.epilogue.tracing.trace import unused_name
 from catlass_py.errors import ArgumentError
 
@@ -22,16 +22,18 @@ _Parameter = inspect.Parameter
 class Arguments(NamedTuple):
     tensors: dict[str, Array]
     numbers: dict[str, Number]
+    masks: set[str]
+    """The tensors that came as bool."""
 
     @property
-    def key(self) -> tuple[object, ...]:
-        """What a plan depends on."""
-        tensors = [(name, array.shape, array.dtype) for name, array in self.tensors.items()]
-        return tuple(tensors), tuple([(name, type(x)) for name, x in self.numbers.items()])
+    def kinds(self) -> dict[str, object]:
+        return kinds_of({**self.specs, **self.numbers})
 
     @property
     def specs(self) -> dict[str, InputSpec]:
-        tensors = {name: TensorSpec(x.shape, x.dtype) for name, x in self.tensors.items()}
+        tensors = {
+            name: x.view(bool) if name in self.masks else x for name, x in self.tensors.items()
+        }
         return {**tensors, **{name: type(number) for name, number in self.numbers.items()}}
 
 
@@ -68,13 +70,15 @@ class Callee:
             raise ArgumentError(f"{twice[0]!r} is given both by position and by name.")
         in_order = [name for name in self.__signature__.parameters if name in named]
         given |= {name: named[name] for name in (*in_order, *named)}
-        arguments = Arguments({}, {})
+        arguments = Arguments({}, {}, set())
         for name, value in given.items():
             if value is None:
                 continue  # The parameter keeps its default.
             taken = _take(value, name, planning)
             if isinstance(taken, np.ndarray):
-                arguments.tensors[name] = taken
+                arguments.tensors[name] = mask_as_int8(taken)
+                if taken.dtype == bool:
+                    arguments.masks.add(name)
             else:
                 arguments.numbers[name] = taken
         return arguments if arguments.tensors else self._as_rank_0(arguments.numbers)
@@ -82,10 +86,12 @@ class Callee:
     def _as_rank_0(self, numbers: Mapping[str, Number]) -> Arguments:
         """A call with numbers alone, as in a check by hand, runs on tensors of one element."""
         if not numbers:
-            check_names(self.__name__, self.__signature__, ())
+            check_names(self.__name__, parameters_of(self), ())
             raise ArgumentError(f"{self.__name__} needs at least one input.")
         dtype = INT32 if all(type(each) is int for each in numbers.values()) else FLOAT32
-        return Arguments({name: np.array(scalar_as(x, dtype)) for name, x in numbers.items()}, {})
+        return Arguments(
+            {name: np.array(scalar_as(x, dtype)) for name, x in numbers.items()}, {}, set()
+        )
 
 
 def _spread(parameters: Sequence[_Parameter], count: int) -> list[_Parameter]:
@@ -102,7 +108,7 @@ def _spread(parameters: Sequence[_Parameter], count: int) -> list[_Parameter]:
 
 
 def _take(value: object, name: str, planning: bool) -> Array | Number:
-    """Whatever has a type that UB can hold is a tensor, even at rank 0. A mask is int8."""
+    """Whatever has a type that UB can hold is a tensor, even at rank 0."""
     if isinstance(value, (int, float)):
         return as_input(value, name, planning)
     if planning and isinstance(value, TensorSpec):
@@ -111,8 +117,6 @@ def _take(value: object, name: str, planning: bool) -> Array | Number:
         array = stand_in(value)
     else:
         array = as_array(value, name)
-    if array.dtype == bool:
-        return array.view(INT8)
-    if array.ndim or array.dtype in ELEMENT_TYPES:
+    if array.ndim or array.dtype in ELEMENT_TYPES or array.dtype == bool:
         return array
     return as_input(value, name, planning)

@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 import attrs
 
@@ -15,12 +14,11 @@ from catlass_py.blocks.destinations import output_name
 from catlass_py.broadcast.profiles import Profile
 from catlass_py.broadcast.shapes import Shape, full_shape
 from catlass_py.device.arch import Arch
-from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import Array, DType, Number
 from catlass_py.epilogue.compute_fn import ComputeFn, bind, scalar_names
 from catlass_py.epilogue.folding import rehearse
 from catlass_py.epilogue.program import Program, record
-from catlass_py.epilogue.tracing.capture import InputSpec, capture
+from catlass_py.epilogue.tracing.capture import Capture
 from catlass_py.epilogue.tracing.expressions import Cast, Expr, Input, Pool, in_order
 from catlass_py.epilogue.tracing.legalise import legalise
 from catlass_py.epilogue.tracing.operations import is_number, promote
@@ -70,7 +68,6 @@ class Dataflow:
     shape: Shape
     """What the inputs broadcast to, and so the shape of every output."""
     input_shapes: Mapping[str, Shape]
-    captured: Mapping[str, Array]
     readers: Mapping[str, Sequence[str]] = attrs.field(init=False)
 
     @readers.default
@@ -110,32 +107,32 @@ def depth_first(
     return list(done)
 
 
-def trace(
-    function: Callable[..., Any], inputs: Mapping[str, InputSpec], arch: Arch, profile: Profile
+def dataflow_of(
+    run: Capture, tensors: Mapping[str, Array], arch: Arch, profile: Profile
 ) -> Dataflow:
-    """The dataflow of `function`, of whose inputs at least one is a tensor."""
-    tensors = {name: spec for name, spec in inputs.items() if isinstance(spec, TensorSpec)}
-    shapes = {name: spec.shape for name, spec in tensors.items()}
-    full_shape(list(shapes.items()))  # Its errors name the axis, which the tracer's cannot.
-    outputs, returns_tuple, captured = capture(function, inputs)
-    for expr in in_order(outputs):
+    """The dataflow of a function that ran on these tensors, of which there is at least one."""
+    shapes = {name: array.shape for name, array in tensors.items()}
+    outputs, returns_tuple, _ = run
+    expressions = in_order(outputs)
+    for expr in expressions:
         if expr.op in _NOT_ELEMENTWISE:
             raise UnsupportedError(
                 f"{_NOT_ELEMENTWISE[expr.op]} is not element-wise, so Elementwise cannot run it. "
                 f"Do that before or after the call.{expr.citation}",
                 line=expr.line,
             )
-    shapes |= {name: array.shape for name, array in captured.items()}
+    used = {each.arg.name for each in expressions if each.op == "input"}
+    shapes |= {name: array.shape for name, array in run.captured.items() if name in used}
     shape = full_shape(list(shapes.items()))
     roots = [_as_tensor(each, *next(iter(tensors.items()))) for each in outputs]
     roots = legalise(roots, arch, widen=profile.assumed("compute_precision") == "float32")
     expands = not profile.assumed("broadcast_in_transfer")
     small = {name for name, own in shapes.items() if expands and math.prod(own) < math.prod(shape)}
-    values, names = _name_values(roots, {*inputs, *shapes}, small)
-    return Dataflow(values, tuple(names[r] for r in roots), returns_tuple, shape, shapes, captured)
+    values, names = _name_values(roots, {*run.trace.taken, *shapes}, small)
+    return Dataflow(values, tuple(names[r] for r in roots), returns_tuple, shape, shapes)
 
 
-def _as_tensor(output: Expr, name: str, spec: TensorSpec) -> Expr:
+def _as_tensor(output: Expr, name: str, spec: Array) -> Expr:
     """An output that depends on numbers alone fills a tensor like any of the inputs."""
     if not is_number(output.dtype):
         return output

@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from catlass_py._support.cache import BoundedCache
-from catlass_py.blocks.arguments import merge_inputs
+from catlass_py.blocks.arguments import merge_inputs, unlike_frozen
 from catlass_py.blocks.destinations import check_destinations, detach_input, entries_of
 from catlass_py.broadcast.arguments import Arguments, Callee
 from catlass_py.broadcast.checked_engine import CheckedLaunch
-from catlass_py.broadcast.dataflow import Recorder, trace
+from catlass_py.broadcast.dataflow import Recorder, dataflow_of
 from catlass_py.broadcast.fast_engine import FastEngine
 from catlass_py.broadcast.options import Options
 from catlass_py.broadcast.plan import ElementwisePlan
 from catlass_py.broadcast.planning import make_plan
+from catlass_py.broadcast.shapes import full_shape
 from catlass_py.device.formats import Array
-from catlass_py.epilogue.surroundings import Surroundings
+from catlass_py.epilogue.tracing import FusedFunction
+from catlass_py.epilogue.tracing.capture import capture, parameters_of
 
 _CACHE_SIZE = 32
 
 
 class _Caches:
-    def __init__(self, options: Options) -> None:
-        self.surroundings = Surroundings(options.function)
+    def __init__(self) -> None:
         self.callees: BoundedCache[Callee] = BoundedCache(_CACHE_SIZE)
         self.plans: BoundedCache[tuple[ElementwisePlan, Recorder]] = BoundedCache(_CACHE_SIZE)
         self.engines: BoundedCache[FastEngine] = BoundedCache(_CACHE_SIZE)
@@ -53,9 +54,7 @@ class Elementwise(Options):
         progress: Called as `progress(done, total)` while a call runs.
     """
 
-    _caches: _Caches = attrs.field(
-        init=False, repr=False, default=attrs.Factory(_Caches, takes_self=True)
-    )
+    _caches: _Caches = attrs.field(init=False, repr=False, factory=_Caches)
 
     def __call__(
         self,
@@ -73,13 +72,26 @@ class Elementwise(Options):
             inputs: Arguments by name, whatever the name.
             **named: The same, as keywords.
         """
-        plan, recorder, arguments = self._prepare(args, inputs, named, planning=False)
-        given = entries_of(out, len(plan.outputs))
-        destinations = check_destinations(plan.outputs, given, planning=False)
-        run = self._run_checked if self.mode == "checked" else self._run_fast
-        outputs = run(plan, recorder, arguments, destinations)
-        results = tuple(given.get(index, output) for index, output in enumerate(outputs))
-        return results if plan._flow.returns_tuple else results[0]
+        return self._run(*self._prepare(args, inputs, named, planning=False), out)
+
+    def freeze(
+        self, /, *args: object, inputs: Mapping[str, object] | None = None, **named: object
+    ) -> Callable[..., Any]:
+        """A function that makes this call with the least overhead, as `Gemm.freeze` gives."""
+        plan, recorder, frozen = self._prepare(args, inputs, named, planning=True)
+        recorder.programs(frozen.numbers)
+        callee = self._callee(len(args))
+        kinds = callee.bind(args, merge_inputs(inputs, named), planning=True).kinds
+        captured = {name: x for name, x in frozen.tensors.items() if name not in kinds}
+
+        def call(*args: object, out: object = None, inputs: Any = None, **named: object) -> Any:
+            arguments = callee.bind(args, merge_inputs(inputs, named), planning=False)
+            if arguments.kinds != kinds:
+                raise unlike_frozen("the inputs", kinds, arguments.kinds)
+            arguments.tensors.update(captured)
+            return self._run(plan, recorder, arguments, out)
+
+        return call
 
     def plan(
         self,
@@ -103,19 +115,43 @@ class Elementwise(Options):
         *,
         planning: bool,
     ) -> tuple[ElementwisePlan, Recorder, Arguments]:
-        callee = self._caches.callees.get(len(args), lambda: Callee(self.function, len(args)))
+        callee = self._callee(len(args))
         arguments = callee.bind(args, merge_inputs(inputs, named), planning=planning)
+        # Its errors name the axis, which the tracer's cannot.
+        full_shape([(name, array.shape) for name, array in arguments.tensors.items()])
+        run = capture(callee, arguments.specs)
 
         def make() -> tuple[ElementwisePlan, Recorder]:
-            flow = trace(callee, arguments.specs, self.arch, self.profile)
-            recorder, plan = Recorder(flow, self.arch), make_plan(flow, self)
-            self._caches.surroundings.settle()
-            return plan, recorder
+            flow = dataflow_of(run, arguments.tensors, self.arch, self.profile)
+            return make_plan(flow, self), Recorder(flow, self.arch)
 
-        key = self._caches.surroundings.version(), len(args), arguments.key
-        plan, recorder = self._caches.plans.get(key, make)
-        arguments.tensors.update(plan._flow.captured)
+        key = run.record(arguments.numbers)
+        # A plan holds this call's ops, so it must serve no call that would record them anew.
+        numbers = bool(run.trace.calls) and repr(arguments.numbers)
+        plan, recorder = self._caches.plans.get((key, numbers), make)
+        shapes = plan._flow.input_shapes
+        arguments.tensors.update({name: x for name, x in run.captured.items() if name in shapes})
         return plan, recorder, arguments
+
+    def _callee(self, count: int) -> Callee:
+        function = self.function
+        if isinstance(function, FusedFunction):
+            function = function.function
+        if isinstance(function, np.ufunc):
+            return self._caches.callees.get(count, lambda: Callee(self.function, count))
+        names, positional, defaults, takes_any = parameters_of(function)
+        key = count, names, positional, takes_any, *[(name, id(x)) for name, x in defaults.items()]
+        return self._caches.callees.get(key, lambda: Callee(self.function, count))
+
+    def _run(
+        self, plan: ElementwisePlan, recorder: Recorder, arguments: Arguments, out: object
+    ) -> Any:
+        given = entries_of(out, len(plan.outputs))
+        destinations = check_destinations(plan.outputs, given, planning=False)
+        run = self._run_checked if self.mode == "checked" else self._run_fast
+        outputs = run(plan, recorder, arguments, destinations)
+        results = tuple(given.get(index, output) for index, output in enumerate(outputs))
+        return results if plan._flow.returns_tuple else results[0]
 
     def _run_fast(
         self,
@@ -124,7 +160,7 @@ class Elementwise(Options):
         arguments: Arguments,
         destinations: Mapping[int, Array],
     ) -> list[Array]:
-        tensors, numbers = arguments
+        tensors, numbers, _ = arguments
         # `repr` keeps 0.0 apart from -0.0.
         engine = self._caches.engines.get(
             (plan, repr(numbers)),

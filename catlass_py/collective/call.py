@@ -10,8 +10,9 @@ import numpy as np
 
 from catlass_py._support.text import counted
 from catlass_py._support.validate import did_you_mean
+from catlass_py.blocks.arguments import by_name
 from catlass_py.blocks.finishing import Finisher
-from catlass_py.blocks.gemm import Gemm, by_name
+from catlass_py.blocks.gemm import Gemm
 from catlass_py.blocks.operands import as_matrix, product_of, spec_of
 from catlass_py.blocks.planner import Planner
 from catlass_py.blocks.segment import Matrix

@@ -115,6 +115,7 @@ _FLOATS = _types((FLOAT32, FLOAT16))
 _FLOATS_ON_950 = _types((), FLOAT32, FLOAT16)
 _ADDITIVE = _types((FLOAT32, FLOAT16, INT32, INT16), BFLOAT16, INT8)
 _MULTIPLICATIVE = _types((FLOAT32, FLOAT16, INT32, INT16), BFLOAT16)
+_BITS = _types((INT16,), INT32, INT8)
 _SLOW: Mapping[Family, int] = {A2: 32, A950: 16}
 _SLOW_ON_950: Mapping[Family, int] = {A950: 16}
 _EXP_AND_DIV: Mapping[Family, int] = {A2: 16, A950: 8}
@@ -145,6 +146,9 @@ _TABLE = (
     Instruction("sigmoid", "Sigmoid", _T, lanewise.sigmoid, _FLOATS, _EXP_AND_DIV, exact=False),
     Instruction("tanh", "Tanh", _T, np.tanh, _FLOATS, _SLOW, exact=False, confirmed=False),
     Instruction("erf", "Erf", _T, lanewise.erf, _FLOATS, _SLOW, exact=False, confirmed=False),
+    Instruction("bitwise_and", "And", _TT, np.bitwise_and, _BITS),
+    Instruction("bitwise_or", "Or", _TT, np.bitwise_or, _BITS),
+    Instruction("bitwise_not", "Not", _T, np.invert, _BITS),
     Instruction("copy", "DataCopy", _T, lanewise.copy, _types(ELEMENT_TYPES)),
     Instruction("duplicate", "Duplicate", ("s",), lanewise.copy, _FLOATS, confirmed=False),
     Instruction("select", "Select", ("ttt", "tts"), lanewise.select, _FLOATS, confirmed=False),

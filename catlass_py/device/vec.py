@@ -21,6 +21,9 @@ __all__ = [
     "abs",
     "add",
     "adds",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
     "broadcast",
     "cast",
     "compare",
@@ -180,6 +183,21 @@ def tanh(dst: LocalTensor, src: LocalTensor, count: int) -> None:
 def erf(dst: LocalTensor, src: LocalTensor, count: int) -> None:
     """dst = erf(src). Its types and cost are unconfirmed."""
     VecCall("erf").step(dst, (src,), count)
+
+
+def bitwise_and(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = src0 & src1, on integers. AscendC's `And`."""
+    VecCall("bitwise_and").step(dst, (src0, src1), count)
+
+
+def bitwise_or(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
+    """dst = src0 | src1, on integers. AscendC's `Or`."""
+    VecCall("bitwise_or").step(dst, (src0, src1), count)
+
+
+def bitwise_not(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = ~src, on integers. AscendC's `Not`."""
+    VecCall("bitwise_not").step(dst, (src,), count)
 
 
 def copy(dst: LocalTensor, src: LocalTensor, count: int) -> None:

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import inspect
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -15,7 +15,7 @@ from typing_extensions import Self
 
 from catlass_py.device.arrays import as_array, as_number
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT64, Array, Number, is_integer
-from catlass_py.epilogue.program import record
+from catlass_py.epilogue.program import Program, record
 from catlass_py.epilogue.scalar import Scalar
 from catlass_py.errors import ArgumentError, GraphError
 
@@ -118,6 +118,24 @@ def bind(op: ComputeFn, values: Mapping[str, Number]) -> ComputeFn:
     return op.with_scalars(
         [each.evaluate(values) if isinstance(each, Scalar) else each for each in op.scalars]
     )
+
+
+def is_settled(op: ComputeFn) -> bool:
+    """Whether the op is one of the library's with plain fields, and so can never change."""
+    fields = fields_of(op).values()
+    return type(op).__module__.startswith("catlass_py.") and all(
+        isinstance(each, (numbers.Real, np.generic, Scalar, str, type(None))) for each in fields
+    )
+
+
+def behaviour_of(op: ComputeFn, program: Program | None) -> Hashable:
+    """Equal for two bound ops that issued the same. `program` is None if that failed."""
+    steps = program and [
+        (each.name, getattr(each, "operands", None), getattr(each, "round_mode", None))
+        for each in program.commands
+    ]
+    # Spelt out, two NaNs are equal and the two zeros are not.
+    return type(op).__qualname__, repr((op.scalars, steps))
 
 
 def input_counts(op: ComputeFn) -> tuple[int, int | None]:

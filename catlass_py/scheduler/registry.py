@@ -41,6 +41,11 @@ def _spelling(name: str) -> str:
 _BY_SPELLING = MappingProxyType({_spelling(name): cls for name, cls in SCHEDULERS.items()})
 
 
+def is_built_in(cls: type[BlockScheduler]) -> bool:
+    """False for a subclass too, which may walk differently."""
+    return SCHEDULERS.get(cls.name) is cls
+
+
 def as_scheduler(scheduler: SchedulerLike) -> ConfiguredScheduler:
     """A configured scheduler from a name in any case, a class, or one already configured."""
     if isinstance(scheduler, ConfiguredScheduler):

@@ -19,7 +19,7 @@ from catlass_py.errors import ScheduleError
 from catlass_py.scheduler.base import BlockCoord, BlockScheduler
 from catlass_py.scheduler.dealt import DealtScheduler
 from catlass_py.scheduler.problem import Problem
-from catlass_py.scheduler.registry import SCHEDULERS
+from catlass_py.scheduler.registry import is_built_in
 from catlass_py.scheduler.schedule import CORE, K_SIZE, M_SIZE, N_SIZE, Table
 
 _COORD_FIELDS = len(BlockCoord._fields)
@@ -97,7 +97,7 @@ def walk(cls: type[BlockScheduler], params: Any, problem: Problem) -> Walk:
     """Every round of every core. K must not be 0."""
     _check_count(cls.name, cls._count_tiles(problem, params))
     log = _Log(params)
-    if SCHEDULERS.get(cls.name) is cls:
+    if is_built_in(cls):
         _walk_built_in(cls, params, problem, log)
     else:
         _walk_cursors(cls, params, problem, log)

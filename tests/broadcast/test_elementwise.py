@@ -186,11 +186,10 @@ def test_torch_tensors(engine):
     assert torch.equal(x, expected)
 
 
-def test_new_numbers_neither_trace_nor_compile(monkeypatch):
-    traces, loops = [], set()
+def test_new_numbers_neither_plan_nor_compile(monkeypatch):
+    loops = set()
 
     def step(w, g, lr):
-        traces.append(lr)
         return w - g * (lr / 2)
 
     monkeypatch.setattr(
@@ -199,7 +198,7 @@ def test_new_numbers_neither_trace_nor_compile(monkeypatch):
     operator, (w, g) = Elementwise(step), randoms(50, 50)
     for lr in (0.5, 0.25, 0.0, -0.0):
         assert_same_bits(operator(-0.0 * w, g, lr=lr), -0.0 * w - g * (lr / 2))
-    assert len(traces) == len(loops) == 1
+    assert len(operator._caches.plans._entries) == len(loops) == 1
 
 
 def test_progress_counts_up_to_its_total(engine):

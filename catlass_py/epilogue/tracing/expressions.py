@@ -19,6 +19,8 @@ class Input(NamedTuple):
 
     name: str
     half: int | None = None
+    is_mask: bool = False
+    """Whether the caller's array is bool, which reaches the device as int8."""
 
 
 class Cast(NamedTuple):
@@ -50,6 +52,8 @@ class Expr:
     operands: tuple[Expr, ...] = attrs.field(repr=False)
     arg: Any
     line: SourceLine | None = attrs.field(repr=False)
+    number: int
+    """Its place in the pool that made it."""
 
     @property
     def citation(self) -> str:
@@ -61,7 +65,7 @@ class Pool:
     """Makes expressions, and hands back the first of any that are equal."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, Expr] = {}
+        self._known: dict[tuple[str, DType, tuple[Expr, ...], Hashable], Expr] = {}
 
     def add(
         self,
@@ -74,11 +78,20 @@ class Pool:
     ) -> Expr:
         """By default, the shape is that to which the operands broadcast."""
         key = op, dtype, operands, _identity(arg)
-        if key not in self._known:
+        if (expr := self._known.get(key)) is None:
             if shape is None:
                 shape = np.broadcast_shapes(*{operand.shape for operand in operands})
-            self._known[key] = Expr(op, dtype, shape, operands, arg, line)
-        return self._known[key]
+            expr = self._known[key] = Expr(op, dtype, shape, operands, arg, line, len(self._known))
+        return expr
+
+    def record(self) -> Hashable:
+        """Equal for two pools that were given the same, but for what their ComputeFns do."""
+        return tuple(
+            [
+                (op, dtype, expr.shape, op == "call" or arg, *[each.number for each in operands])
+                for (op, dtype, operands, arg), expr in self._known.items()
+            ]
+        )
 
     def __len__(self) -> int:
         return len(self._known)
@@ -86,6 +99,8 @@ class Pool:
 
 def _identity(arg: Any) -> Hashable:
     """Python holds 0.0 and -0.0 equal, and NaN unequal to itself; their text does neither."""
+    if arg is None:
+        return None
     if isinstance(arg, float):
         return repr(arg)
     if not isinstance(arg, ComputeFn):

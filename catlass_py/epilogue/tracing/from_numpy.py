@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from catlass_py.device.formats import INT8
 from catlass_py.device.instructions import COMPARISONS
 from catlass_py.device.rounding import RoundMode
 from catlass_py.epilogue import fn
@@ -57,27 +56,37 @@ def _logical_not(x: Any) -> Any:
     return apply("eq", x, 0)
 
 
-def _may_be_truth(value: Value) -> bool:
+def _is_truth(value: Value) -> bool:
     """A bool array reaches the device as int8, and a comparison of numbers is a number."""
     content = value.content
     if not isinstance(content, Expr):
-        return bool(content in (0, 1)) if value.dtype == INT64 else value.dtype in (BOOL, INT8)
-    if value.dtype != INT8:
-        return value.dtype in (BOOL, INT64)
-    while content.dtype == INT8 and content.op in ("cast", "half"):
+        return value.dtype == BOOL or (value.dtype == INT64 and content in (0, 1))
+    while content.op == "half":
         content = content.operands[0]
-    return content.dtype == BOOL or (content.dtype == INT8 and content.op == "input")
+    if content.op == "input":
+        return bool(content.arg.is_mask)
+    return content.dtype == BOOL or content.op in (*COMPARISONS, "and", "or")
 
 
-def _on_truths(logical: Callable[..., Any]) -> Callable[..., Any]:
+def _bitwise(op: str, logical: Callable[..., Any]) -> Callable[..., Any]:
     def bitwise(*operands: Any) -> Any:
-        if not all(_may_be_truth(as_value(each)) for each in operands):
+        values = [as_value(each) for each in operands]
+        if all(map(_is_truth, values)):
+            return logical(*operands)
+        if not all(is_whole(each.dtype) for each in values):
             raise refusal(
                 UnsupportedError,
-                "&, |, ^ and ~ take comparisons and masks only, and do not work on bits",
+                "&, |, ^ and ~ take comparisons, masks and integers only",
                 "Put each comparison in brackets: (x > 0) & (x < 1).",
             )
-        return logical(*operands)
+        result = apply(op, *operands)
+        limits = np.iinfo(result.dtype)
+        for each in values:
+            is_constant = is_number(each.dtype) and not isinstance(each.content, Expr)
+            if is_constant and not limits.min <= int(each) <= limits.max:
+                problem = f"{int(each)} does not fit {result.dtype}"
+                raise refusal(UnsupportedError, problem, 'Cast first, with .astype("int32").')
+        return result
 
     return bitwise
 
@@ -116,10 +125,10 @@ _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
         np.logical_or: _logical("or"),
         np.logical_xor: _logical("ne"),
         np.logical_not: _logical_not,
-        np.bitwise_and: _on_truths(_logical("and")),
-        np.bitwise_or: _on_truths(_logical("or")),
-        np.bitwise_xor: _on_truths(_logical("ne")),
-        np.invert: _on_truths(_logical_not),
+        np.bitwise_and: _bitwise("bit_and", _logical("and")),
+        np.bitwise_or: _bitwise("bit_or", _logical("or")),
+        np.bitwise_xor: _bitwise("bit_xor", _logical("ne")),
+        np.invert: _bitwise("bit_not", _logical_not),
         np.isnan: lambda x: apply("ne", x, x),
         np.isinf: lambda x: apply("eq", fn.abs(x), np.inf),
         np.isfinite: lambda x: apply("lt", fn.abs(x), np.inf),

@@ -17,7 +17,8 @@ from catlass_py.epilogue.building import build_graph
 from catlass_py.epilogue.folding import fold_members
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nodes import VisitorAccLoad
-from catlass_py.epilogue.tracing.capture import InputSpec, capture, name_of, named_parameters
+from catlass_py.epilogue.tracing.capture import Capture, InputSpec, capture, name_of, parameters_of
+from catlass_py.epilogue.tracing.expressions import in_order
 from catlass_py.epilogue.tracing.layout import Layout
 from catlass_py.epilogue.tracing.legalise import legalise
 from catlass_py.epilogue.tracing.operations import exact_type
@@ -44,26 +45,31 @@ class FusedFunction:
             self.__name__ = self.__qualname__ = name_of(function)
             functools.update_wrapper(self, function, updated=())
         try:
-            self.__signature__ = inspect.signature(function)
+            inspect.signature(function)
         except (TypeError, ValueError):
             raise ArgumentError(f"fuse takes a Python function, got {function!r}.") from None
         self.function: Callable[..., Any] = function
         """The function as it was written."""
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The reference: the result on whole arrays in float64, rounded only by its own casts.
 
         Within another fused function, it becomes part of that one.
         """
-        try:
-            bound = self.__signature__.bind(*args, **kwargs)
-        except TypeError as error:
-            raise ArgumentError(f"{self.__name__}{self.__signature__}: {error}.") from None
         if any(map(_holds_value, (*args, *kwargs.values()))):
             return self.function(*args, **kwargs)
+        signature = self.__signature__
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(f"{self.__name__}{signature}: {error}.") from None
         names = iter(bound.arguments)
         given = [_as_reference(each, next(names, None)) for each in args]
-        for each in named_parameters(self.__signature__):
+        for each in signature.parameters.values():
             is_left_out = each.name not in bound.arguments and each.kind is not each.POSITIONAL_ONLY
             if is_left_out and isinstance(each.default, np.ndarray):
                 kwargs[each.name] = each.default
@@ -82,40 +88,7 @@ class FusedFunction:
 
         Each input is a `TensorSpec`, or `int` or `float` for a number that comes with each call.
         """
-        acc_name = self._accumulator_name(inputs)
-        outputs, returns_tuple, captured = capture(self.function, {acc_name: acc, **inputs})
-        layout = Layout(outputs, acc.shape)
-        values = legalise([write.value for write in layout.writes], get_arch(arch))
-        writes = [w._replace(value=value) for w, value in zip(layout.writes, values, strict=True)]
-        taken = {*inputs, *self.__signature__.parameters}
-        suffixes = range(len(outputs)) if returns_tuple else [""]
-        names = [unused_name(f"output{suffix}", taken) for suffix in suffixes]
-        members = place(writes, names, acc_name, layout.width)
-        if fold:
-            members = fold_members(members, list(members))
-        spare = VisitorAccLoad(acc.dtype, half=0 if layout.is_gated else None)
-        graph = build_graph(with_one_root(members, spare))
-        by_name = {output.name: output for output in graph.outputs}
-        return attrs.evolve(
-            graph,
-            outputs=tuple(by_name[name] for name in names),
-            returns_tuple=returns_tuple,
-            captured=captured,
-        )
-
-    def _accumulator_name(self, inputs: Mapping[str, InputSpec]) -> str:
-        first = next(iter(self.__signature__.parameters.values()), None)
-        if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
-            raise ArgumentError(
-                f"The first parameter of an epilogue is the accumulator, as in def f(acc, bias); "
-                f"got {self.__name__}{self.__signature__}."
-            )
-        if first.name in inputs:
-            raise ArgumentError(
-                f"{first.name!r} is the first parameter of {self.__name__}, so it is the "
-                "accumulator, which the matmul supplies. Leave it out of the inputs."
-            )
-        return first.name
+        return graph_of(run_on(self, acc, inputs), acc, arch=get_arch(arch), fold=fold)
 
     def __get__(self, instance: object, owner: type | None = None) -> FusedFunction:
         bind = getattr(self.function, "__get__", None)
@@ -138,6 +111,45 @@ def fuse(function: Callable[..., Any]) -> FusedFunction:
     Called on plain arrays, the result is its own float64 reference.
     """
     return FusedFunction(function)
+
+
+def run_on(fused: FusedFunction, acc: TensorSpec, inputs: Mapping[str, InputSpec]) -> Capture:
+    """What the function does now, with `acc` as its first argument."""
+    positional = parameters_of(fused.function).positional
+    if not positional:
+        raise ArgumentError(
+            f"The first parameter of an epilogue is the accumulator, as in def f(acc, bias); "
+            f"got {fused.__name__}{fused.__signature__}."
+        )
+    if positional[0] in inputs:
+        raise ArgumentError(
+            f"{positional[0]!r} is the first parameter of {fused.__name__}, so it is the "
+            "accumulator, which the matmul supplies. Leave it out of the inputs."
+        )
+    return capture(fused.function, {positional[0]: acc, **inputs})
+
+
+def graph_of(run: Capture, acc: TensorSpec, *, arch: Arch, fold: bool) -> Graph:
+    """The nodes that do on `arch` what `run_on` saw."""
+    outputs, taken = run.outputs, run.trace.taken
+    layout = Layout(outputs, acc.shape)
+    values = legalise([write.value for write in layout.writes], arch)
+    writes = [w._replace(value=value) for w, value in zip(layout.writes, values, strict=True)]
+    suffixes = range(len(outputs)) if run.returns_tuple else [""]
+    names = [unused_name(f"output{suffix}", taken) for suffix in suffixes]
+    members = place(writes, names, taken[0], layout.width)
+    if fold:
+        members = fold_members(members, list(members))
+    spare = VisitorAccLoad(acc.dtype, half=0 if layout.is_gated else None)
+    graph = build_graph(with_one_root(members, spare))
+    by_name = {output.name: output for output in graph.outputs}
+    used = {each.arg.name for each in in_order(outputs) if each.op == "input"}
+    return attrs.evolve(
+        graph,
+        outputs=tuple(by_name[name] for name in names),
+        returns_tuple=run.returns_tuple,
+        captured={name: array for name, array in run.captured.items() if name in used},
+    )
 
 
 def _call_on(ufunc: np.ufunc, acc: Any) -> Any:

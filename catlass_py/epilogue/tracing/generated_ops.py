@@ -125,3 +125,31 @@ class Select(ComputeFn):
     def __str__(self) -> str:
         sides = ["_" if side is None else str(side) for side in (self.chosen, self.other)]
         return "Select" if sides == ["_", "_"] else f"Select({', '.join(sides)})"
+
+
+@attrs.frozen
+class And(ComputeFn):
+    """a & b."""
+
+    def __call__(
+        self, dst: LocalTensor, compute_length: int, a: LocalTensor, b: LocalTensor
+    ) -> None:
+        vec.bitwise_and(dst, a, b, compute_length)
+
+
+@attrs.frozen
+class Or(ComputeFn):
+    """a | b."""
+
+    def __call__(
+        self, dst: LocalTensor, compute_length: int, a: LocalTensor, b: LocalTensor
+    ) -> None:
+        vec.bitwise_or(dst, a, b, compute_length)
+
+
+@attrs.frozen
+class Not(ComputeFn):
+    """~a."""
+
+    def __call__(self, dst: LocalTensor, compute_length: int, a: LocalTensor) -> None:
+        vec.bitwise_not(dst, a, compute_length)

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from types import MappingProxyType
 
 from catlass_py.device.arch import Arch
-from catlass_py.device.formats import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, DType, is_integer
+from catlass_py.device.formats import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    DType,
+    is_integer,
+)
 from catlass_py.device.instructions import COMPARISONS
 from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute_fn import ComputeFn, scalar_names, with_fields
@@ -103,6 +112,8 @@ class _Legaliser(Router):
                 return self._call(expr)
             case "leaky_relu":
                 return self._leaky_relu(expr)
+            case "bit_and" | "bit_or" | "bit_xor" | "bit_not":
+                return self._bitwise(expr)
             case "fill":
                 return self._fill(expr.operands[1], first, expr.dtype)
             case "round":
@@ -138,6 +149,15 @@ class _Legaliser(Router):
             else self.tensor(each, dtype)
             for each in operands
         ]
+
+    def _bitwise(self, expr: Expr) -> Expr:
+        operands = self._as_tensors(expr.operands, INT32 if expr.dtype == INT32 else INT16)
+        if expr.op == "bit_not":
+            return self.compute(generated.Not(), *operands)
+        both, either = (self.compute(op(), *operands) for op in (generated.And, generated.Or))
+        if expr.op == "bit_xor":
+            return self.binary("sub", either, both)
+        return both if expr.op == "bit_and" else either
 
     def _leaky_relu(self, expr: Expr) -> Expr:
         dtype = self._work_type("leaky_relu", expr.dtype)

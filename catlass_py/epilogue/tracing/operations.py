@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
@@ -38,8 +39,8 @@ class Operation(NamedTuple):
 
     meaning: Callable[..., object]
     """`meaning(*operands, out=)`, on float64 or int64 arrays."""
-    gives: Literal["same", "float", "truth"]
-    """Whether integers stay integers, become floats, or the result is true or false."""
+    gives: Literal["same", "bits", "float", "truth"]
+    """Whether integers become int32, keep their width or become floats, or it gives a truth."""
     symbol: str | None = None
 
 
@@ -81,6 +82,10 @@ OPERATIONS = MappingProxyType(
         "silu": Operation(lanewise.silu, "float"),
         "gelu": Operation(_gelu, "float"),
         "gelu_tanh": Operation(_gelu_tanh, "float"),
+        "bit_and": Operation(np.bitwise_and, "bits", "&"),
+        "bit_or": Operation(np.bitwise_or, "bits", "|"),
+        "bit_xor": Operation(np.bitwise_xor, "bits", "^"),
+        "bit_not": Operation(np.invert, "bits"),
         "and": Operation(np.logical_and, "truth", "&"),
         "or": Operation(np.logical_or, "truth", "|"),
         **{mode: Operation(compare, "truth") for mode, compare in COMPARISONS.items()},
@@ -126,8 +131,16 @@ def promote(dtypes: Sequence[DType], *, to_float: bool = False) -> DType:
 
 def result_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
     """The type of `op` on operands of these types. Numbers alone give a number."""
+    # What a ComputeFn does can change, so its type is never remembered.
+    return (_result_type if op == "call" else _known_result_type)(op, tuple(dtypes), arg)
+
+
+def _result_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
     dtype = _tensor_type(op, dtypes, arg)
     return exact_type(dtype) if all(map(is_number, dtypes)) else dtype
+
+
+_known_result_type = functools.lru_cache(maxsize=1024)(_result_type)
 
 
 def _tensor_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
@@ -145,6 +158,9 @@ def _tensor_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
             count = len(dtypes) - len(scalar_names(arg))
             return promote(dtypes, to_float=not _suits_integers(arg, count))
     gives = OPERATIONS[op].gives
+    if gives == "bits":
+        tensors = (each for each in dtypes if is_integer(each) and not is_number(each))
+        return max(tensors, key=lambda dtype: dtype.itemsize, default=INT32)
     return BOOL if gives == "truth" else promote(dtypes, to_float=gives == "float")
 
 

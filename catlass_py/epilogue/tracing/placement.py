@@ -69,7 +69,7 @@ def _node(expr: Expr, acc: str, width: int) -> VisitorImpl:
     if expr.op == "cast":
         to, mode, saturate = expr.arg
         return nodes.VisitorCast(to, expr.operands[0].dtype, mode, saturate=saturate)
-    name, half = expr.arg
+    name, half, _ = expr.arg
     if name == acc:
         return nodes.VisitorAccLoad(expr.dtype, half=half)
     rows, cols = (1, 1, *expr.shape)[-2:]

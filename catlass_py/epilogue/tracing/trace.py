@@ -25,18 +25,21 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 class Trace:
     """The expressions that a function has made so far, and the arrays that it brought along."""
 
-    def __init__(self, taken: Collection[str]) -> None:
+    def __init__(self, taken: Sequence[str]) -> None:
         self.pool = Pool()
-        self._taken = taken
-        self._leaves: dict[Hashable, Expr] = {}
-        self._arrays: dict[str, tuple[Array, bytes, DType]] = {}
+        self.captured: dict[str, Array] = {}
+        """A copy of each array as it was when used, by the name of its `input`."""
+        self.calls: list[Expr] = []
+        self.taken = taken
+        """The names of the inputs, in order, and then those of the parameters."""
+        self._leaves: dict[Hashable, tuple[Array, Expr]] = {}
         self._constants = 0
 
     def add(
         self, op: str, dtype: DType, shape: tuple[int, ...], operands: Sequence[Expr], arg: Any
     ) -> Expr:
         line = user_line()
-        if any(operand.op == "reduce" for operand in operands):
+        if "reduce" in [operand.op for operand in operands]:
             if op == "cast" and arg == Cast(operands[0].dtype):
                 return operands[0]
             raise GraphError(
@@ -50,7 +53,10 @@ class Trace:
                 line=line,
                 nodes=MAX_NODES + 1,
             )
-        return self.pool.add(op, dtype, *operands, arg=arg, shape=shape, line=line)
+        expr = self.pool.add(op, dtype, *operands, arg=arg, shape=shape, line=line)
+        if op == "call":
+            self.calls.append(expr)
+        return expr
 
     def bring(self, data: Array, dtype: DType) -> Expr:
         """A number or an array that the function holds itself, rather than takes from the call."""
@@ -62,30 +68,28 @@ class Trace:
         if dtype == BOOL:
             zero = self.bring(np.array(0, INT64), INT64)
             return self.add("ne", BOOL, data.shape, (self.bring(data, INT8), zero), None)
-        # The bytes tell the states of an array apart, should the function change it as it runs.
-        content = data.tobytes()
-        key = data.ctypes.data, data.shape, data.strides, data.dtype, dtype, content
-        if key not in self._leaves:
-            _check_range(data)
-            name = unused_name(f"captured{len(self._leaves)}", self._taken)
-            self._arrays[name] = data, content, dtype
-            self._leaves[key] = self.add("input", dtype, data.shape, (), Input(name))
-        return self._leaves[key]
+        _check_range(data)
+        with np.errstate(over="ignore"):
+            copy = data.astype(dtype)
+        # The function may change an array between two uses of it.
+        place = data.ctypes.data, data.shape, data.strides, data.dtype, dtype
+        _, known = self._leaves.get(place, (None, None))
+        if known is None or not _same_bits(self.captured[known.arg.name], copy):
+            name = unused_name(f"captured{len(self.captured)}", self.taken)
+            self.captured[name] = copy
+            known = self.add("input", dtype, data.shape, (), Input(name))
+            self._leaves[place] = data, known  # Holding it keeps its address from being reused.
+        return known
 
-    def captured(self, used: Collection[str]) -> dict[str, Array]:
-        """The arrays among `used` that it brought, each in its element type."""
-        return {name: _as_used(*each) for name, each in self._arrays.items() if name in used}
 
-
-def _as_used(array: Array, content: bytes, dtype: DType) -> Array:
-    if array.tobytes() != content:
-        array = np.frombuffer(content, array.dtype).reshape(array.shape)
-    with np.errstate(over="ignore"):
-        return array.astype(dtype, copy=False)
+def _same_bits(first: Array, second: Array) -> bool:
+    bits = f"u{first.itemsize}"
+    return np.array_equal(first.view(bits), second.view(bits))
 
 
 def _check_range(array: Array) -> None:
-    if is_integer(array.dtype) and not np.array_equal(array.astype(INT32), array):
+    is_wide = is_integer(array.dtype) and not np.can_cast(array.dtype, INT32)
+    if is_wide and not np.array_equal(array.astype(INT32), array):
         line = user_line()
         raise ArgumentError(
             f"The {array.dtype} array at {line} has values that int32 cannot hold. "

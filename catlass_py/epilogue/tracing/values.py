@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -183,8 +184,11 @@ def apply(op: str, *operands: object, arg: Any = None, shape: tuple[int, ...] | 
     values = [as_value(operand) for operand in operands]
     dtype = result_type(op, [value.dtype for value in values], arg)
     shape = _broadcast(values) if shape is None else shape
-    origin = next((each.origin for each in values if each.shape == shape and each.origin), None)
-    if trace := next((value.trace for value in values if value.trace), None):
+    trace = origin = None
+    for value in reversed(values):
+        trace = value.trace or trace
+        origin = (value.content.shape == shape and value.origin) or origin
+    if trace:
         expressions = [expression_of(value, trace) for value in values]
         return Value(trace.add(op, dtype, shape, expressions, arg), dtype, trace, origin)
     data = evaluate(op, dtype, [np.asarray(value.content) for value in values], arg)
@@ -205,9 +209,12 @@ def expression_of(value: Value, trace: Trace) -> Expr:
     return value.content
 
 
+_broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
 def _broadcast(values: Sequence[Value]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*{value.shape for value in values})
+        return _broadcast_shapes(*[value.content.shape for value in values])
     except ValueError:
         shapes = " and ".join(
             f"{each.shape} of {each.origin!r}" if each.origin else str(each.shape)

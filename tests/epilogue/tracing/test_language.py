@@ -151,10 +151,7 @@ def test_zeros_keep_their_signs(path):
 @on_both_chips
 @on_every_path
 def test_numbers_come_with_each_call(arch, path):
-    traces = []
-
     def blend(acc, alpha, step):
-        traces.append(acc)
         mixed = (1 - alpha) * acc / (1 - alpha**step) - np.sqrt(alpha)
         return mixed, fn.where(alpha > 0.3, acc, step), fn.where(acc < step, alpha, -alpha)
 
@@ -162,7 +159,7 @@ def test_numbers_come_with_each_call(arch, path):
     gemm = Gemm(fuse(blend), arch=arch, **path)
     for alpha, step in ((0.5, 1), (np.float32(0.25), np.int64(3)), (np.array(0.125), 2)):
         assert_matches(gemm(a, b, alpha=alpha, step=step), blend(product, alpha, step), 1e-6)
-    assert sum(each is not product for each in traces) == 1
+    assert len(gemm._planner._epilogues._entries) == 1
 
 
 def test_numbers_take_no_buffer_and_use_the_ops_of_catlass():
@@ -236,10 +233,28 @@ def test_an_array_that_the_function_changes_is_read_as_it_was():
 @on_both_chips
 def test_an_int8_input_serves_as_a_mask(arch):
     def masked(acc, mask):
-        return fn.where(mask, acc, -1), acc * mask, fn.where(~mask & (acc > 0), acc, 0), acc > 0
+        return fn.where(mask, acc, -1), acc * mask, fn.where(mask & (acc > 0), acc, 0), acc > 0
 
     *_, positive = agrees(masked, {"arch": arch}, mask=(normal(M, N) > 0).view(np.int8))
     assert positive.dtype == np.int8
+
+
+@on_both_chips
+@on_every_path
+@pytest.mark.parametrize("dtype", ["int8", "int16", "bool"])
+def test_bitwise_operators_are_numpys(arch, path, dtype):
+    def bits(acc, x, y):
+        return x & y, x | y, x ^ y, ~x, x & 1, ~x & (acc > 0)
+
+    a, b, product = operands(9, 40, 8)
+    x, y = np.random.default_rng(0).integers(-(2**15), 2**15, (2, 9, 40))
+    x, y = (x > 0, y > 0) if dtype == "bool" else (x.astype(dtype), y.astype(dtype))
+    ours = Gemm(bits, arch=arch, **path)(a, b, x=x, y=y)
+    for got, reference, want in zip(
+        ours, fuse(bits)(product, x, y), bits(product, x, y), strict=True
+    ):
+        np.testing.assert_array_equal(got, want)
+        np.testing.assert_array_equal(reference, want)
 
 
 def test_astype_takes_another_values_type():
