@@ -13,7 +13,7 @@ import numpy as np
 from catlass_py._support.validate import did_you_mean
 from catlass_py.blocks.destinations import entries_of
 from catlass_py.blocks.nested import split_nested
-from catlass_py.device.arrays import TensorSpec, as_array, as_number
+from catlass_py.device.arrays import TensorSpec, as_array, as_number, is_array
 from catlass_py.device.casts import scalar_as
 from catlass_py.device.formats import INT8, Array, Number, is_integer
 from catlass_py.device.tensors import GlobalTensor
@@ -221,7 +221,7 @@ class Interface:
             if not fields and member in self._output_of:
                 self._take_destination(arguments, self._output_of[member], each)
                 fields[field] = None
-            elif isinstance(each, TensorSpec) or hasattr(each, "__array__"):
+            elif isinstance(each, TensorSpec) or is_array(each):
                 taken = as_input(each, f"{field} of {node}", planning)
                 fields[field] = mask_as_int8(taken) if isinstance(taken, np.ndarray) else taken
             else:

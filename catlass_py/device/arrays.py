@@ -13,7 +13,10 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_AXES, MAX_ELEMENTS
 from catlass_py._support.validate import whole_number
+from catlass_py.device.dlpack import view_dlpack
 from catlass_py.device.formats import (
+    PACKED_FP4,
+    PACKED_FP4_NAME,
     Array,
     DType,
     DTypeLike,
@@ -21,8 +24,11 @@ from catlass_py.device.formats import (
     Number,
     as_format,
     as_tensor_format,
+    name_of,
 )
 from catlass_py.errors import ArgumentError
+
+_NUMPY_PROTOCOLS = ("__array__", "__array_interface__")
 
 
 def _as_shape(shape: Iterable[int] | int) -> tuple[int, ...]:
@@ -76,8 +82,16 @@ def _view_torch(tensor: Any, name: str) -> Array:
         return np.asarray(tensor.numpy())
     except TypeError:
         # Torch cannot hand NumPy bfloat16 or fp8, so they travel as integers of the same width.
-        entry = as_format(tensor.dtype)
-        return np.asarray(tensor.view(getattr(torch, f"int{entry.bits}")).numpy()).view(entry.dtype)
+        is_packed = name_of(tensor.dtype) == PACKED_FP4_NAME
+        dtype = PACKED_FP4 if is_packed else as_format(tensor.dtype).dtype
+        integers = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))
+        return np.asarray(integers.numpy()).view(dtype)
+
+
+def is_array(value: object) -> bool:
+    """Whether `value` is an array of some library, as opposed to a list, a number or an option."""
+    offers = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    return offers and not isinstance(value, type)
 
 
 def view_array(value: object, name: str) -> Array:
@@ -92,8 +106,10 @@ def view_array(value: object, name: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise ArgumentError(f"{name} is a masked array; pass {name}.filled(value) instead.")
     try:
+        if is_array(value) and not any(hasattr(value, each) for each in _NUMPY_PROTOCOLS):
+            return view_dlpack(value)
         return np.asarray(value)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise ArgumentError(f"{name} cannot be read as an array: {error}") from error
 
 
@@ -101,6 +117,11 @@ def as_array(value: object, name: str) -> Array:
     """An input as a NumPy array of numbers in native byte order, copied only if it must be."""
     array = view_array(value, name)
     if array.dtype.kind in "OSUcMm" or array.dtype.names:
+        if array.dtype == PACKED_FP4:
+            raise ArgumentError(
+                f"{name} is {PACKED_FP4_NAME}, with two values in a byte. Give it and its scales "
+                "to MxTensor.from_packed."
+            )
         what = f"an array of {array.dtype}" if array.ndim else type(value).__name__
         raise ArgumentError(f"{name} must be an array of real numbers, got {what}.")
     if array.ndim > MAX_AXES:
@@ -133,7 +154,7 @@ def as_number(value: object, name: str) -> Number:
     if isinstance(value, numbers.Real):
         return float(value)
     array = view_array(value, name)
-    if array.ndim or array.dtype.kind in "OSUcMm":
-        what = f"an array of shape {array.shape}" if array.ndim else repr(value)
+    if array.ndim or array.dtype.kind in "OSUcMm" or array.dtype.names:
+        what = f"an array of shape {array.shape}" if array.ndim else repr(array.item())
         raise ArgumentError(f"{name} must be a real number, got {what}.")
     return int(array) if array.dtype.kind in "iub" else float(array)

@@ -99,11 +99,15 @@ INT32 = FORMATS["int32"].dtype
 INT16 = FORMATS["int16"].dtype
 INT8 = FORMATS["int8"].dtype
 
+PACKED_FP4_NAME = "float4_e2m1fn_x2"
+PACKED_FP4: DType = np.dtype([(PACKED_FP4_NAME, np.uint8)])
+"""Torch's and DLPack's byte of two fp4 values. As a record, it cannot pass for a number."""
+
 ELEMENT_TYPES = (FLOAT32, FLOAT16, BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, INT32, INT16, INT8)
 """What a node's UB buffer can hold."""
 
 
-def _name_of(dtype: DTypeLike) -> str:
+def name_of(dtype: DTypeLike) -> str:
     if isinstance(dtype, str) or type(dtype).__module__ == "torch":
         return str(dtype).strip().lower().removeprefix("torch.")
     try:
@@ -119,7 +123,7 @@ def as_format(dtype: DTypeLike) -> Format:
         return dtype
     if isinstance(dtype, np.dtype) and dtype in _BY_DTYPE:
         return _BY_DTYPE[dtype]
-    name = _name_of(dtype)
+    name = name_of(dtype)
     if name in KINDS:
         raise ArgumentError(
             f"{name!r} does not say which type the elements have. "
@@ -139,7 +143,7 @@ def as_tensor_format(dtype: DTypeLike) -> Format:
     """Like `as_format`, for a caller's tensor, which may also be a mask."""
     if isinstance(dtype, np.dtype):  # Asking NumPy for a type's name is slow.
         return MASK if dtype.kind == "b" else as_format(dtype)
-    return MASK if not isinstance(dtype, Format) and _name_of(dtype) == "bool" else as_format(dtype)
+    return MASK if not isinstance(dtype, Format) and name_of(dtype) == "bool" else as_format(dtype)
 
 
 def as_element_type(dtype: DTypeLike) -> DType:

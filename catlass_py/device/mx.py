@@ -13,21 +13,33 @@ import numpy as np
 from catlass_py._support.integers import ceil_div, round_down
 from catlass_py._support.validate import whole_number
 from catlass_py.device import casts
-from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.arrays import TensorSpec, is_array, view_array
 from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.exact_casts import E8M0, GRIDS
-from catlass_py.device.formats import FLOAT32, FLOAT64, FORMATS, Array, DTypeLike, Format, as_format
+from catlass_py.device.formats import (
+    FLOAT32,
+    FLOAT64,
+    FORMATS,
+    PACKED_FP4,
+    PACKED_FP4_NAME,
+    Array,
+    DTypeLike,
+    Format,
+    as_format,
+    name_of,
+)
 from catlass_py.errors import ArgumentError
 
 MX_FORMATS = tuple(map(as_format, ("e4m3", "e5m2", "e2m1", "e1m2")))
 
+_E2M1 = as_format("e2m1")
 _SCALE_BIAS = 127
 _NAN_SCALE = 0xFF
 _SCALES_A_GROUP = 2  # The device reads the scales of 64 elements at a time.
 
 
 def _as_mx_format(dtype: DTypeLike) -> Format:
-    entry = as_format(dtype)
+    entry = _E2M1 if name_of(dtype) == PACKED_FP4_NAME else as_format(dtype)
     if entry not in MX_FORMATS:
         raise ArgumentError(
             f"MX elements cannot be {entry}. Choose from: {', '.join(map(str, MX_FORMATS))}.",
@@ -189,7 +201,8 @@ class MxTensor:
         """The inverse of `to_packed`. `shape` and `axis` describe the tensor, not its storage.
 
         For B pass `shape=(K, N), axis=-2`. `data` and `scales` are arrays or `bytes`, flat or in
-        the shapes that `to_packed` gives. They are copied.
+        the shapes that `to_packed` gives. They are copied. Torch's `float4_e2m1fn_x2` will do for
+        the type of `data`, and as `dtype`.
         """
         entry = _as_mx_format(dtype)
         shape = TensorSpec(shape, entry).shape
@@ -203,6 +216,13 @@ class MxTensor:
         count = ceil_div(depth, MX_BLOCK)
         groups = ceil_div(count, _SCALES_A_GROUP)
         what = f"{entry} of shape {shape} with blocks along axis {axis}"
+        if is_array(data) and (packed := view_array(data, "data")).dtype == PACKED_FP4:
+            if entry is not _E2M1:
+                raise ArgumentError(
+                    f"data is {PACKED_FP4_NAME}, but dtype is {entry}. Pass dtype={_E2M1.name!r}, "
+                    "or view the data as uint8."
+                )
+            data = packed.view(np.uint8)
         byte = entry if entry.bits == 8 else FORMATS["uint8"]
         stored = _stored(data, byte, "data", what, rows, [entry.nbytes(depth)])
         shared = _stored(scales, E8M0, "scales", what, rows, [groups, _SCALES_A_GROUP])

@@ -17,7 +17,7 @@ from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.planner import Call
 from catlass_py.device import vec
 from catlass_py.device.arch import Arch
-from catlass_py.device.arrays import TensorSpec, as_array
+from catlass_py.device.arrays import TensorSpec, as_array, is_array
 from catlass_py.device.casts import cast
 from catlass_py.device.commands import Command
 from catlass_py.device.formats import (
@@ -131,7 +131,7 @@ class Rig:
         def filled(value: Any) -> Any:
             if isinstance(value, TensorSpec):
                 return self._random(value.shape, value.dtype, rng)
-            return as_array(value, "An argument") if hasattr(value, "shape") else value
+            return as_array(value, "An argument") if is_array(value) else value
 
         if isinstance(arguments, self.node.Arguments) and not isinstance(arguments, tuple):
             arguments = tuple(fields_of(arguments).values())[has_output(self.node) :]

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from catlass_py.device.arch import Arch, get_arch
-from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.arrays import TensorSpec, is_array
 from catlass_py.epilogue.building import build_graph
 from catlass_py.epilogue.folding import fold_members
 from catlass_py.epilogue.graph import Graph
@@ -163,9 +163,7 @@ def _holds_value(argument: object) -> bool:
 
 def _as_reference(argument: object, name: str | None) -> object:
     """Arrays and numbers as values. Options, such as None or a string, stay as they are."""
-    if not isinstance(argument, (int, float, list)) and not hasattr(argument, "__array__"):
-        return argument
-    if isinstance(argument, type):
+    if not isinstance(argument, (int, float, list)) and not is_array(argument):
         return argument
     value = as_value(argument, name)
     data = np.asarray(value.content)

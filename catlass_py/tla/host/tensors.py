@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from catlass_py.device.arrays import view_array
-from catlass_py.device.formats import Array
+from catlass_py.device.formats import PACKED_FP4, Array
 from catlass_py.errors import ArgumentError
 from catlass_py.tla.tensor import Tensor
 from catlass_py.tla.values.layouts import (
@@ -23,7 +23,7 @@ from catlass_py.tla.values.layouts import (
     map_leaves,
     tagged_layout,
 )
-from catlass_py.tla.values.numeric import Float8E8M0, Numeric, as_type
+from catlass_py.tla.values.numeric import Float4E2M1, Float8E8M0, Numeric, as_type
 from catlass_py.tla.values.pointers import AddressSpace, Pointer, as_space
 
 
@@ -91,13 +91,12 @@ def _dynamic(values: Tree, axes: list[int]) -> Tree:
 
 
 def _array_of(x: Any) -> Array:
-    foreign = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
-    array = np.from_dlpack(x) if foreign else view_array(x, "The buffer of from_dlpack")
+    array = view_array(x, "The buffer of from_dlpack")
     copied = array is not x and array.flags.owndata and array.size
     if copied or not array.dtype.isnative:
         raise ArgumentError(
-            "from_dlpack binds a NumPy array or a CPU torch tensor in native byte order, without "
-            f"a copy; got {type(x).__name__}."
+            "from_dlpack binds a CPU array in native byte order, without a copy; "
+            f"got {type(x).__name__}."
         )
     return array
 
@@ -126,12 +125,14 @@ def from_dlpack(
     stream: Any = -1,
     element_type: Any = None,
 ) -> HostTensor:
-    """Bind a NumPy array or a CPU torch tensor as a GM tensor, without copying it.
+    """Bind a CPU array of NumPy, torch or any DLPack producer as a GM tensor, without copying it.
 
     With `ColumnMajor`, a buffer of shape (N, M) is the matrix (M, N). With `origin_shape`, `x` is
     raw storage for that logical shape. `element_type` reads its bytes as another type.
     """
     array, tag = _array_of(x), as_tag(layout_tag)
+    if array.dtype == PACKED_FP4 and element_type is None:
+        element_type = Float4E2M1
     kind = as_type(array.dtype if element_type is None else element_type)
     if array.itemsize * 8 % kind.format.bits:
         raise ArgumentError(
