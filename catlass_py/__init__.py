@@ -2,12 +2,14 @@
 
 from catlass_py._version import __version__
 from catlass_py.blocks import Gemm, GroupedGemm, Plan
-from catlass_py.device import Ascend950, AtlasA2, TensorSpec, get_arch
+from catlass_py.device import Ascend950, Ascend960DT, Ascend960PR, AtlasA2, TensorSpec, get_arch
 from catlass_py.epilogue import fn
 from catlass_py.epilogue.tracing import fuse
 
 __all__ = [
     "Ascend950",
+    "Ascend960DT",
+    "Ascend960PR",
     "AtlasA2",
     "Gemm",
     "GroupedGemm",

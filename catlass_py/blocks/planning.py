@@ -71,7 +71,8 @@ def make_plan(
         ub=ub,
         schedule=schedule,
         backend="numpy" if options.mode == "checked" or graph.has_own_nodes else backend,
-        findings=(() if options.epilogue is None else findings) + tuple(_notes(product, c_type)),
+        findings=(() if options.epilogue is None else findings)
+        + (*_notes(product, c_type), *options.arch.notes),
         outputs=tuple(_output_spec(graph, each.members[0], shape, batch) for each in graph.outputs),
         batch=batch,
         problem_shape=shape,

@@ -41,7 +41,7 @@ def make_plan(flow: Dataflow, options: Options) -> ElementwisePlan:
         unfused_buffers=min(map(buffers.peak, orderer.orders(fuse=False))),
         outputs=tuple(TensorSpec(flow.shape, flow.values[name].dtype) for name in flow.outputs),
         backend="numpy" if options.mode == "checked" else resolve_backend(options.backend),
-        findings=(*tiling.findings, *_notes(work)),
+        findings=(*tiling.findings, *_notes(work), *options.arch.notes),
         unknown=unknown_among(profile, {*tiling.unknown, *_relied_on(steps, work)}),
         flow=flow,
         work=work,

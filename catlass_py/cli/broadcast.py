@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -93,6 +94,8 @@ def _from_shapes(args: argparse.Namespace, arch: Arch, profile: Profile | str) -
         shapes[name] = (each,) if isinstance(each, int) else each.shape
     if not shapes:
         raise ArgumentError("Give the shape of each input, as in --shape 4,8 --shape 8.")
+    for note in arch.notes:
+        print(note, file=sys.stderr)
     return plan_tiling(
         shapes,
         live_buffers=len(shapes) + 1 if args.live_buffers is None else args.live_buffers,

@@ -250,8 +250,8 @@ def _describe(
     args: argparse.Namespace, results: Sequence[Result], estimates: list[Estimate]
 ) -> str:
     arch, cores = get_arch(args.arch), estimates[0].schedule.cores
-    chip = f"{arch}, {counted(cores, 'core')}"
-    if cores > arch.cores:
+    chip = f"{arch.caption}, {counted(cores, 'core')}"
+    if cores > arch.cores and "cores" not in arch.assumed:
         chip += f" (the real chip has {arch.cores})"
     if args.shapes:
         return f"Estimated times on {chip}\n\n{_format_layers(results)}"

@@ -188,7 +188,7 @@ def check_design(
         l0c_bytes=l0c,
         flags=_flag_table(kernel),
         checks=(*checks, *stated),
-        findings=tuple(findings_of(kernel)),
+        findings=(*findings_of(kernel), *kernel.arch.notes),
         overlaps=sweep(kernel, link) if link else (),
     )
 

@@ -1,7 +1,7 @@
 """The chip: architectures, number formats and casts, vector instructions, on-chip memory."""
 
 from catlass_py.device import vec
-from catlass_py.device.arch import Arch, Ascend950, AtlasA2, get_arch
+from catlass_py.device.arch import Arch, Ascend950, Ascend960DT, Ascend960PR, AtlasA2, get_arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
 from catlass_py.device.mx import MxTensor, quantize_mx
@@ -11,6 +11,8 @@ from catlass_py.device.tensors import GlobalTensor, LocalTensor
 __all__ = [
     "Arch",
     "Ascend950",
+    "Ascend960DT",
+    "Ascend960PR",
     "AtlasA2",
     "GlobalTensor",
     "LocalTensor",

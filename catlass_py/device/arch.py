@@ -10,6 +10,7 @@ import attrs
 
 from catlass_py._support.limits import MAX_CORES
 from catlass_py._support.validate import one_of, unknown_name, whole_number
+from catlass_py.errors import ArgumentError, Finding
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -21,6 +22,7 @@ Family = Literal["AtlasA2", "Ascend950"]
 A2: Final = "AtlasA2"
 A950: Final = "Ascend950"
 FAMILIES: tuple[Family, ...] = (A2, A950)
+_CATLASS_ARCH = {A2: 2201, A950: 3510, "Ascend960DT": 9201, "Ascend960PR": 9202}
 
 
 def _figure(most: int | None = None) -> Any:
@@ -58,6 +60,33 @@ class Arch:
     gm_rate: int = _figure()
     l2_read_rate: int = _figure()
     l2_write_rate: int = _figure()
+    own_tag: str | None = None
+    """CATLASS's name for the chip, where that is not its family's."""
+    assumed: tuple[str, ...] = ()
+    """The fields for which the vendor gives no figure, so that the family's stands in."""
+
+    @property
+    def tag(self) -> str:
+        """The name in `Catlass::Arch`."""
+        return self.own_tag or self.family
+
+    @property
+    def catlass_arch(self) -> int:
+        """The value of `CATLASS_ARCH` to compile with."""
+        return _CATLASS_ARCH[self.tag]
+
+    @property
+    def notes(self) -> tuple[Finding, ...]:
+        """What every plan and estimate for this chip must say of its figures."""
+        if not self.assumed:
+            return ()
+        message = f"For {self}, these are assumed to be {self.family}'s: {', '.join(self.assumed)}."
+        return (Finding("note", "assumed", message),)
+
+    @property
+    def caption(self) -> str:
+        """The name, for the title of anything that shows times or cores."""
+        return f"{self} (assumed figures)" if self.assumed else self.name
 
     @property
     def vector_cores(self) -> int:
@@ -124,8 +153,29 @@ _CHIP_FIGURES = (
     (Ascend950, "950DT_9591", 36, 1800, 128, 144, 80),
 )
 
+_UNPUBLISHED = (
+    "cores",
+    "clock_mhz",
+    "l2_size",
+    "memory_size",
+    "gm_rate",
+    "l2_read_rate",
+    "l2_write_rate",
+)
+
+
+def _ascend960(tag: str, l0c_size: int) -> Arch:
+    """CATLASS gives its on-chip sizes and the 950's ComputeFns, and nothing else is known."""
+    return attrs.evolve(
+        Ascend950, name=tag, own_tag=tag, ub_size=376 * KIB, l0c_size=l0c_size, assumed=_UNPUBLISHED
+    )
+
+
+Ascend960DT = _ascend960("Ascend960DT", 256 * KIB)
+Ascend960PR = _ascend960("Ascend960PR", 512 * KIB)
+
 CHIPS = MappingProxyType(
-    {"AtlasA2": AtlasA2, "Ascend950": Ascend950}
+    {chip.name: chip for chip in (AtlasA2, Ascend950, Ascend960DT, Ascend960PR)}
     | {
         name: attrs.evolve(
             family,
@@ -148,6 +198,8 @@ def _spelling(name: str) -> str:
 # A product line stands for its chip with the family's usual count of cores.
 _LINES = {"910B": CHIPS["910B2"], "950PR": CHIPS["950PR_9589"], "950DT": CHIPS["950DT_9581"]}
 _BY_SPELLING = MappingProxyType({_spelling(name): chip for name, chip in (CHIPS | _LINES).items()})
+# The 910B2C and the Atlas A3 chips, of which we know the family but no chip-wide figure.
+_LIKE_910B = re.compile(r"910b2c|a3|91093(62|72|81|82|91|92)?")
 
 
 def get_arch(name: Arch | str) -> Arch:
@@ -156,6 +208,13 @@ def get_arch(name: Arch | str) -> Arch:
         return name
     if isinstance(name, str) and _spelling(name) in _BY_SPELLING:
         return _BY_SPELLING[_spelling(name)]
+    if isinstance(name, str) and _LIKE_910B.fullmatch(_spelling(name)):
+        raise ArgumentError(
+            f"The vendor classes {name!r} with the 910B, but its cores and rates are not known "
+            'here. Use arch="AtlasA2" with cores= set to its number of cube cores.',
+            given=name,
+            known=(A2,),
+        )
     raise unknown_name("chip", name, CHIPS)
 
 

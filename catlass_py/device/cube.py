@@ -165,6 +165,12 @@ class CubeTile:
                 )
         if self.l0_k > self.l1_k:
             raise UnsupportedError(f"l0_k ({self.l0_k}) must not exceed l1_k ({self.l1_k}).")
+        for name, size in (("l1_k", self.l1_k), ("l0_k", self.l0_k)):
+            if operands.mx and size % SCALE_GROUP:
+                raise UnsupportedError(
+                    f"For MX operands, {name} must be a multiple of {SCALE_GROUP}, got {size}. "
+                    f"Use {round_up(size, SCALE_GROUP)}, or leave it out."
+                )
         if arch.family == A2:
             multiple = BLOCK_BYTES * 8 // operands.a.bits
             sizes = {"base_m": self.m, "base_n": self.n, "l1_k": self.l1_k, "l0_k": self.l0_k}

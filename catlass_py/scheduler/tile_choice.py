@@ -7,7 +7,7 @@ from typing import Any
 
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.device.arch import A2
-from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, CubeTile
+from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, SCALE_GROUP, CubeTile
 from catlass_py.scheduler.problem import Problem
 
 LARGEST_SIDE = 256
@@ -16,13 +16,13 @@ _DEPTHS = (16, 8, 4, 2, 1)  # In blocks of 32 bytes: a run of 512 bytes loads at
 
 def side_unit(problem: Problem) -> int:
     """What base_m and base_n are made a multiple of."""
-    return max(FRACTAL, _depth_unit(problem)) if problem.arch.family == A2 else FRACTAL
+    return max(FRACTAL, _block_elements(problem)) if problem.arch.family == A2 else FRACTAL
 
 
 def sides_fit(problem: Problem, base_m: int, base_n: int, given: Mapping[str, Any]) -> bool:
     """Whether the sides fit the buffers, at the given depths or else at the least."""
-    unit = _depth_unit(problem)
-    l0_k = given.get("l0_k", min(unit, given.get("l1_k", unit)))
+    least = _depths(problem)[-1]
+    l0_k = given.get("l0_k", min(least, given.get("l1_k", least)))
     return _fits(problem, CubeTile(base_m, base_n, given.get("l1_k", l0_k), l0_k))
 
 
@@ -46,7 +46,7 @@ def choose_sides(problem: Problem, given: Mapping[str, Any]) -> tuple[int, int]:
 def choose_tile(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
     """All four tile sizes, each as given or else as large as is useful and fits."""
     m, n = choose_sides(problem, given)
-    depths = [blocks * _depth_unit(problem) for blocks in _DEPTHS]
+    depths = _depths(problem)
 
     def deepest(candidates: list[tuple[int, int]]) -> tuple[int, int]:
         fitting = (pair for pair in candidates if _fits(problem, CubeTile(m, n, *pair)))
@@ -63,13 +63,19 @@ def choose_tile(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
 def depths_for_steps(problem: Problem, tile: Mapping[str, Any], steps: int) -> dict[str, int]:
     """The tile's depths, made shallower if K would otherwise have fewer steps than that."""
     k = problem.shape[2]
-    depths = (tile["l1_k"], *(blocks * _depth_unit(problem) for blocks in _DEPTHS))
+    depths = (tile["l1_k"], *_depths(problem))
     enough = (depth for depth in depths if depth <= tile["l1_k"] and ceil_div(k, depth) >= steps)
     l1_k = next(enough, tile["l1_k"])
     return {"l1_k": l1_k, "l0_k": min(l1_k, tile["l0_k"])}
 
 
-def _depth_unit(problem: Problem) -> int:
+def _depths(problem: Problem) -> list[int]:
+    """The depths to choose from, deepest first. An MX tile holds whole groups of scales."""
+    depths = (blocks * _block_elements(problem) for blocks in _DEPTHS)
+    return [depth for depth in depths if not (problem.operands.mx and depth % SCALE_GROUP)]
+
+
+def _block_elements(problem: Problem) -> int:
     return BLOCK_BYTES * 8 // problem.operands.a.bits
 
 

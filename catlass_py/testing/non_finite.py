@@ -122,10 +122,10 @@ class _Search:
         node, types = graph.nodes[member], [graph.types[each] for each in operands]
         if inputs:
             cause = f" in {graph.types[member]}, from {', '.join(map(spell, inputs, types))}.{step}"
+        elif isinstance(node, VisitorAccLoad):
+            cause = ": it comes from a @ b. On a device, a NaN in a or b may stop the kernel."
         else:
-            cause = (
-                f": it comes from {'a @ b' if isinstance(node, VisitorAccLoad) else 'its input'}."
-            )
+            cause = ": it comes from its input."
         return NonFinite(
             node=node,
             member=member,

@@ -59,6 +59,11 @@ class Estimate:
         return self.schedule.name
 
     @property
+    def arch(self) -> Arch:
+        """The chip. The time is only as good as the figures in its `assumed`."""
+        return self._workload.problem.arch
+
+    @property
     def bound(self) -> str:
         """The largest part of `breakdown`."""
         return max(self.breakdown, key=self.breakdown.__getitem__)
@@ -94,10 +99,13 @@ class Estimate:
             f"cube {self.cube_utilisation:.0%} used, {self.padding_waste:.0%} padding; "
             f"{self.loaded_bytes / 1e6:.1f} MB loaded, {self.l2_hit_rate:.0%} of it from L2; "
             f"{self.workspace_bytes / 1e6:.1f} MB of workspace traffic"
-        )
+        ) + "".join(f"\n{note.message}" for note in self.arch.notes)
 
     def __repr__(self) -> str:
-        return f"<Estimate of {self.time_us:.1f} us, bound by {self.bound}, for {self.schedule}>"
+        chip = f" on {self.arch.caption}" if self.arch.assumed else ""
+        return (
+            f"<Estimate of {self.time_us:.1f} us{chip}, bound by {self.bound}, for {self.schedule}>"
+        )
 
 
 def estimate(

@@ -86,6 +86,7 @@ def plot_timeline(estimate: Estimate, path: Destination = None) -> Figure:
     """Each core's tiles over time, coloured by what limits them, with the epilogue beneath."""
     timeline, cores = timeline_of(estimate), estimate.schedule.cores
     title = f"{estimate.name}: {estimate.time_us:.1f} µs estimated, bound by {estimate.bound}"
+    title += " (assumed figures)" if estimate.arch.assumed else ""
     figure, axes = _canvas(title, float(np.clip(1.4 + 0.12 * cores, 2.4, 9)))
     core, every_core = estimate.schedule.table[:, CORE], np.arange(cores)
     has_epilogue = timeline.epilogue_end > timeline.epilogue_start
@@ -119,7 +120,7 @@ def plot_comparison(estimates: Iterable[Estimate], path: Destination = None) -> 
         raise ArgumentError("Expected a list of estimates, as compare and tune return.")
     m, n, k = shown[0]._workload.shape
     problem = shown[0]._workload.problem
-    title = f"{m}×{n}×{k}, {problem.operands.type_name}, {problem.arch}"
+    title = f"{m}×{n}×{k}, {problem.operands.type_name}, {problem.arch.caption}"
     figure, axes = _canvas(title, min(1.4 + 0.5 * len(shown), 40))
     places, left = np.arange(len(shown)), np.zeros(len(shown))
     for name, colour in _COLOURS.items():

@@ -80,6 +80,7 @@ def format_ranking(estimates: Sequence[Estimate]) -> str:
         notes.insert(0, f"=: a tie, within {TIE_SHARE:.0%} or {TIE_US:g} us")
     if _order_decides(estimates):
         notes.append("Some ranks differ by tile order alone, which few device timings back up.")
+    notes += (note.message for note in estimates[0].arch.notes)
     return "\n".join([table, "", *notes])
 
 
@@ -106,6 +107,7 @@ def as_record(estimate: Estimate) -> dict[str, Any]:
         "gm_bytes": estimate.gm_bytes,
         "l2_hit_rate": round(estimate.l2_hit_rate, 4),
         "workspace_bytes": estimate.workspace_bytes,
+        "assumed": " ".join(estimate.arch.assumed),
     }
 
 

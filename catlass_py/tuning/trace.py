@@ -24,7 +24,8 @@ def write_trace(estimate: Estimate, path: str | os.PathLike[str]) -> None:
 
 def format_trace(estimate: Estimate) -> str:
     slices = list(_slices(estimate))
-    labels = [_label("process_name", 0, {"name": f"{estimate.name} (estimated)"})]
+    basis = "estimated from assumed figures" if estimate.arch.assumed else "estimated"
+    labels = [_label("process_name", 0, {"name": f"{estimate.name} ({basis})"})]
     for thread in sorted({each["tid"] for each in slices}):
         core, track = divmod(thread - 1, len(_TRACKS))
         labels.append(_label("thread_name", thread, {"name": f"core {core} {_TRACKS[track]}"}))

@@ -37,6 +37,8 @@ def problems(draw):
     st.dictionaries(st.sampled_from(["base_m", "base_n", "l1_k", "l0_k"]), st.just(32)),
 )
 def test_defaults_fit_the_chip(problem, name, given):
+    if problem.operands.mx:
+        given = {size: 64 if size.endswith("_k") else 32 for size in given}
     schedule = plan_schedule(as_scheduler(name).configure(**given), problem)
     schedule.cube_tile.check(problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub)
     assert given.items() <= attrs.asdict(schedule.params).items()

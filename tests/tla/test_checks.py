@@ -240,6 +240,17 @@ def test_auto_sync_orders_the_cube():
     np.testing.assert_allclose(y, x @ x, atol=1e-5)
 
 
+@pytest.mark.parametrize(("value", "notes"), [(np.nan, {"nan-operand"}), (1, set())])
+def test_a_nan_operand_of_an_mmad_is_a_note(value, notes):
+    @tla.kernel(auto_sync="v0")
+    def kernel(x, y):
+        list(cube_steps(x, y))
+
+    x = random((16, 16))
+    x[3, 5] = value
+    assert codes(launch(kernel, x, np.zeros_like(x))) == notes
+
+
 @pytest.mark.parametrize(("last", "rows"), [(2, 32), (3, 16)])
 def test_a_unit_flag_copy_hangs_on_what_no_last_step_wrote(last, rows):
     def body(x, y):

@@ -47,7 +47,7 @@ using RowMajor = Catlass::layout::RowMajor;
 _ALIASES = Template("""
 constexpr uint32_t computeLength = $length;
 
-using ArchTag = Catlass::Arch::$family;
+using ArchTag = Catlass::Arch::$tag;
 using ElementA = $a;
 using ElementB = $b;
 using ElementC = $c;
@@ -112,7 +112,7 @@ def write_cpp(spec: KernelSpec) -> str:
     aliases = _ALIASES.substitute(
         {**path, **attrs.asdict(tile)},
         length=spec.compute_length,
-        family=spec.arch.family,
+        tag=spec.arch.tag,
         a=type_name(spec.operands.a.dtype),
         b=type_name(spec.operands.b.dtype),
         c=type_name(spec.c_type),
@@ -176,6 +176,9 @@ def _remarks(spec: KernelSpec, evg: Evg) -> Iterator[str]:
     kinds = {type(node) for node in spec.graph.nodes}
     yield f"A CATLASS matmul with a fused epilogue for {spec.arch}, written by catlass_py."
     yield f"The tile and the swizzle were chosen for (M, N, K) = {spec.schedule.shape}."
+    if spec.arch.own_tag:
+        yield f"It is assumed that the visitor kernels accept the tag {spec.arch.tag}."
+    yield from (note.message for note in spec.arch.notes)
     if m == 1 and VisitorRowBroadcast in kinds:
         yield "M is 1 here, so an (M, N) input counts as one row. For other m, plan with M > 1."
     if n == 1 and kinds & {VisitorAuxLoad, VisitorRowBroadcast}:

@@ -152,6 +152,9 @@ def _multiply(
         if _hides_garbage(a, b, unset, m, n):
             message = "Never-written data is multiplied by zero; on a device it may be NaN."
             core.launch.findings.note("zero-times-unwritten", message, step.line)
+        if np.isnan(a.bits[:m]).any() or np.isnan(b.bits[:, :n]).any():
+            message = f"An operand of the {op} holds NaN, which may stop a device with an error."
+            core.launch.findings.note("nan-operand", message, step.line)
         if unset is not None:
             product.view(np.int32)[unset] = -1
         if not fresh:
