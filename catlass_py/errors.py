@@ -17,6 +17,7 @@ __all__ = [
     "HazardWarning",
     "ScheduleError",
     "UnsupportedError",
+    "UnusedInputWarning",
 ]
 
 
@@ -62,6 +63,10 @@ class DeadlockError(CatlassError, RuntimeError):
 
 class HazardWarning(UserWarning):
     """The values are right here, but the same program races on a device."""
+
+
+class UnusedInputWarning(UserWarning):
+    """An argument, a flag or a column was accepted, but has no effect on the result."""
 
 
 @attrs.frozen

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from catlass_py.errors import ArgumentError
+from catlass_py._support.source import warn_user
+from catlass_py.errors import ArgumentError, UnusedInputWarning
 
 Choice = TypeVar("Choice", bound=str)
 
@@ -28,6 +29,11 @@ def unknown_name(what: str, given: object, known: Collection[str]) -> ArgumentEr
         given=given,
         known=tuple(known),
     )
+
+
+def warn_unused(what: str, why: str) -> None:
+    """Say that something that the user gave changes nothing."""
+    warn_user(UnusedInputWarning(f"{what} is not used: {why}"))
 
 
 def one_of(what: str, given: object, known: Collection[Choice]) -> Choice:

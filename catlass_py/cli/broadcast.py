@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attrs
 
+from catlass_py._support.validate import warn_unused
 from catlass_py.broadcast import Elementwise, ElementwisePlan, Profile, Tiling, plan_tiling
 from catlass_py.broadcast.arguments import Callee
 from catlass_py.cli import options
@@ -25,7 +26,7 @@ from catlass_py.errors import ArgumentError
 
 _INPUT_HELP = (
     "an input by name, as a shape and type (x=4,8:float16, bias=8:float32, scale=1,), "
-    "a file (x=x.npy) or a number (lr=0.5)"
+    "a file (x=x.npy, w=model.safetensors:norm.weight) or a number (lr=0.5)"
 )
 _SHAPE_HELP = (
     "the shape of each input in order, as in --shape 4,8 --shape 8 or --shape 4,8 8. With a "
@@ -59,15 +60,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    as_format(args.dtype)  # Shapes alone do not use it, but a slip should not pass.
+    as_format(args.dtype)  # Even where it is not used, a slip should not pass.
     arch = get_arch(args.arch)
     if args.ub_size is not None:
         arch = attrs.evolve(arch, ub_size=args.ub_size)
     profile = load_object(args.profile) if ":" in args.profile else args.profile
     plan = (_from_function if args.function else _from_shapes)(args, arch, profile)
     if args.json is not None:
-        given = parse_inputs(args.input).values()
-        tensors = [each.path for each in given if isinstance(each, Description) and each.path]
+        tensors = [each.path for each in _descriptions(args).values() if each.path]
         sources = [*files_of(args.function, args.profile), *map(Path, tensors)]
         put(json.dumps(plan.to_dict()) + "\n", args.json, sources)
     if args.json != STDOUT:
@@ -90,12 +90,22 @@ def _from_shapes(args: argparse.Namespace, arch: Arch, profile: Profile | str) -
     for name, each in _named_inputs(args).items():
         if isinstance(each, float):
             raise ArgumentError(f"--input {name!r} is a number, which only a function can take.")
+        if name in shapes:
+            warn_unused(f"The --shape of {name}", f"--input {name} takes its place.")
         # With no function to take a number, `bias=8` can only be a shape.
         shapes[name] = (each,) if isinstance(each, int) else each.shape
     if not shapes:
         raise ArgumentError("Give the shape of each input, as in --shape 4,8 --shape 8.")
     for note in arch.notes:
         print(note, file=sys.stderr)
+    why = "without a function, the profile's compute_precision sizes the buffers."
+    options.warn_if_given(args, "dtype", why)
+    if typed := [
+        name for name, each in _descriptions(args).items() if each.dtype and not each.path
+    ]:
+        warn_unused(f"The type of {', '.join(typed)}", why)
+    if None not in (args.ub_size, args.cores):
+        options.warn_if_given(args, "arch", "--ub-size and --cores replace all that it gives.")
     return plan_tiling(
         shapes,
         live_buffers=len(shapes) + 1 if args.live_buffers is None else args.live_buffers,
@@ -122,7 +132,13 @@ def _from_function(args: argparse.Namespace, arch: Arch, profile: Profile | str)
     inputs = _named_inputs(args)
     parameters = named_parameters(Callee(function, len(specs)).__signature__)
     needed = [each.name for each in parameters if each.default is each.empty]
-    if len(specs) == 1 and needed:
+    is_shared, described = len(specs) == 1 and bool(needed), _descriptions(args).values()
+    takes_shape = any(name not in inputs for name in needed) if is_shared else bool(specs)
+    if not takes_shape and all(each.has_type for each in described):
+        options.warn_if_given(args, "dtype", "every input has a type of its own.")
+    if is_shared:
+        if not takes_shape and all(each.has_shape for each in described):
+            warn_unused("--shape", "every input has a shape of its own.")
         return operator.plan(inputs={**dict.fromkeys(needed, specs[0]), **inputs})
     if missing := [name for name in needed[len(specs) :] if name not in inputs]:
         raise ArgumentError(
@@ -130,6 +146,11 @@ def _from_function(args: argparse.Namespace, arch: Arch, profile: Profile | str)
             f"{missing[0]}=4,8:float16, or give one --shape for all of them."
         )
     return operator.plan(*specs, inputs=inputs)
+
+
+def _descriptions(args: argparse.Namespace) -> dict[str, Description]:
+    inputs = parse_inputs(args.input)
+    return {name: each for name, each in inputs.items() if isinstance(each, Description)}
 
 
 def _named_inputs(args: argparse.Namespace) -> Mapping[str, TensorSpec | Number]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from catlass_py._support.text import counted, printable
-from catlass_py._support.validate import one_of, whole_number
+from catlass_py._support.validate import one_of, warn_unused, whole_number
 from catlass_py.cli.collective_files import golden_files
 from catlass_py.cli.options import (
     add_chip,
@@ -23,6 +23,7 @@ from catlass_py.cli.options import (
     parse_extents,
     parse_settings,
     parse_shape,
+    warn_if_given,
 )
 from catlass_py.cli.reports import STDOUT, add_report, put
 from catlass_py.cli.tensor_files import as_folder, write_folder
@@ -31,6 +32,8 @@ from catlass_py.collective import Link, Rounds, check_design
 from catlass_py.collective.acting import Omit
 from catlass_py.collective.declared import DECLARABLE
 from catlass_py.collective.protocol import SYNCHRONISING
+from catlass_py.device.formats import as_format
+from catlass_py.device.mx import MX_FORMATS
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.registry import as_scheduler
 
@@ -103,8 +106,13 @@ def run(args: argparse.Namespace) -> int:
         omit=args.omit and _omit(args.omit),
         **options,
     )
+    if args.no_mx and as_format(args.dtype) not in MX_FORMATS:
+        warn_unused("--no-mx", f"{args.dtype} never has MX scales.")
     sources = files_of(args.scheduler)
-    if args.out is not None:
+    if args.out is None:
+        for name in ("format", "seed"):
+            warn_if_given(args, name, "no tensor is written without --out.")
+    else:
         folder = as_folder(args.out)
         files = golden_files(design, options, seed, args.format)
         write_folder(folder, files, sources=sources)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections import defaultdict
 from collections.abc import Sequence
 
 from catlass_py._support.text import format_table
@@ -21,14 +20,18 @@ def run(args: argparse.Namespace) -> int:
 
 def _totals(results: Sequence[Result]) -> str:
     """For a whole model, what it would cost to use one scheduler throughout."""
-    if len(results) == 1:
+    # Of several settings of one scheduler, the fastest counts.
+    times = [
+        {
+            each["scheduler"]: job.layer.repeats * each["time_us"]
+            for each in reversed(ranking.records)
+        }
+        for job, ranking in results
+    ]
+    everywhere = set(times[0]).intersection(*times)
+    if len(results) == 1 or not everywhere:
         return ""
-    totals: dict[str, float] = defaultdict(float)
-    for layer, ranking in results:
-        # Of several settings of one scheduler, the fastest counts.
-        fastest = {each["scheduler"]: each["time_us"] for each in reversed(ranking.records)}
-        for name, time in fastest.items():
-            totals[name] += layer.repeats * time
+    totals = {name: sum(row[name] for row in times) for name in everywhere}
     ordered = sorted(totals, key=lambda name: (round(totals[name], 1), name))
     rows = [(name, f"{totals[name]:.1f}") for name in ordered]
     return format_table(("with one scheduler throughout", "us"), rows, right=("us",))

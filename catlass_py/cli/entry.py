@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from catlass_py._support.text import printable
-from catlass_py._support.validate import did_you_mean, unknown_name
+from catlass_py._support.validate import did_you_mean, unknown_name, warn_unused
 from catlass_py._version import __version__
 from catlass_py.cli.user_code import describe_user_error
-from catlass_py.errors import ArgumentError, CatlassError
+from catlass_py.errors import ArgumentError, CatlassError, HazardWarning, UnusedInputWarning
 
 # Each is a module of this package, with `add_arguments(parser)` and `run(args) -> int`.
 SUBCOMMANDS = {
@@ -37,10 +39,22 @@ _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
+class _Store(argparse.Action):
+    """Also lists the flag in `args.given`, since a default does not tell whether it was typed."""
+
+    def __call__(self, parser: Any, args: Any, values: Any, flag: str | None = None) -> None:
+        if self.dest in args.given and getattr(args, self.dest) != values:
+            warn_unused(f"An earlier {flag}", "only the last one counts.")
+        args.given |= {self.dest}
+        setattr(args, self.dest, values)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # `--out` would pass for `--out-dtype`, and a new flag would break scripts that abbreviate.
         super().__init__(allow_abbrev=False, **options)
+        self.register("action", None, _Store)
+        self.set_defaults(given=frozenset())
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Refuse what is left over here, where the subcommand's own flags are known."""
@@ -92,6 +106,35 @@ def _dispatch(argv: Sequence[str]) -> int:
     return status
 
 
+@contextlib.contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Show this library's warnings as one line each.
+
+    Unused inputs are named once and at the end, so that a mistake stays one message.
+    """
+    show_usually = warnings.showwarning
+    unused: dict[str, None] = {}
+
+    def show(message: Warning | str, category: type[Warning], *rest: Any) -> None:
+        if category is UnusedInputWarning:
+            unused[str(message)] = None
+        elif category is HazardWarning:
+            _print_remark("warning", str(message))
+        else:
+            show_usually(message, category, *rest)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UnusedInputWarning)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+    for message in unused:
+        _print_remark("warning", message)
+
+
+def _print_remark(kind: str, message: str) -> None:
+    print(f"catlass-py: {kind}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
 def _describe(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return f"Out of memory. {error}".strip()
@@ -105,9 +148,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdout is None:  # The caller closed it.
         sys.stdout = io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _dispatch(sys.argv[1:] if argv is None else argv)
+        with _plain_warnings():
+            return _dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         print("catlass-py: interrupted", file=sys.stderr)
         return _INTERRUPTED
@@ -119,6 +163,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = describe_user_error(error)
         if message is None and not isinstance(error, (CatlassError, OSError, MemoryError)):
             raise
-        lines = (message or _describe(error)).split("\n")
-        print("catlass-py: error:", "\n".join(map(printable, lines)), file=sys.stderr)
+        _print_remark("error", message or _describe(error))
         return _MISTAKE

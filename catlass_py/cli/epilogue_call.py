@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import inspect
-import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,10 +16,10 @@ from catlass_py._support.validate import did_you_mean
 from catlass_py.blocks import Gemm, Plan
 from catlass_py.cli import options
 from catlass_py.cli.inputs import Description, Tensor, parse_inputs, parse_operand, resolve
-from catlass_py.cli.tensor_files import is_raw
+from catlass_py.cli.reports import tell
 from catlass_py.cli.user_code import files_of, load_object
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.formats import FLOAT16, FLOAT32, Number
+from catlass_py.device.formats import FLOAT16, FLOAT32, Number, as_tensor_format
 from catlass_py.epilogue.building import build_graph
 from catlass_py.epilogue.compute_fn import with_fields
 from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
@@ -34,7 +33,8 @@ from catlass_py.errors import ArgumentError, HazardWarning
 _DEFAULT_SHAPE = (1024, 512, 256)
 _INPUT_HELP = (
     "an input of the epilogue, as a shape and type (bias=N:float16, residual=M,N, scale=M,1), "
-    "a file (bias=bias.npy, bias=bias.bin:N:float16) or a number (alpha=0.5)"
+    "a file (bias=bias.npy, bias=bias.bin:N:float16, bias=model.safetensors:fc.bias) "
+    "or a number (alpha=0.5)"
 )
 
 
@@ -43,8 +43,8 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
         "epilogue", metavar="FILE.py:NAME", help="a fused function, a plain function or a visitor"
     )
     options.add_list(parser, "--input", "NAME=WHAT", _INPUT_HELP)
-    parser.add_argument("--a", metavar="FILE", help="A, (M, K), as .npy or .bin")
-    parser.add_argument("--b", metavar="FILE", help="B, (K, N), as .npy or .bin")
+    parser.add_argument("--a", metavar="FILE", help="A, (M, K), as .npy, .bin or .safetensors:NAME")
+    parser.add_argument("--b", metavar="FILE", help="B, (K, N), likewise")
     options.add_shape(parser, required=False)
     options.add_dtype(parser)
     # A .npy file knows its own type, so the default applies only where there is none.
@@ -63,11 +63,6 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def tell(message: object) -> None:
-    """Print a remark where it cannot get into redirected output."""
-    print(f"catlass-py: {printable(message)}", file=sys.stderr)
-
-
 def tell_warnings(plan: Plan) -> None:
     for finding in plan.findings:
         if finding.severity == "warning":
@@ -83,11 +78,15 @@ class EpilogueCall:
     scripts: tuple[Path, ...]
 
     @property
+    def tensors(self) -> list[Tensor]:
+        return [
+            each for each in (self.a, self.b, *self.inputs.values()) if isinstance(each, Tensor)
+        ]
+
+    @property
     def sources(self) -> list[Path]:
         """Every file that the command reads."""
-        tensors = (self.a, self.b, *self.inputs.values())
-        files = [each.file.path for each in tensors if isinstance(each, Tensor) and each.file]
-        return [*self.scripts, *files]
+        return [*self.scripts, *(each.file.path for each in self.tensors if each.file)]
 
     def plan(self) -> Plan:
         """The plan, whose warnings the caller shows in its own way."""
@@ -131,9 +130,12 @@ def _operands(args: argparse.Namespace) -> tuple[Tensor, Tensor, dict[str, int]]
     given = {"MK": parse_operand(args.a), "KN": parse_operand(args.b)}
     letters = dict(zip("MNK", options.parse_shape(args.shape), strict=True)) if args.shape else {}
     dtype, tensors = args.dtype, {}
+    stated = [each.dtype for each in given.values()]
+    if dtype and as_tensor_format(dtype) not in stated and all(stated):
+        options.warn_if_given(args, "dtype", "--a and --b state their own types.")
     for axes, each in given.items():
         each = given[axes] = each._replace(dtype=each.dtype or args.dtype)
-        if each.path and (each.shape or not is_raw(each.path)):
+        if each.path and each.has_shape:
             tensor = tensors[axes] = resolve(each, letters, TensorSpec((), dtype or FLOAT16))
             _take_extents(letters, axes, tensor.spec, each.path)
             dtype = dtype or tensor.spec.format

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from catlass_py._support.validate import warn_unused
 from catlass_py.blocks.report import as_text
 from catlass_py.cli.epilogue_call import add_call_arguments, read_call, tell_warnings
 from catlass_py.cli.reports import STDOUT, add_report, put
@@ -22,6 +23,8 @@ def run(args: argparse.Namespace) -> int:
         put(plan.to_dot(), args.dot, call.sources)
     if args.dot == STDOUT:
         tell_warnings(plan)
+        if args.all:
+            warn_unused("--all", "--dot is printed in place of the tables. Give --dot a file.")
     else:
         print(as_text(plan, whole=args.all))
     return 0

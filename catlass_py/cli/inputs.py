@@ -14,16 +14,20 @@ import numpy as np
 from catlass_py._support.limits import MAX_FILE_ELEMENTS
 from catlass_py._support.validate import whole_number
 from catlass_py.cli.options import parse_extents
-from catlass_py.cli.tensor_files import TensorFile, is_raw, open_tensor
+from catlass_py.cli.tensor_files import READABLE, TensorFile, is_raw, open_tensor
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import MASK, Array, DTypeLike, Number, as_tensor_format
 from catlass_py.errors import ArgumentError, BudgetError
 
 _FILE = re.compile(r"(.*\.(?:npy|bin))(?::([^/\\]*))?", re.IGNORECASE | re.DOTALL)
+_CHECKPOINT = re.compile(r"(.*?\.safetensors)(?::(.*))?", re.IGNORECASE | re.DOTALL)
 _SHAPE = re.compile(r"[\dMNK,，x×*/\s()\[\]]+", re.IGNORECASE)  # noqa: RUF001
 _LETTER = re.compile(r"(?<![\dMNK])([MNK])(/2)?(?![\dMNK])", re.IGNORECASE)
-_FORMS = "NAME=SHAPE[:TYPE], NAME=FILE.npy, NAME=FILE.bin:SHAPE[:TYPE] or NAME=NUMBER"
+_FORMS = (
+    "NAME=SHAPE[:TYPE], NAME=FILE.npy, NAME=FILE.bin:SHAPE[:TYPE], NAME=FILE.safetensors:TENSOR "
+    "or NAME=NUMBER"
+)
 
 
 class Description(NamedTuple):
@@ -32,6 +36,20 @@ class Description(NamedTuple):
     path: str | None = None
     shape: str | None = None
     dtype: DTypeLike = None
+    key: str | None = None
+    """The tensor's name in a `.safetensors` file."""
+
+    @property
+    def has_shape(self) -> bool:
+        return self.shape is not None or self._describes_itself
+
+    @property
+    def has_type(self) -> bool:
+        return self.dtype is not None or self._describes_itself
+
+    @property
+    def _describes_itself(self) -> bool:
+        return self.path is not None and not is_raw(self.path)
 
 
 def parse_inputs(entries: Sequence[str]) -> dict[str, Description | Number]:
@@ -58,17 +76,19 @@ def parse_operand(text: str | None) -> Description:
     """`--a` or `--b`: a file, after which a shape and a type may follow."""
     if text is None:
         return Description()
-    if not _FILE.fullmatch(text):
+    if not (_FILE.fullmatch(text) or _CHECKPOINT.fullmatch(text)):
         raise _no_tensor_file(text)
     return _parse_description(text)
 
 
 def _no_tensor_file(text: str) -> ArgumentError:
-    return ArgumentError(f"Cannot read {text!r}: a file must be a .npy or a .bin.")
+    return ArgumentError(f"Cannot read {text!r}: a tensor comes from {READABLE}.")
 
 
 def _parse_description(text: str) -> Description:
     """A file, a shape and a type, parted by colons. Any of them may be left out."""
+    if checkpoint := _CHECKPOINT.fullmatch(text):  # A tensor's name may hold any character.
+        return Description(checkpoint[1], key=checkpoint[2] or None)
     file = _FILE.fullmatch(text)
     path, rest = (file[1], file[2] or "") if file else (None, text)
     parts = list(filter(None, rest.split(":")))
@@ -138,7 +158,7 @@ def resolve(given: Description, letters: Mapping[str, int], default: TensorSpec)
     """The tensor, with `default` for what neither the description nor its file says."""
     shape = None if given.shape is None else extents_of(given.shape, letters)
     if given.path and not is_raw(given.path):
-        file = open_tensor(given.path, shape, given.dtype)
+        file = open_tensor(given.path, shape, given.dtype, given.key)
         return Tensor(file.spec, file)
     spec = TensorSpec(default.shape if shape is None else shape, given.dtype or default.format)
     return Tensor(spec, open_tensor(given.path, spec.shape, spec.format) if given.path else None)

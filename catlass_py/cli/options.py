@@ -8,9 +8,16 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from catlass_py._support.validate import warn_unused
 from catlass_py.cli.tensor_files import FILE_FORMATS
 from catlass_py.cli.user_code import load_object
 from catlass_py.errors import ArgumentError
+
+
+def warn_if_given(args: argparse.Namespace, name: str, why: str) -> None:
+    """Say that a flag that takes a value has no effect, unless it was left at its default."""
+    if name in args.given:
+        warn_unused(f"--{name.replace('_', '-')}", why)
 
 
 def parse_extents(text: str | Sequence[str], what: str = "shape") -> tuple[int, ...]:
@@ -75,18 +82,26 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def parse_settings(entries: Sequence[str], reserved: Collection[str] = ()) -> dict[str, Any]:
-    settings = {}
+    settings: dict[str, Any] = {}
     for entry in entries:
         name, equals, text = (part.strip() for part in entry.partition("="))
         if not equals or name in reserved:
             raise ArgumentError(
                 f"--set takes a scheduler's parameter, as in base_m=128; got {entry!r}."
             )
-        try:
-            settings[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError, TypeError, RecursionError):
-            settings[name] = text
+        value = parse_value(text)
+        if settings.get(name, value) != value:
+            warn_unused(f"{name}={settings[name]}", f"{entry} comes after it.")
+        settings[name] = value
     return settings
+
+
+def parse_value(text: str) -> Any:
+    """A Python literal, or else the text itself."""
+    try:
+        return ast.literal_eval(text.title() if text.lower() in ("true", "false") else text)
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return text
 
 
 def add_golden_folder(parser: argparse.ArgumentParser, default: str | None) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from catlass_py._support.files import write_text
+from catlass_py._support.text import printable
 from catlass_py.cli.tensor_files import is_same_file
 from catlass_py.errors import ArgumentError
 
@@ -17,6 +18,11 @@ STDOUT = "-"
 def add_report(parser: argparse._ActionsContainer, flag: str, what: str) -> None:
     """A flag that prints `what` in place of the table, or with a file, saves it."""
     parser.add_argument(flag, nargs="?", const=STDOUT, metavar="FILE", help=f"print or save {what}")
+
+
+def tell(message: object) -> None:
+    """Print a remark where it cannot get into redirected output."""
+    print(f"catlass-py: {printable(message)}", file=sys.stderr)
 
 
 def spare(path: str, sources: Iterable[str | Path]) -> None:

@@ -18,11 +18,11 @@ from catlass_py.cli.epilogue_call import (
     EpilogueCall,
     add_call_arguments,
     read_call,
-    tell,
     tell_warnings,
 )
 from catlass_py.cli.inputs import Tensor, check_sizes
-from catlass_py.cli.options import add_golden_folder
+from catlass_py.cli.options import add_golden_folder, warn_if_given
+from catlass_py.cli.reports import tell
 from catlass_py.cli.tensor_files import as_folder, file_name, is_same_file, write_folder
 from catlass_py.device.formats import Array, Number
 from catlass_py.epilogue.tracing import FusedFunction
@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
     call = read_call(args, mode=args.mode)
     plan = call.plan()
     folder = as_folder(args.out)
+    if all(each.file for each in call.tensors):
+        warn_if_given(args, "seed", "every tensor comes from a file.")
     entries: dict[str, _Entry] = {}
     for entry in _compute(call, plan, seed):
         entries[file_name(entry.stem, args.format, entries)] = entry

@@ -2,37 +2,47 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import chardet
 
 from catlass_py._support.limits import MAX_EXTENT, MAX_TABLE_BYTES, MAX_TABLE_ROWS
-from catlass_py._support.validate import whole_number
-from catlass_py.device.cube import Operands
+from catlass_py._support.validate import did_you_mean, warn_unused, whole_number
+from catlass_py.cli.reports import tell
 from catlass_py.errors import ArgumentError
 
 Value = TypeVar("Value")
+Readers: TypeAlias = Mapping[str, Callable[[str], Any]]
+"""By a column's title, what reads its cells. It gives None for a cell about something else."""
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_ROWS = 100
 _AXES = ("m", "n", "k")
-_COLUMNS = (*_AXES, "name", "dtype", "count")
+_COLUMNS = (*_AXES, "name", "count")
 _NAME_TITLES = ("layer", "op", "名称")
-_TOTAL_LABELS = ("total", "totals", "subtotal", "grand total", "合计", "总计", "小计")
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+_TOTALS = ("total", "totals", "subtotal", "grand total", "合计", "总计", "小计")
+_NO_VALUE = ("", "-", "–", "—", "n/a")
+# A table has too little text to tell more of them apart.
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "gb18030",
+    "cp1252",
 )
+_PADDING = "\0\x1a"
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([,. '’_])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?", re.ASCII)  # noqa: RUF001
 _PLAIN = re.compile(r"(\d+)(?:[.,]0*)?", re.ASCII)
@@ -41,19 +51,23 @@ _LONGEST_NUMBER = 40
 
 
 class Layer(NamedTuple):
-    """One row. `dtype` is None where the table gives none; `repeats` is its `count`."""
+    """One row. `repeats` is its `count`, and `options` holds its other cells that have a value."""
 
     name: str
     shape: tuple[int, int, int]
-    dtype: str | None = None
+    options: Mapping[str, Any] = MappingProxyType({})
     repeats: int = 1
     row: int = 0
 
 
-def read_shapes(filename: str) -> list[Layer]:
-    """The rows under a header with M, N and K, and perhaps name, dtype and count."""
+def read_shapes(filename: str, readers: Readers, encoding: str | None = None) -> list[Layer]:
+    """The rows under a header with M, N and K, and perhaps name, count and the titles of `readers`.
+
+    Every other column is named in a warning.
+    """
     try:
-        layers = list(itertools.islice(_layers(_decode(_read(filename))), MAX_TABLE_ROWS + 1))
+        text = _decode(_read(filename), encoding)
+        layers = list(itertools.islice(_layers(text, readers), MAX_TABLE_ROWS + 1))
     except ArgumentError as error:
         error.args = (f"{filename}: {error}",)
         raise
@@ -76,25 +90,32 @@ def _read(filename: str) -> bytes:
     return data
 
 
-def _decode(data: bytes) -> str:
-    for encoding in _likely_encodings(data):
-        try:
-            return data.decode(encoding).rstrip("\0\x1a").replace("\ufeff", "")
-        except UnicodeDecodeError:
-            continue
-    raise ArgumentError("this is not text in UTF-8, UTF-16 or GBK. Save it as CSV in UTF-8.")
+def _guess_encoding(data: bytes) -> str:
+    guess = chardet.detect(
+        data,
+        include_encodings=_ENCODINGS,
+        no_match_encoding="gb18030",
+        compat_names=False,
+        max_bytes=len(data.rstrip(_PADDING.encode())) or 1,
+    )
+    return guess["encoding"] or "utf-8"
 
 
-def _likely_encodings(data: bytes) -> tuple[str, ...]:
-    for mark, encoding in _BOMS:
-        if data.startswith(mark):
-            return (encoding,)
-    if 8 * data.rstrip(b"\0").count(0) > len(data):
-        return ("utf-16-be" if data[::2].count(0) > data[1::2].count(0) else "utf-16-le",)
-    # A Chinese character is two high bytes, whereas an accented letter mostly stands alone.
-    runs = re.findall(rb"[\x80-\xff]+", data[:65536])
-    is_chinese = 2 * sum(len(run) > 1 for run in runs) > len(runs)
-    return ("utf-8", "gb18030", "cp1252") if is_chinese else ("utf-8", "cp1252", "gb18030")
+def _decode(data: bytes, stated: str | None) -> str:
+    encoding = stated or _guess_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise ArgumentError(f"--encoding {stated!r} is unknown. Try utf-8 or gbk.") from None
+    except UnicodeError:
+        raise ArgumentError(
+            f"this is not text in {encoding}. Name its encoding with --encoding, or save it as "
+            "CSV in UTF-8."
+        ) from None
+    # Any bytes pass for this one, and so does Chinese with very few different characters.
+    if not stated and encoding == "cp1252" and not text.isascii():
+        tell("taking --encoding cp1252 (Western European; for Chinese, give gbk)")
+    return text.rstrip(_PADDING).replace("\ufeff", "")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -118,20 +139,31 @@ def _titles(cells: list[str]) -> list[str]:
     return [_plain(cell).lower().partition("(")[0].strip("#*: ") for cell in cells]
 
 
+# A total must not be priced as a shape, even in a GBK file that was taken for cp1252.
+_TOTAL_LABELS = frozenset(_titles([*_TOTALS, *(x.encode("gbk").decode("cp1252") for x in _TOTALS)]))
+
+
 def _find_header(text: str) -> tuple[str, int, list[str]]:
     for delimiter in _DELIMITERS:
         for number, cells in itertools.islice(_rows(text, delimiter), _HEADER_SEARCH_ROWS):
             if set(_titles(cells)) >= set(_AXES):
-                return delimiter, number, _titles(cells)
+                return delimiter, number, cells
     raise ArgumentError(
         "no row names the columns M, N and K. Put a header such as name,M,N,K above the shapes."
     )
 
 
-def _find_columns(titles: list[str], row: int) -> dict[str, int]:
+def _spelling(title: str) -> str:
+    """The same for `layout_b`, `Layout B` and `--layout-b`."""
+    return re.sub(r"[\s_-]", "", title.lower())
+
+
+def _find_columns(titles: list[str], row: int, readers: Readers) -> dict[str, int]:
+    options = {_spelling(name): name for name in readers if _spelling(name) not in _COLUMNS}
     columns: dict[str, int] = {}
-    for place, title in enumerate(titles):
-        if title in _COLUMNS and columns.setdefault(title, place) != place:
+    for place, given in enumerate(titles):
+        title = given if given in _COLUMNS else options.get(_spelling(given))
+        if title and columns.setdefault(title, place) != place:
             raise ArgumentError(
                 f"row {row}: columns {columns[title] + 1} and {place + 1} are both called "
                 f"{_shown(title)}. Rename one.",
@@ -148,12 +180,14 @@ def _shown(title: str) -> str:
     return title.upper() if title in _AXES else title
 
 
-def _layers(text: str) -> Iterator[Layer]:
+def _layers(text: str, readers: Readers) -> Iterator[Layer]:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ArgumentError(f"line {line} holds a NUL character. Save the table as CSV again.")
-    delimiter, header_row, titles = _find_header(text)
-    columns = _find_columns(titles, header_row)
+    delimiter, header_row, header = _find_header(text)
+    titles = _titles(header)
+    columns = _find_columns(titles, header_row, readers)
+    unused = {place for place, title in enumerate(titles) if title} - set(columns.values())
     width = max(place for place, title in enumerate(titles) if title) + 1
     for number, cells in itertools.islice(_rows(text, delimiter), header_row, None):
         if not "".join(cells).strip():
@@ -167,7 +201,20 @@ def _layers(text: str) -> Iterator[Layer]:
                 f"Put quotes round a cell that holds {delimiter!r}.",
                 row=number,
             )
-        yield row.as_layer()
+        layer = row.as_layer(readers)
+        used = {columns[title] for title in (*_COLUMNS, *layer.options) if title in columns}
+        unused |= {place for place, cell in enumerate(cells) if _has_value(cell)} - used
+        yield layer
+    for place in sorted(unused):
+        if title := _plain(header[place]):
+            hint = did_you_mean(titles[place], {*_COLUMNS, *readers} - columns.keys())
+            warn_unused(f"The column {title[:100]!r}", f"it names no option of this command.{hint}")
+        else:
+            warn_unused(f"Column {place + 1}", "it has no title.")
+
+
+def _has_value(cell: str) -> bool:
+    return _plain(cell).lower() not in _NO_VALUE
 
 
 class _Row(NamedTuple):
@@ -188,12 +235,17 @@ class _Row(NamedTuple):
         is_table_line = any(first.count(each) >= 2 for each in _DELIMITERS) and first[-1].isdigit()
         return not is_table_line and (is_prose or not any(map(self.text, _AXES)))
 
-    def as_layer(self) -> Layer:
+    def as_layer(self, readers: Readers) -> Layer:
         m, n, k = (self._read(axis, self._as_number) for axis in _AXES)
         name = self.cells[self.columns["name"]].strip() if "name" in self.columns else ""
-        dtype = self._read("dtype", Operands.of_one_type).type_name if self.text("dtype") else None
+        options = {
+            title: value
+            for title in self.columns
+            if title not in _COLUMNS and _has_value(self.text(title))
+            if (value := self._read(title, readers[title])) is not None
+        }
         repeats = self._read("count", self._as_number) if self.text("count") else 1
-        return Layer(name, (m, n, k), dtype, repeats, self.number)
+        return Layer(name, (m, n, k), options, repeats, self.number)
 
     def _read(self, title: str, convert: Callable[[str], Value]) -> Value:
         try:
@@ -205,7 +257,12 @@ class _Row(NamedTuple):
             ) from None
 
     def _as_number(self, text: str) -> int:
-        return whole_number("The number", _whole_number(text, self.delimiter), most=MAX_EXTENT)
+        return read_number(text, self.delimiter)
+
+
+def read_number(cell: str, delimiter: str = "") -> int:
+    """A whole number as a spreadsheet writes it. `delimiter` parts the cells, if that is known."""
+    return whole_number("The number", _whole_number(cell, delimiter), most=MAX_EXTENT)
 
 
 def _whole_number(cell: str, delimiter: str) -> int:

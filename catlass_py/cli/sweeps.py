@@ -21,25 +21,23 @@ from catlass_py.cli.options import (
     add_shape,
     is_own_scheduler,
     load_scheduler,
-    parse_extents,
-    parse_settings,
-    parse_shape,
 )
 from catlass_py.cli.reports import STDOUT, add_report, spare
-from catlass_py.cli.shapes_table import Layer, read_shapes
+from catlass_py.cli.shapes_table import Layer
+from catlass_py.cli.sweep_jobs import Job, OwnSchedulers, read_jobs
 from catlass_py.cli.user_code import files_of
-from catlass_py.device.arch import core_count, get_arch
-from catlass_py.device.cube import Operands
+from catlass_py.device.arch import core_count
 from catlass_py.errors import ArgumentError, CatlassError
 from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import Estimate, pictures
-from catlass_py.tuning.ranking import WORKLOAD_OPTIONS, Progress, built_in_schedulers
+from catlass_py.tuning.ranking import Progress
 from catlass_py.tuning.report import as_record, format_csv, format_ranking, shortest_form, tile_text
 from catlass_py.tuning.trace import format_trace
 
 _PICTURES = ("tile_map", "timeline", "chart")
 _OUTPUTS = ("json", "csv", "trace", *_PICTURES)
+_SHOWN_IF_GIVEN = ("out_dtype", "layout_a", "layout_b", "groups", "arch", "cores")
 
 
 class Ranking(NamedTuple):
@@ -48,17 +46,20 @@ class Ranking(NamedTuple):
     records: list[dict[str, Any]]
     winner: ConfiguredScheduler
     tile: str
+    groups: tuple[int, ...] | None
 
 
 class Result(NamedTuple):
-    layer: Layer
+    job: Job
     ranking: Ranking
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_shape(parser, required=False)
     add = parser.add_argument
-    add("--shapes", metavar="FILE.csv", help="columns M, N, K, and perhaps name, dtype, count")
+    summary = "columns M, N, K, and perhaps name, count, and options or parameters for each row"
+    add("--shapes", metavar="FILE.csv", help=summary)
+    add("--encoding", help="of that file, such as gbk or shift_jis (default: detected)")
     add_dtype(parser)
     add_chip(parser)
     add("--groups", nargs="+", metavar="ROWS", help="the rows of each expert, as in 300,0,212")
@@ -83,23 +84,20 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--trace", metavar="FILE.json", help="save the winner's timeline for Perfetto")
 
 
-def load_own_schedulers(args: argparse.Namespace) -> dict[str, ConfiguredScheduler]:
-    """The user's schedulers, by their `FILE.py:NAME`."""
+def load_own_schedulers(args: argparse.Namespace) -> OwnSchedulers:
     references = filter(is_own_scheduler, args.scheduler)
     return {reference: as_scheduler(load_scheduler(reference)) for reference in references}
 
 
 def run_sweep(
     args: argparse.Namespace,
-    own: dict[str, ConfiguredScheduler],
+    own: OwnSchedulers,
     sweep: Callable[..., list[Estimate]],
     conclude: Callable[[Sequence[Result]], str],
 ) -> int:
     """Rank every shape with `sweep`, and write what was asked for. `conclude` ends the table."""
-    layers, options = _layers(args), _options(args)
+    jobs = read_jobs(args, own)
     _check_outputs(args)
-    named = [text for text in args.scheduler if text not in own]
-    schedulers = [*(named or built_in_schedulers(grouped=bool(args.groups))), *own.values()]
     known: dict[object, Ranking] = {}
     results = []
     with contextlib.ExitStack() as held_back:
@@ -109,21 +107,21 @@ def run_sweep(
             for name in _OUTPUTS
             if (path := getattr(args, name)) not in (None, STDOUT)
         }
-        with _progress_bar(len(layers)) as progress_of:
-            for place, layer in enumerate(layers):
-                key = shape, dtype = layer.shape, layer.dtype
-                if key not in known:
-                    with _naming_row(args.shapes, layer):
+        with _progress_bar(len(jobs)) as progress_of:
+            for place, job in enumerate(jobs):
+                if job.key not in known:
+                    with _naming_row(args.shapes, job.layer):
                         estimates = sweep(
-                            shape=shape,
-                            dtype=dtype,
-                            schedulers=schedulers,
+                            shape=job.layer.shape,
+                            schedulers=job.schedulers,
                             progress=progress_of(place),
-                            **options,
+                            **job.options,
+                            **job.settings,
                         )
-                    winner = shortest_form(estimates[0]), tile_text(estimates[0])
-                    known[key] = Ranking(list(map(as_record, estimates)), *winner)
-                results.append(Result(layer, known[key]))
+                    best = estimates[0]
+                    winner = shortest_form(best), tile_text(best), best.schedule.groups
+                    known[job.key] = Ranking(list(map(as_record, estimates)), *winner)
+                results.append(Result(job, known[job.key]))
         # `estimates` is the last shape's, and is shown only where that is the only shape.
         for name, stream in streams.items():
             if name in _PICTURES:
@@ -140,30 +138,6 @@ def run_sweep(
     else:
         print("\n\n".join(filter(None, [_describe(args, results, estimates), conclude(results)])))
     return 0
-
-
-def _layers(args: argparse.Namespace) -> list[Layer]:
-    if (args.shape is None) == (args.shapes is None):
-        raise ArgumentError("Give either --shape M,N,K or --shapes FILE.csv.")
-    dtype = Operands.of_one_type(args.dtype).type_name
-    layers = (
-        read_shapes(args.shapes) if args.shape is None else [Layer("", parse_shape(args.shape))]
-    )
-    return [layer._replace(dtype=layer.dtype or dtype) for layer in layers]
-
-
-def _options(args: argparse.Namespace) -> dict[str, Any]:
-    options = {
-        "arch": get_arch(args.arch),
-        "cores": args.cores,
-        "groups": parse_extents(args.groups, "groups") if args.groups else None,
-        "group_list_type": args.group_list_type,
-        "layout_a": args.layout_a,
-        "layout_b": args.layout_b,
-        "out_dtype": args.out_dtype,
-    }
-    reserved = {*WORKLOAD_OPTIONS, "schedulers", "progress", "executor", "top"}
-    return options | parse_settings(args.set, reserved)
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
@@ -228,17 +202,18 @@ def _draw(name: str, estimates: list[Estimate]) -> Any:
 
 
 def _format(kind: str, args: argparse.Namespace, results: Sequence[Result]) -> str:
-    arch = get_arch(args.arch)
     records = [
         {
             **({"name": layer.name, "count": layer.repeats} if args.shapes else {}),
             **dict(zip("mnk", layer.shape, strict=True)),
-            "dtype": layer.dtype,
-            "arch": arch.name,
-            "cores": core_count(args.cores, arch),
+            "dtype": options["dtype"],
+            "arch": options["arch"].name,
+            "cores": core_count(options["cores"], options["arch"]),
             **record,
+            **{name: options[name] for name in ("layout_a", "layout_b", "out_dtype")},
+            "groups": ranking.groups,
         }
-        for layer, ranking in results
+        for (layer, _, options, _), ranking in results
         for record in ranking.records
     ]
     if kind == "csv":
@@ -249,25 +224,39 @@ def _format(kind: str, args: argparse.Namespace, results: Sequence[Result]) -> s
 def _describe(
     args: argparse.Namespace, results: Sequence[Result], estimates: list[Estimate]
 ) -> str:
-    arch, cores = get_arch(args.arch), estimates[0].schedule.cores
+    chips = "; ".join(dict.fromkeys(_chip_text(job) for job, _ in results))
+    if args.shapes:
+        return f"Estimated times on {chips}\n\n{_format_layers(results)}"
+    job, groups = results[0].job, results[0].ranking.groups
+    grouping = "" if groups is None else f" in {counted(len(groups), 'group')}"
+    problem = f"{'x'.join(map(str, job.layer.shape))} {job.options['dtype']}{grouping}"
+    return f"Estimated times for {problem} on {chips}\n\n{format_ranking(estimates)}"
+
+
+def _chip_text(job: Job) -> str:
+    arch = job.options["arch"]
+    cores = core_count(job.options["cores"], arch)
     chip = f"{arch.caption}, {counted(cores, 'core')}"
     if cores > arch.cores and "cores" not in arch.assumed:
         chip += f" (the real chip has {arch.cores})"
-    if args.shapes:
-        return f"Estimated times on {chip}\n\n{_format_layers(results)}"
-    layer, groups = results[0].layer, estimates[0].schedule.groups
-    grouping = "" if groups is None else f" in {counted(len(groups), 'group')}"
-    problem = f"{'x'.join(map(str, layer.shape))} {layer.dtype}{grouping}"
-    return f"Estimated times for {problem} on {chip}\n\n{format_ranking(estimates)}"
+    return chip
 
 
 def _format_layers(results: Sequence[Result]) -> str:
+    given = {title for job, _ in results for title in job.layer.options}
+    shown = ["dtype", *(title for title in _SHOWN_IF_GIVEN if title in given)]
     rows = []
-    for layer, (records, _, tile) in results:
+    for (layer, _, options, _), (records, _, tile, groups) in results:
         name, *tied = dict.fromkeys(each["scheduler"] for each in records if each["rank"] == 1)
         winner = name, tile, f"{records[0]['time_us']:.1f}", records[0]["bound"], " ".join(tied)
-        rows.append((layer.name, *layer.shape, layer.dtype, layer.repeats, *winner))
-    header = ("name", "M", "N", "K", "dtype", "count", "best", "tile", "us", "bound", "tied with")
-    total = sum(layer.repeats * ranking.records[0]["time_us"] for layer, ranking in results)
-    table = format_table(header, rows, right=("M", "N", "K", "count", "us"))
+        cells = {
+            **options,
+            "cores": core_count(options["cores"], options["arch"]),
+            "groups": groups and counted(len(groups), "group"),
+        }
+        problem = *layer.shape, *(cells[title] or "" for title in shown)
+        rows.append((layer.name, *problem, layer.repeats, *winner))
+    header = ("name", "M", "N", "K", *shown, "count", "best", "tile", "us", "bound", "tied with")
+    total = sum(job.layer.repeats * ranking.records[0]["time_us"] for job, ranking in results)
+    table = format_table(header, rows, right=("M", "N", "K", "cores", "count", "us"))
     return f"{table}\n\nIn all, with the best for each shape: {total:.1f} us"

@@ -1,4 +1,4 @@
-"""Tensors on disk: NumPy's `.npy`, and raw little-endian row-major `.bin`."""
+"""Tensors on disk: NumPy's `.npy`, raw little-endian row-major `.bin`, and `.safetensors`."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import attrs
 import numpy as np
 
 from catlass_py._support.files import replacing
+from catlass_py.cli.checkpoints import locate
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.formats import (
     BFLOAT16,
@@ -27,6 +28,9 @@ from catlass_py.device.formats import (
 from catlass_py.errors import ArgumentError
 
 FILE_FORMATS = ("npy", "bin")
+"""Those that are written."""
+CHECKPOINT = ".safetensors"
+READABLE = "a .safetensors, a .npy or a .bin file"
 _LONGEST_HEADER = 10_000
 _LONGEST_STEM = 100
 # What `np.save` leaves of ml_dtypes' types. A one-byte void could be any of several.
@@ -53,23 +57,30 @@ class TensorFile:
 def is_raw(path: str | Path) -> bool:
     """Whether the file holds bare elements, so that its shape and type must be given."""
     suffix = Path(path).suffix.lower()
-    if suffix[1:] not in FILE_FORMATS:
-        raise ArgumentError(f"{path} must be a .npy or a .bin file.")
+    if suffix[1:] not in FILE_FORMATS and suffix != CHECKPOINT:
+        raise ArgumentError(f"{path} must be {READABLE}.")
     return suffix == ".bin"
 
 
 def open_tensor(
-    path: str | Path, shape: tuple[int, ...] | None = None, dtype: DTypeLike = None
+    path: str | Path,
+    shape: tuple[int, ...] | None = None,
+    dtype: DTypeLike = None,
+    key: str | None = None,
 ) -> TensorFile:
     """Check a file without reading its data.
 
-    A `.bin` needs `shape` and `dtype`. A `.npy` must agree with whichever of them is given.
+    A `.bin` needs `shape` and `dtype`. The others must agree with whichever of them is given.
+    `key` names a tensor of a `.safetensors` file.
     """
     path = Path(path)
     raw = is_raw(path)
     if not path.is_file():
         raise ArgumentError(f"There is no file {path}.")
-    if not raw:
+    is_checkpoint = path.suffix.lower() == CHECKPOINT
+    if is_checkpoint:
+        file = _open_checkpoint(path, key, dtype)
+    elif not raw:
         file = _open_npy(path, dtype)
     elif shape is None or dtype is None:
         raise ArgumentError(f"{path} holds bare elements, so its shape and type must be given.")
@@ -81,13 +92,22 @@ def open_tensor(
     if shape is not None and spec.shape != shape:
         raise ArgumentError(f"{path} has shape {spec.shape}, but {shape} is expected.")
     needed, found = spec.format.nbytes(math.prod(spec.shape)), path.stat().st_size - file.offset
-    if found != needed:
+    if found != needed and not is_checkpoint:
         mend = "Check its shape and type." if raw else "The file is truncated or damaged."
         raise ArgumentError(
             f"{path} has {found} bytes of data, but {spec.format} of shape {spec.shape} "
             f"takes {needed}. {mend}",
             expected=needed,
             got=found,
+        )
+    return file
+
+
+def _open_checkpoint(path: Path, key: str | None, stated: DTypeLike) -> TensorFile:
+    file = TensorFile(path, *locate(path, key))
+    if stated is not None:
+        _check_type(
+            f"{path}:{key}" if key else path, file.spec.dtype, as_tensor_format(stated).dtype
         )
     return file
 
@@ -127,13 +147,18 @@ def _element_type(path: Path, descr: str, stated: DTypeLike) -> DType:
         found = as_tensor_format(np.dtype(code)).dtype if found is None else found
     except (TypeError, ValueError, SyntaxError):
         raise ArgumentError(f"{path} must hold real numbers, but its type is {descr}.") from None
-    if wanted is not None and found != wanted:
+    if wanted is not None:
+        _check_type(path, found, wanted)
+    return found
+
+
+def _check_type(source: str | Path, found: DType, wanted: DType) -> None:
+    if found != wanted:
         raise ArgumentError(
-            f'{path} holds {found}, but {wanted} is expected. Save it with .astype("{wanted}").',
+            f'{source} holds {found}, but {wanted} is expected. Save it with .astype("{wanted}").',
             expected=wanted,
             got=found,
         )
-    return found
 
 
 def _is_foreign(dtype: DType) -> bool:

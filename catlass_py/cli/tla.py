@@ -6,13 +6,11 @@ import argparse
 import sys
 import traceback
 import types
-import warnings
 from pathlib import Path
-from typing import Any
 
 from catlass_py import tla
 from catlass_py._support.source import is_own_file
-from catlass_py.errors import ArgumentError, CatlassError, Finding, HazardWarning
+from catlass_py.errors import ArgumentError, CatlassError, Finding
 from catlass_py.tla.host import standins
 from catlass_py.tla.options import DEFAULT_CORES
 
@@ -64,18 +62,6 @@ def _exit_status(code: object) -> int:
     return _FAILED
 
 
-def _show_hazards_plainly() -> None:
-    show = warnings.showwarning
-
-    def plain(message: Warning | str, category: type[Warning], *rest: Any) -> None:
-        if category is HazardWarning:
-            print(f"catlass-py: warning: {message}", file=sys.stderr)
-        else:
-            show(message, category, *rest)
-
-    warnings.showwarning = plain  # type: ignore[assignment]
-
-
 def run(args: argparse.Namespace) -> int:
     script = Path(args.script)
     if not script.is_file():
@@ -89,7 +75,6 @@ def run(args: argparse.Namespace) -> int:
         on_findings=lambda findings: found.update(dict.fromkeys(findings)),
     ):
         standins.install()
-        _show_hazards_plainly()
         sys.argv = [args.script, *args.arguments]
         try:
             _execute(script)

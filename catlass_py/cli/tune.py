@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import keyword
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from catlass_py.cli.options import warn_if_given
+from catlass_py.cli.sweep_jobs import OwnSchedulers
 from catlass_py.cli.sweeps import Result, add_options, load_own_schedulers, run_sweep
-from catlass_py.device.arch import get_arch
 from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.tuning import tune
 
@@ -23,35 +24,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     own = load_own_schedulers(args)
-    return run_sweep(args, own, partial(tune, top=args.top), partial(_as_python, args, own))
+    if args.shapes and args.json is None and args.csv is None:
+        warn_if_given(args, "top", "the table lists a row's winner and ties. Add --json or --csv.")
+    return run_sweep(args, own, tune, partial(_as_python, args, own))
 
 
-def _as_python(
-    args: argparse.Namespace, own: Mapping[str, ConfiguredScheduler], results: Sequence[Result]
-) -> str:
+def _as_python(args: argparse.Namespace, own: OwnSchedulers, results: Sequence[Result]) -> str:
     """The winners, as a program that builds a `Gemm` for each."""
-    gemm = "GroupedGemm" if args.groups else "Gemm"
-    cores = "" if args.cores is None else f", cores={args.cores}"
-    opening = f'{gemm}(arch="{get_arch(args.arch)}"{cores}, scheduler=scheduler)'
-    imports: dict[str, None] = {f"from catlass_py import {gemm}": None}
-    calls = {}
-    for layer, ranking in results:
+    imports: dict[str, None] = {}
+    gemms, calls = set(), {}
+    for (layer, _, options, _), ranking in results:
+        gemm = "Gemm" if options["groups"] is None else "GroupedGemm"
+        cores = "" if options["cores"] is None else f", cores={options['cores']}"
         name, lines = _import_of(ranking.winner, own)
         settings = ", ".join(f"{key}={value!r}" for key, value in ranking.winner.settings)
+        gemms.add(gemm)
         imports |= dict.fromkeys(lines)
-        calls[(*layer.shape, layer.dtype)] = f"{name}.configure({settings})"
+        opening = f'{gemm}(arch="{options["arch"]}"{cores}'
+        calls[(*layer.shape, options["dtype"], layer.row)] = (
+            opening,
+            f"{name}.configure({settings})",
+        )
     if args.shapes:
-        entries = [f"{_INDENT}{key!r}: {call}," for key, call in calls.items()]
-        gemms = f"gemms = {{key: {opening} for key, scheduler in schedulers.items()}}"
-        body = ["schedulers = {  # By M, N, K and type.", *entries, "}", gemms]
+        body = _as_dictionary(
+            {key: "{}, scheduler={})".format(*call) for key, call in calls.items()}
+        )
     else:
-        body = [f"scheduler = {calls.popitem()[1]}", f"gemm = {opening}"]
-    return "\n".join(["# The winner, as Python", *imports, "", *body])
+        [(opening, scheduler)] = calls.values()
+        body = [f"scheduler = {scheduler}", f"gemm = {opening}, scheduler=scheduler)"]
+    first = f"from catlass_py import {', '.join(sorted(gemms))}"
+    return "\n".join(["# The winner, as Python", first, *imports, "", *body])
 
 
-def _import_of(
-    scheduler: ConfiguredScheduler, own: Mapping[str, ConfiguredScheduler]
-) -> tuple[str, list[str]]:
+def _as_dictionary(by_row: dict[tuple[object, ...], str]) -> list[str]:
+    """A key ends with its row only if some rows of one shape and type have different winners."""
+    by_shape = {key[:-1]: call for key, call in by_row.items()}
+    is_enough = all(by_shape[key[:-1]] == call for key, call in by_row.items())
+    calls, parts = (by_shape, "K and type") if is_enough else (by_row, "K, type and row")
+    entries = (f"{_INDENT}{key!r}: {call}," for key, call in calls.items())
+    return [f"gemms = {{  # By M, N, {parts}.", *entries, "}"]
+
+
+def _import_of(scheduler: ConfiguredScheduler, own: OwnSchedulers) -> tuple[str, list[str]]:
     """The name that the scheduler's class goes by, and the lines that bring it in."""
     reference = next((text for text, each in own.items() if each.cls is scheduler.cls), None)
     if reference is None:

@@ -11,7 +11,7 @@ import attrs
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py._support.limits import MAX_EXTENT, MAX_ROUNDS
 from catlass_py._support.text import counted
-from catlass_py._support.validate import whole_number
+from catlass_py._support.validate import warn_unused, whole_number
 from catlass_py.device.cube import FRACTAL
 from catlass_py.errors import ArgumentError, ScheduleError
 
@@ -111,6 +111,8 @@ def as_rounds(rounds: int | Rounds, rows: int) -> Rounds:
         rounds = Rounds(rounds.count, rounds.head_rows)
     _check_form(rounds, rows)
     if not rounds.tail_count:
+        if rounds.tail_rows or rounds.padded:
+            warn_unused("The tail's height or padding", "the rounds have a tail_count of 0.")
         return Rounds(rounds.head_count, rounds.head_rows)
     return attrs.evolve(rounds, padded=rounds.padded or rounds.tail_rows % FRACTAL > 0)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from catlass_py._support.integers import ceil_div
 from catlass_py._support.limits import MAX_EXTENT, MAX_TILES
-from catlass_py._support.validate import one_of, whole_number
+from catlass_py._support.validate import one_of, warn_unused, whole_number
 from catlass_py.device.arch import Arch, core_count, get_arch
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.cube import Operands
@@ -71,6 +71,8 @@ def make_problem(
     """A problem from a caller's arguments, with one type for A and B."""
     chip, operands, extents = get_arch(arch), Operands.of_one_type(dtype), as_problem_shape(shape)
     counts = group_counts(() if groups is None else groups, group_list_type, extents[0])
+    if groups is None and group_list_type.lower() != "count":
+        warn_unused("group_list_type", "there are no groups.")
     return Problem(
         extents,
         operands,

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from catlass_py._support.integers import ceil_div, round_up
+from catlass_py._support.validate import warn_unused
 from catlass_py.device.cube import FRACTAL
 from catlass_py.errors import ScheduleError
 from catlass_py.scheduler.base import BlockScheduler
@@ -135,6 +136,8 @@ _TAIL_PARAMETERS = frozenset(settable_fields(SwatScheduler.Params)).difference(T
 
 
 def _check_merge(axis: str, extent: int, base: int, merged: int, main: int) -> None:
+    if merged == 1 and main:
+        warn_unused(f"{axis}_tail_main", f"it needs an {axis}_base_tail_split_cnt of 2 or more.")
     if merged == 1 or extent == 0:
         return
     cells = ceil_div(extent, base)

@@ -42,6 +42,8 @@ def assert_close(actual: object, golden: object, *, k: int, plan: Plan | None = 
         allowed, criterion = _tolerance(widened(wanted), got.dtype, k)
         wrong = differs(got, widened(wanted), allowed)
     if wrong.any():
+        if plan is not None and wrong.shape[-2:] != (plan.m, plan.n):
+            criterion += f" (plan is not used: its output is {plan.m}x{plan.n})"
         error = AssertionError(
             f"{wrong.sum()} of {wrong.size} {got.dtype} elements miss {criterion}.\n"
             + describe_mismatches(got, wanted, wrong, plan)

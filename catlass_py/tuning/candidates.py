@@ -73,8 +73,14 @@ def promising_sides(problem: Problem, given: Settings) -> list[Settings]:
 def usual_settings(scheduler: ConfiguredScheduler, problem: Problem, sides: Settings) -> Settings:
     """The sides, with the tail policy that the host would give them."""
     if issubclass(scheduler.cls, SwatScheduler) and problem.groups is None:
-        return sides | host_merge(problem, **sides) | host_tail_split(problem, **sides)
+        return sides | _merge(scheduler, problem, sides) | host_tail_split(problem, **sides)
     return sides
+
+
+def _merge(scheduler: ConfiguredScheduler, problem: Problem, sides: Settings) -> Settings:
+    """The host's merge, on the axes where the user has not turned merging off."""
+    off = [axis for axis in "mn" if (f"{axis}_base_tail_split_cnt", 1) in scheduler.settings]
+    return host_merge(problem, **sides) | {f"{axis}_tail_main": 0 for axis in off}
 
 
 def variations(
@@ -83,7 +89,7 @@ def variations(
     """The sides with other orders, tail policies and splits."""
     cls, cells = scheduler.cls, problem.count_cells(**sides)
     if issubclass(cls, SwatScheduler) and problem.groups is None:
-        for merge in ({}, host_merge(problem, **sides)):
+        for merge in ({}, _merge(scheduler, problem, sides)):
             for m_cuts, n_cuts in itertools.product(_TAIL_CUTS, repeat=2):
                 if m_cuts * n_cuts <= problem.cores // (cells % problem.cores or problem.cores):
                     yield sides | merge | {"m_tail_tile": m_cuts, "n_tail_tile": n_cuts}

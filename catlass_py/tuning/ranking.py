@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from catlass_py._support.validate import unknown_name
+from catlass_py._support.validate import unknown_name, warn_unused
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError
@@ -76,10 +76,19 @@ def prepare(
     entrants = [as_scheduler(scheduler) for scheduler in schedulers]
     if not entrants:
         raise ArgumentError("schedulers is empty. Name at least one, or pass None for all.")
-    known = {name: None for entrant in entrants for name in settable_fields(entrant.cls.Params)}
+    known = parameters_of(entrants)
     for name in params.keys() - known:
         raise unknown_name("parameter", name, [*known, *WORKLOAD_OPTIONS])
-    return workload, [with_defaults(entrant, params) for entrant in entrants]
+    entrants = [with_defaults(entrant, params) for entrant in entrants]
+    for name, value in params.items():
+        if value is not None and all((name, value) not in each.settings for each in entrants):
+            warn_unused(f"{name}={value!r}", "each scheduler that has it is configured already.")
+    return workload, entrants
+
+
+def parameters_of(schedulers: Iterable[ConfiguredScheduler]) -> list[str]:
+    """The names of the parameters that any of them has."""
+    return list({name: None for each in schedulers for name in settable_fields(each.cls.Params)})
 
 
 def with_defaults(scheduler: ConfiguredScheduler, params: Mapping[str, Any]) -> ConfiguredScheduler:

@@ -123,6 +123,8 @@ def format_csv(records: Sequence[Mapping[str, Any]]) -> str:
 def _as_cell(value: object) -> object:
     if isinstance(value, Mapping):
         value = " ".join(f"{name}={entry!r}" for name, entry in value.items())
+    elif isinstance(value, tuple):
+        value = " ".join(map(str, value))
     if not isinstance(value, str):
         return value
     text = printable(value)

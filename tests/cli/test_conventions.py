@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 from catlass_py import Gemm
-from catlass_py.cli import inputs, main
+from catlass_py.cli import inputs
 
 SOURCE = r"""
 from catlass_py import fn
@@ -18,6 +17,9 @@ from catlass_py.scheduler import SwatScheduler as Mine
 
 def masked(acc, mask):
     return fn.where(mask, acc, 0)
+
+def alone(acc):
+    return acc + 1
 
 def add(x, y):
     return x + y
@@ -31,15 +33,9 @@ COMPARE = "compare --shape 64,64,64 --scheduler swat"
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def cli(cli):
     Path("e.py").write_text(SOURCE)
-
-    def call(line, status=0):
-        assert main(shlex.split(line)) == status
-        return capsys.readouterr()
-
-    return call
+    return cli
 
 
 @pytest.mark.parametrize("line", [COMPARE, COLLECTIVE, "broadcast --shape 4,8"])
@@ -130,6 +126,57 @@ def test_a_bool_mask_is_drawn_saved_and_read_back(cli):
 @pytest.mark.parametrize("name", ["self", "cls", "scheduler", "shape", "bsae_m"])
 def test_only_a_schedulers_parameters_can_be_set(cli, line, name):
     assert name in cli(f"{line} --set {name}=1", 2).err
+
+
+@pytest.mark.parametrize(
+    ("line", "idle", "named"),
+    [
+        (COMPARE, "--encoding gbk", "--encoding"),
+        (COMPARE, "--group-list-type cumsum", "group_list_type"),
+        (COMPARE, "--shape 8,8,8 --shape 64,64,64", "An earlier --shape"),
+        ("tune --shapes model.csv --scheduler row_major", "--top 3", "--top"),
+        (f"explain {MASKED} --dot", "--all", "--all"),
+        ("emit e.py:alone --a x.npy:f16 --b x.npy:f16", "--dtype bf16", "--dtype"),
+        ("run e.py:alone --a x.npy --b x.npy", "--seed 3", "--seed"),
+        (COLLECTIVE, "--seed 3", "--seed"),
+        (COLLECTIVE, "--format bin", "--format"),
+        (f"{COLLECTIVE} --dtype f16", "--no-mx", "--no-mx"),
+        (f"{COLLECTIVE} --rounds 2,16,0,0", "--tail padded", "The tail's"),
+        ("broadcast --shape 4,8", "--dtype f16", "--dtype"),
+        ("broadcast --shape 4,8 --ub-size 4096 --cores 2", "--arch 910B3", "--arch"),
+        ("broadcast e.py:add --input x=4,8 y=8,", "--shape 2,2", "--shape"),
+        ("broadcast e.py:add --input x=x.npy y=4:f16", "--dtype bf16", "--dtype"),
+    ],
+)
+def test_a_flag_that_changes_nothing_is_named(cli, line, idle, named):
+    Path("model.csv").write_text("M,N,K\n16,16,16\n")
+    np.save("x.npy", np.ones((4, 4), "float16"))
+    plain, warned = cli(line), cli(f"{line} {idle}")
+    assert (warned.out, plain.err) == (plain.out, "")
+    assert warned.err.startswith(f"catlass-py: warning: {named}")
+    assert warned.err.count("\n") == 1
+
+
+def test_a_setting_that_a_later_one_replaces_is_named(cli):
+    assert "base_m=16 is not used" in cli(f"{COMPARE} --set base_m=16 base_m=32").err
+
+
+def test_a_type_that_shapes_alone_cannot_use_is_named(cli):
+    assert "The type of x is not used" in cli("broadcast --input x=4,8:f16 y=8,").err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "broadcast e.py:add --input x=f16 y=8, --shape 4,8 --dtype f16",
+        "broadcast e.py:add --input y=0.5 --shape 4,8 --dtype f16",
+        "broadcast --shape 4,8 --arch 910B3 --cores 2",
+        f"{COLLECTIVE} --no-mx --ranks 2",
+        "tune --shape 1040,512,256 --scheduler swat --set m_base_tail_split_cnt=1 base_m=256",
+    ],
+)
+def test_flags_that_apply_are_silent(cli, line):
+    assert not cli(line).err
 
 
 def test_a_closed_standard_output_does_not_stop_the_files(cli, monkeypatch):

@@ -2,7 +2,8 @@ import pytest
 
 from catlass_py._support.limits import MAX_TABLE_BYTES, MAX_TABLE_ROWS
 from catlass_py.cli.shapes_table import read_shapes
-from catlass_py.errors import ArgumentError
+from catlass_py.device.formats import as_format
+from catlass_py.errors import ArgumentError, UnusedInputWarning
 
 CLEAN = "name,M,N,K\nqkv,2048,6144,4096\n输出层,1,1000,11008\n"
 EXPECTED = [("qkv", (2048, 6144, 4096)), ("输出层", (1, 1000, 11008))]
@@ -10,10 +11,12 @@ EXPECTED = [("qkv", (2048, 6144, 4096)), ("输出层", (1, 1000, 11008))]
 
 @pytest.fixture
 def read(tmp_path):
-    def read_content(content):
+    def read_content(content, encoding=None):
         path = tmp_path / "shapes.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_shapes(str(path))
+        return read_shapes(
+            str(path), {"dtype": lambda cell: as_format(cell).name, "layout_b": str}, encoding
+        )
 
     return read_content
 
@@ -22,13 +25,19 @@ def read(tmp_path):
     "content",
     [
         *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "gbk")),
+        *(
+            (CLEAN + end).encode(name)
+            for name in ("utf-8", "utf-16-le", "gbk")
+            for end in ("", "\x1a", "\0" * 64)
+        ),
+        *(("\ufeff" + CLEAN).encode(name) for name in ("utf-16-be", "utf-32-be", "gb18030")),
         *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n,,,\n", ",,\n")),
         *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", " , ", "|")),
         "Shapes of one layer, 2nd draft\n\n" + CLEAN + "\nSource: the profiler\n",
         CLEAN + "Total,2049,7144,15104\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("输", "Feed-forward,,,\nname,M,N,K\n输"),
-        "k,note,Layer,n,M (tokens)\n4096,a,qkv,6144,2048\n11008,,输出层,1000,1\n",
+        "k,,Layer,n,M (tokens)\n4096,,qkv,6144,2048\n11008,,输出层,1000,1\n",
         'name,M,N,K\nqkv,2048.0,"6,144","4,096.00"\n输出层,1.0,"1,000",1.1008E+04\n',
         "name;M;N;K\nqkv;2048,0;6 144;4.096,00\n输出层;'1;1\u00a0000;11'008\n",
     ],
@@ -41,9 +50,39 @@ def test_accents_are_not_taken_for_chinese(read):
     assert read("name,M,N,K\ntête,1,2,3\n".encode("cp1252"))[0].name == "tête"
 
 
-def test_optional_columns(read):
-    layers = read("M,N,K,DType,Count\n1,2,3,BF16,32\n\n4,5,6\n")
-    assert layers == [("", (1, 2, 3), "bfloat16", 32, 2), ("", (4, 5, 6), None, 1, 4)]
+@pytest.mark.parametrize(("name", "encoding"), [("出力層", "shift_jis"), ("слой", "cp1251")])
+def test_a_stated_encoding_is_obeyed(read, name, encoding):
+    content = f"name,M,N,K\n{name},1,2,3\n".encode(encoding)
+    assert read(content, encoding)[0].name == name
+    for wrong, words in (("utf-8", "not text in utf-8"), ("gbq", "unknown"), ("hex", "unknown")):
+        with pytest.raises(ArgumentError, match=words):
+            read(content, wrong)
+
+
+def test_chinese_that_passes_for_western_text_keeps_its_shapes_and_is_pointed_out(read, capsys):
+    table = "name,M,N,K\n" + "".join(f"层{i},1,2,3\n" for i in range(32)) + "合计,32,64,96\n"
+    layers = read(table.encode("gbk"))
+    assert [layer.shape for layer in layers] == [(1, 2, 3)] * 32
+    assert layers[0].name == "层0" or "give gbk" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("title", ["layout_b", "Layout B", "--layout-b", "layoutB"])
+def test_optional_columns(read, title):
+    assert read(f"M,N,K,DType,Count,{title}\n1,2,3,BF16,32,nz\n\n4,5,6\n7,8,9,-,,N/A\n") == [
+        ("", (1, 2, 3), {"dtype": "bfloat16", "layout_b": "nz"}, 32, 2),
+        ("", (4, 5, 6), {}, 1, 4),
+        ("", (7, 8, 9), {}, 1, 5),
+    ]
+
+
+def test_each_other_column_is_named_once(read):
+    with pytest.warns(UnusedInputWarning) as caught:
+        read(",name,op,M,N,K,Layuot_b,\n0,a,mm,1,2,3,nz,\n1,b,mm,1,2,3,nz,\n")
+    untitled, second_name, slip = (str(each.message) for each in caught)
+    assert "Column 1 " in untitled
+    assert "'op'" in second_name
+    assert "'Layuot_b'" in slip
+    assert "Did you mean 'layout_b'" in slip
 
 
 @pytest.mark.parametrize(
