@@ -62,7 +62,7 @@ class DeadlockError(CatlassError, RuntimeError):
 
 
 class HazardWarning(UserWarning):
-    """The values are right here, but the same program races on a device."""
+    """The values are right here, but the same program races or goes wrong on a device."""
 
 
 class UnusedInputWarning(UserWarning):

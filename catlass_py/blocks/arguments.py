@@ -16,6 +16,7 @@ from catlass_py.blocks.nested import split_nested
 from catlass_py.device.arrays import TensorSpec, as_array, as_number, is_array
 from catlass_py.device.casts import scalar_as
 from catlass_py.device.formats import INT8, Array, Number, is_integer
+from catlass_py.device.layouts import stand_in
 from catlass_py.device.tensors import GlobalTensor
 from catlass_py.epilogue.compute_fn import fields_of, scalar_names
 from catlass_py.epilogue.contract import VisitorImpl
@@ -79,11 +80,6 @@ def unlike_frozen(what: str, frozen: object, given: object) -> ArgumentError:
         f"This call was frozen with {what} as {frozen}, but got {given}. "
         "Freeze it again, or make an ordinary call."
     )
-
-
-def stand_in(spec: TensorSpec) -> Array:
-    """An array of that shape and type which takes no memory."""
-    return np.broadcast_to(np.zeros((), spec.dtype), spec.shape)
 
 
 @attrs.define

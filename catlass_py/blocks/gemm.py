@@ -14,6 +14,7 @@ from catlass_py.blocks.operands import as_matrix
 from catlass_py.blocks.options import Options
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.planner import Call, Planner
+from catlass_py.blocks.planning import with_layouts
 from catlass_py.errors import ArgumentError
 
 
@@ -26,7 +27,7 @@ class _Matmul(Options):
     def _plan(self, call: Call) -> Plan:
         plan, arguments = self._planner.plan(call)
         check_destinations(plan.outputs, arguments.destinations, planning=True)
-        return plan
+        return with_layouts(plan, call.a, call.b, arguments)
 
     def freeze(self, a: object, b: object, /, **arguments: Any) -> FrozenCall:
         """A function that makes this call with the least overhead, for loops.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import attrs
 
 from catlass_py._support.integers import round_up
@@ -14,6 +16,7 @@ from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.cube import BLOCK_BYTES, Operands
 from catlass_py.device.formats import DType
+from catlass_py.device.layouts import DENSE, Layout
 from catlass_py.epilogue.contract import ProblemShape
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.ub_plan import UbPlan
@@ -42,6 +45,11 @@ class Plan:
     """The type in which the cube hands C to the epilogue."""
     node_workspace_sizes: tuple[int, ...]
     scheduler_is_default: bool
+    layout_a: Layout = DENSE
+    """How A lies in memory: its `order`, and its `leading` dimension if it has gaps."""
+    layout_b: Layout = DENSE
+    tensor_layouts: Mapping[int, Layout] = attrs.field(factory=dict)
+    """The same for each tensor that the call gave a node, by member."""
 
     @property
     def arch(self) -> Arch:
@@ -95,7 +103,10 @@ class Plan:
             operands=self.operands,
             c_type=self.c_type,
             acc_in_ub=self.acc_in_ub,
-            compute_length=self.ub.compute_length,
+            ub=self.ub,
+            layout_a=self.layout_a,
+            layout_b=self.layout_b,
+            tensor_layouts=self.tensor_layouts,
             batch=self.batch,
             schedule=self.schedule,
             scheduler_is_default=self.scheduler_is_default,

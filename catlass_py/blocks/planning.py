@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from catlass_py._support.validate import whole_number
-from catlass_py.blocks.arguments import Arguments, stand_in
+from catlass_py.blocks.arguments import Arguments
 from catlass_py.blocks.block_mmad import BlockMmad
 from catlass_py.blocks.operands import Product, joint_batch
 from catlass_py.blocks.options import Options
@@ -19,13 +19,15 @@ from catlass_py.device.arch import SUB_BLOCKS, core_count
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.cube import SCALE_GROUP
 from catlass_py.device.formats import BFLOAT16, FLOAT16, Array, DType
+from catlass_py.device.headroom import Headroom
+from catlass_py.device.layouts import layout_of, stand_in
 from catlass_py.device.tensors import GlobalTensor
 from catlass_py.epilogue.contract import ProblemShape
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorReduce
 from catlass_py.epilogue.nodes.base import TensorNode
 from catlass_py.epilogue.review import review
-from catlass_py.epilogue.ub_plan import UbPlan
+from catlass_py.epilogue.ub_plan import UbPlan, plan_ub
 from catlass_py.errors import ArgumentError, Finding, GraphError
 from catlass_py.scheduler.problem import Problem
 from catlass_py.scheduler.schedule import Schedule
@@ -65,6 +67,8 @@ def make_plan(
     graph = graph.bind(arguments.scalars, arguments.overrides)
     c_type = _c_type(graph, product)
     findings = review(graph, options.arch, acc_in_ub=options.acc_in_ub)
+    ub = _with_room_for(graph, ub, options)
+    findings += ub.findings
     backend = resolve_backend(options.backend)
     return Plan(
         graph=graph,
@@ -80,6 +84,29 @@ def make_plan(
         c_type=c_type,
         node_workspace_sizes=tuple(_ask_nodes(graph, arguments, shape, batch)),
         scheduler_is_default=options.scheduler is None,
+    )
+
+
+def with_layouts(plan: Plan, a: object, b: object, arguments: Arguments) -> Plan:
+    """The plan with the layouts of a call's tensors. No engine needs them, so none is cached."""
+    tensors: dict[int, object] = dict(arguments.tensors)
+    for index, destination in arguments.destinations.items():
+        tensors |= dict.fromkeys(plan.graph.outputs[index].members, destination)
+    return attrs.evolve(
+        plan,
+        layout_a=layout_of(a, "a"),
+        layout_b=layout_of(b, "b"),
+        tensor_layouts={at: layout_of(each, plan.graph.label(at)) for at, each in tensors.items()},
+    )
+
+
+def _with_room_for(graph: Graph, ub: UbPlan, options: Options) -> UbPlan:
+    """`ub`, unless the call's scalars have led an op to instructions that it has no room for."""
+    uses = (use for _, program in graph.programs() for use in program.uses)
+    if Headroom.of(uses, options.arch).uses <= ub.headroom.uses:
+        return ub
+    return plan_ub(
+        graph, arch=options.arch, compute_length=options.compute_length, acc_in_ub=options.acc_in_ub
     )
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from catlass_py._support.text import counted, format_table, printable, shortened
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.epilogue.ub_plan import RESIDENT, UB_HEADER, UB_NUMERIC, ub_rows
+from catlass_py.device.layouts import DENSE
+from catlass_py.epilogue.ub_plan import RESIDENT, UB_HEADER, UB_NUMERIC, ub_rows, ub_used
 
 if TYPE_CHECKING:
     from catlass_py.blocks.plan import Plan
@@ -33,7 +34,9 @@ def headline(plan: Plan) -> str:
     kind = "MX " if operands.mx else "HF32 " if operands.hf32 else ""
     batch = f", batch {plan.batch}" if plan.batch else ""
     shape = plan.m, plan.n * operands.b_panels, plan.k
-    return printable(f"(M, N, K) = {shape}{batch}, {kind}{types}, on {plan.arch}")
+    pairs = (("A", plan.layout_a), ("B", plan.layout_b))
+    layouts = "".join(f", {name} {layout}" for name, layout in pairs if layout != DENSE)
+    return printable(f"(M, N, K) = {shape}{batch}, {kind}{types}{layouts}, on {plan.arch}")
 
 
 def as_text(plan: Plan, *, whole: bool = False) -> str:
@@ -104,7 +107,7 @@ def _ub(plan: Plan) -> _Section:
     ub = plan.ub
     summary = (
         f"compute_length {ub.compute_length}, {counted(len(ub.buffers[0]), 'buffer')} in each of "
-        f"two sets, {ub.end} of {ub.budget} bytes"
+        f"two sets, {ub_used(ub)} of {ub.budget} bytes"
     )
     return _Section("UB", summary, UB_HEADER, ub_rows(ub, plan.graph.nodes))
 
@@ -143,6 +146,9 @@ def _ub_bar(plan: Plan) -> str:
         for index, each in enumerate(buffers):
             title = f"set {number}, {plan.graph.label(each.member)}"
             spans.append((each.nbytes, _COLOURS[index % len(_COLOURS)], str(each.member), title))
+    if ub.areas:
+        spans.append((ub.areas[0].offset - ub.end, "none", "", "free"))
+        spans += [(area.nbytes, "#888888", "", str(area)) for area in ub.areas]
     boxes = (
         f'<div title="{html.escape(printable(title))}: {size} bytes" style="width:'
         f'{size / ub.budget:.2%};background:{colour};overflow:hidden">{text}</div>'

@@ -10,6 +10,7 @@ from catlass_py.blocks.plan import Plan
 from catlass_py.device.commands import Command, issuing_to
 from catlass_py.device.formats import Array
 from catlass_py.device.ordering import Race, raise_race
+from catlass_py.device.rules import Masks
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.device.vector_core import VectorCore
 from catlass_py.epilogue.contract import Resource, TileView, VisitorImpl, VisitStage
@@ -55,7 +56,7 @@ Watcher: TypeAlias = Callable[[Traversal], None]
 
 
 class SubBlock:
-    """Visits the graph three times a tile. `hazards` gathers the races that are only warnings."""
+    """Visits the graph three times a tile. `hazards` gathers the faults that only a device has."""
 
     def __init__(
         self, plan: Plan, params: Sequence[Any], number: int, watch: Watcher | None = None
@@ -66,6 +67,7 @@ class SubBlock:
         self.core = VectorCore(
             f"vector core {number}", plan.arch.ub_size, resident=plan.ub.base, on_race=self._judge
         )
+        self._masks = Masks()
         self._graph = graph = plan.graph
         resource = Resource(plan.arch, plan.acc_in_ub, plan.ub.base)
         self._sets = [
@@ -80,7 +82,7 @@ class SubBlock:
         self._guards = [
             {
                 member: NodeGuard(
-                    graph.label(member), graph.types[member], claim.buffers, plan.arch
+                    graph.label(member), graph.types[member], claim.buffers, plan.arch, plan.ub
                 )
                 for member, claim in enumerate(claims)
                 if watch or type(graph.nodes[member]) not in BUILT_IN
@@ -121,7 +123,10 @@ class SubBlock:
 
         def execute(command: Command) -> None:
             if member in guards:
-                guards[member].check_command(command, stage, inputs + resident)
+                for hazard in guards[member].check_command(command, stage, inputs + resident):
+                    self.hazards.setdefault(hazard.code, hazard)
+            if guards:
+                self._masks.follow(command, graph.nodes[member])
             self.core.execute(command, _Issued(member, graph.nodes[member], command))
             issued.append((member, command))
 

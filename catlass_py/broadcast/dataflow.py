@@ -14,6 +14,7 @@ from catlass_py.blocks.destinations import output_name
 from catlass_py.broadcast.profiles import Profile
 from catlass_py.broadcast.shapes import Shape, full_shape
 from catlass_py.device.arch import Arch
+from catlass_py.device.chip_casts import casts_in_place
 from catlass_py.device.formats import Array, DType, Number
 from catlass_py.epilogue.compute_fn import ComputeFn, bind, scalar_names
 from catlass_py.epilogue.folding import rehearse
@@ -86,6 +87,11 @@ class Dataflow:
     def is_private(self, name: str) -> bool:
         """Whether one operation reads the value, and nothing else does."""
         return len(self.readers[name]) == 1 and name not in self.outputs
+
+    def casts_in_place(self, value: Value, profile: Profile) -> bool:
+        """Whether it is a cast that both the language and the chip let write over its source."""
+        is_allowed = value.is_cast and profile.assumed("convert_inplace")
+        return is_allowed and casts_in_place(self.values[value.operands[0]].dtype, value.dtype)
 
     def between(self, sources: Collection[str], results: Sequence[str]) -> list[Value]:
         """What it takes to make `results` of `sources`, in order. It may include inputs."""

@@ -138,8 +138,7 @@ class Orderer:
 
     def _cast_source(self, name: str) -> str | None:
         value = self._flow.values[name]
-        in_place = value.is_cast and self._profile.assumed("convert_inplace")
-        return value.operands[0] if in_place else None
+        return value.operands[0] if self._flow.casts_in_place(value, self._profile) else None
 
     def _reads(self, members: Sequence[str]) -> tuple[str, ...]:
         operands = (each for name in members for each in self._flow.values[name].operands)

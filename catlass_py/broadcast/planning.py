@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from catlass_py._support.source import warn_user
 from catlass_py.broadcast.buffers import Buffers
 from catlass_py.broadcast.dataflow import Dataflow
 from catlass_py.broadcast.events import check_events, with_events
@@ -13,14 +14,14 @@ from catlass_py.broadcast.options import Options
 from catlass_py.broadcast.ordering import Orderer
 from catlass_py.broadcast.plan import ElementwisePlan
 from catlass_py.broadcast.profiles import Profile, unknown_among
+from catlass_py.broadcast.review import Review
 from catlass_py.broadcast.steps import CHAIN, Step, Work, buffer_count, check_steps
 from catlass_py.broadcast.tiling import EFFICIENT_BUFFER_BYTES, Tiling, plan_tiling
 from catlass_py.codegen.kernel import resolve_backend
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.epilogue.compute_fn import ComputeFn
-from catlass_py.epilogue.folding import rehearse
+from catlass_py.device.rules import CHIP
 from catlass_py.epilogue.tracing.capture import name_of
-from catlass_py.errors import Finding, ScheduleError
+from catlass_py.errors import Finding, HazardWarning, ScheduleError
 
 _MOST_ADDED_BY_CHAINS = 3
 _ROUND_TWICE = ("MulAddDst", "FusedMulAdd", "FusedMulAddRelu", "MulCast")
@@ -28,11 +29,16 @@ _ROUND_TWICE = ("MulAddDst", "FusedMulAdd", "FusedMulAddRelu", "MulCast")
 
 def make_plan(flow: Dataflow, options: Options) -> ElementwisePlan:
     profile = options.profile
+    review = Review(flow, options.arch)
     orderer, buffers = Orderer(flow, profile), Buffers(flow, profile)
     steps = _derive_steps(orderer, buffers, options) if options.steps is None else options.steps
     work = check_steps(steps, flow, profile)
-    tiling = _tiling(flow, buffer_count(steps), options)
+    tiling = _tiling(flow, buffer_count(steps), options, review)
     check_events(steps, step_labels(work), profile, tiling.per_buf_bytes)
+    findings = tuple(dict.fromkeys(review.findings(tiling)))
+    for finding in findings:
+        if finding.severity == "warning" and finding.code == CHIP:
+            warn_user(HazardWarning(f"{finding.code}: {finding.message}"))
     return ElementwisePlan(
         name=name_of(options.function),
         arch=options.arch,
@@ -41,7 +47,7 @@ def make_plan(flow: Dataflow, options: Options) -> ElementwisePlan:
         unfused_buffers=min(map(buffers.peak, orderer.orders(fuse=False))),
         outputs=tuple(TensorSpec(flow.shape, flow.values[name].dtype) for name in flow.outputs),
         backend="numpy" if options.mode == "checked" else resolve_backend(options.backend),
-        findings=(*tiling.findings, *_notes(work), *options.arch.notes),
+        findings=(*tiling.findings, *findings, *_notes(work), *options.arch.notes),
         unknown=unknown_among(profile, {*tiling.unknown, *_relied_on(steps, work)}),
         flow=flow,
         work=work,
@@ -62,7 +68,7 @@ def _derive_steps(orderer: Orderer, buffers: Buffers, options: Options) -> tuple
     return with_events(buffers.assign(blocks), options.profile)
 
 
-def _tiling(flow: Dataflow, live_buffers: int, options: Options) -> Tiling:
+def _tiling(flow: Dataflow, live_buffers: int, options: Options, review: Review) -> Tiling:
     if options.max_live_buffers is not None and live_buffers > options.max_live_buffers:
         raise ScheduleError(
             f"{name_of(options.function)} takes {live_buffers} live buffers, but max_live_buffers "
@@ -70,14 +76,15 @@ def _tiling(flow: Dataflow, live_buffers: int, options: Options) -> Tiling:
             needed=live_buffers,
             available=options.max_live_buffers,
         )
+    profile = _wide_enough(options.profile, flow)
     return plan_tiling(
         flow.input_shapes,
         outputs=dict.fromkeys(flow.output_names, flow.shape),
         live_buffers=live_buffers,
-        ub_size=options.arch.ub_size,
+        ub_size=review.ub_for_buffers(live_buffers, profile),
         cores=options.cores or options.arch.vector_cores,
         merge_axes=options.merge_axes,
-        profile=_wide_enough(options.profile, flow),
+        profile=profile,
     )
 
 
@@ -97,16 +104,6 @@ def _notes(work: Sequence[Work]) -> Iterator[Finding]:
             "Whether a device rounds once is unconfirmed."
         )
         yield Finding("note", "fused-rounding", message)
-    programs = (
-        rehearse(value.op, value.dtype, len(value.operands))
-        for each in work
-        for value in each.operations
-        if isinstance(value.op, ComputeFn)
-    )
-    used = (step.instruction for program in programs if program for step in program.steps)
-    if names := sorted({each.cpp_name for each in used if not each.confirmed}):
-        message = f"The types that a device has for {', '.join(names)} are unconfirmed."
-        yield Finding("note", "unconfirmed", message)
 
 
 def _relied_on(steps: Sequence[Step], work: Sequence[Work]) -> Iterator[str]:

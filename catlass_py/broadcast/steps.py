@@ -129,11 +129,12 @@ def _form(step: Step, members: Sequence[Value], flow: Dataflow, profile: Profile
         if (fusion.members, fusion.overwrites) == (names, overwritten):
             return fusion.instruction
     is_single = len(members) == 1
-    in_place = is_single and members[0].is_cast and profile.assumed("convert_inplace")
+    in_place = is_single and flow.casts_in_place(members[0], profile)
     if overwritten is not None and not in_place:
         raise ScheduleError(
             f"writes over its source {overwritten}, which takes a fused instruction or a cast in "
-            f"place. The profile {profile} has none for {', '.join(names)}: use another buffer."
+            f"place that does not widen. The profile {profile} has none for {', '.join(names)}: "
+            "use another buffer."
         )
     if not is_single and not can_chain(members, profile):
         raise ScheduleError(

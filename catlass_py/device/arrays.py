@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from catlass_py._support.limits import MAX_AXES, MAX_ELEMENTS
-from catlass_py._support.validate import whole_number
+from catlass_py._support.validate import one_of, whole_number
 from catlass_py.device.dlpack import view_dlpack
 from catlass_py.device.formats import (
     PACKED_FP4,
@@ -47,15 +47,22 @@ class TensorSpec:
     """The shape and type of a tensor, for planning without data.
 
     `mx=True` describes an `MxTensor`; a 4-bit type implies it. A mask's type is `"bool"`.
+    `layout="column"` says that each matrix is stored column by column, as `weight.T` is.
     """
 
     shape: tuple[int, ...]
     format: Format
     mx: bool
+    layout: str
 
-    def __init__(self, shape: Iterable[int] | int, dtype: DTypeLike, *, mx: bool = False) -> None:
-        entry = as_tensor_format(dtype)
-        self.__attrs_init__(_as_shape(shape), entry, mx or entry.bits == 4)
+    def __init__(
+        self, shape: Iterable[int] | int, dtype: DTypeLike, *, mx: bool = False, layout: str = "row"
+    ) -> None:
+        entry, extents = as_tensor_format(dtype), _as_shape(shape)
+        layout = one_of("layout", layout, ("row", "column"))
+        if layout != "row" and len(extents) < 2:
+            raise ArgumentError(f"Only a matrix has a column layout, but the shape is {extents}.")
+        self.__attrs_init__(extents, entry, mx or entry.bits == 4, layout)
 
     @property
     def dtype(self) -> DType:
@@ -68,7 +75,8 @@ class TensorSpec:
         return len(self.shape)
 
     def __repr__(self) -> str:
-        return f"TensorSpec({self.shape}, {self.format.name!r}{', mx=True' if self.mx else ''})"
+        options = ", mx=True" * self.mx + f", layout={self.layout!r}" * (self.layout != "row")
+        return f"TensorSpec({self.shape}, {self.format.name!r}{options})"
 
 
 def _view_torch(tensor: Any, name: str) -> Array:

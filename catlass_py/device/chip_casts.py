@@ -9,14 +9,14 @@ from typing import TypeAlias
 
 from catlass_py.device.arch import A2, A950, Arch, Family
 from catlass_py.device.formats import ELEMENT_TYPES, DTypeLike, Format, as_format
-from catlass_py.device.rounding import RoundMode
+from catlass_py.device.rounding import TO_WHOLE, RoundMode
 from catlass_py.errors import UnsupportedError
 
 _Modes: TypeAlias = tuple[RoundMode, ...]
 _Pair: TypeAlias = tuple[Format, Format]
 
 _NONE = (RoundMode.NONE,)
-_FIVE = (RoundMode.RINT, RoundMode.FLOOR, RoundMode.CEIL, RoundMode.ROUND, RoundMode.TRUNC)
+_FIVE = TO_WHOLE
 _EVERY = tuple(RoundMode)
 _ROWS: tuple[tuple[str, _Modes, _Modes], ...] = (
     # pairs, modes on A2, modes on 950
@@ -57,6 +57,16 @@ def has_cast(
 ) -> bool:
     """Whether a graph for `arch` may hold this cast. `NONE` will do for every pair it has."""
     return mode in _modes(arch.family, as_format(source), as_format(target))
+
+
+def is_scaled(source: DTypeLike, target: DTypeLike) -> bool:
+    """Whether a device multiplies by a preset scale in this cast, and ignores its round mode."""
+    return (as_format(source), as_format(target)) == _SCALED
+
+
+def casts_in_place(source: DTypeLike, target: DTypeLike) -> bool:
+    """Whether a cast may write over its source. A wider result would overtake the reading."""
+    return as_format(target).bits <= as_format(source).bits
 
 
 def cast_route(arch: Arch, source: DTypeLike, target: DTypeLike) -> tuple[Format, ...]:
@@ -101,7 +111,7 @@ def check_cast(arch: Arch, source: DTypeLike, target: DTypeLike, mode: RoundMode
     if pair == _SCALED:
         return (
             f"On a device, the cast from {start} to {goal} ignores the round mode and multiplies "
-            "by a preset dequantisation scale. Here it is 1. To avoid it, cast through float32."
+            "by a preset dequantisation scale. Here it is 1, and an export sets it to 1."
         )
     if start is goal or mode in _LISTED[arch.family][pair]:
         return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import ClassVar, TypeAlias
 
 import attrs
@@ -16,7 +15,7 @@ from catlass_py.device.casts import cast_into, scalar_as
 from catlass_py.device.formats import Array, Number
 from catlass_py.device.instructions import Instruction
 from catlass_py.device.rounding import RoundMode
-from catlass_py.device.tensors import GlobalTensor, LocalTensor
+from catlass_py.device.tensors import RECEIVER, GlobalTensor, LocalTensor
 from catlass_py.errors import GraphError
 
 Span: TypeAlias = tuple[LocalTensor, int]
@@ -186,21 +185,18 @@ class CopyOut(Command):
             reductions.accumulate(self.atomic, self.dst.data, tile)
 
 
-_receiver: ContextVar[Callable[[Command], None] | None] = ContextVar("receiver", default=None)
-
-
 @contextlib.contextmanager
 def issuing_to(receiver: Callable[[Command], None]) -> Iterator[None]:
     """Send this thread's `vec` calls to `receiver` for the length of the block."""
-    token = _receiver.set(receiver)
+    token = RECEIVER.set(receiver)
     try:
         yield
     finally:
-        _receiver.reset(token)
+        RECEIVER.reset(token)
 
 
 def issue(command: Command) -> None:
-    receiver = _receiver.get()
+    receiver = RECEIVER.get()
     if receiver is None:
         raise GraphError(
             f"vec.{command.name} runs only inside a ComputeFn or a node's visit, at "

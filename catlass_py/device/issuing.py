@@ -64,9 +64,11 @@ class VecCall:
             raise self.refuse(problem, "length")
         return int(value)
 
-    def step(self, dst: object, operands: tuple[object, ...], count: object) -> None:
-        """Issue the lane-wise instruction of this name."""
-        instruction = INSTRUCTIONS[self.name]
+    def step(
+        self, dst: object, operands: tuple[object, ...], count: object, mode: str | None = None
+    ) -> None:
+        """Issue the lane-wise instruction of this name and mode."""
+        instruction = INSTRUCTIONS[f"{self.name}_{mode}" if mode else self.name]
         target = self.buffer(dst, "dst")
         form = "".join("t" if isinstance(each, LocalTensor) else "s" for each in operands)
         if form not in instruction.forms:

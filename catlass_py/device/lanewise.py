@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from catlass_py.device.formats import FLOAT32, FLOAT64, Array
+from catlass_py.device.rounding import RoundMode, round_to_whole
 
 ERF_COEFFICIENTS = (
     0.12837924,
@@ -35,6 +36,10 @@ _TAIL = np.float32(80)  # Below minus this, exp(-x) comes close to overflowing f
 
 def copy(x: Any, *, out: Array) -> None:
     out[...] = x
+
+
+def to_whole(x: Any, *, mode: RoundMode, out: Array) -> None:
+    out[...] = round_to_whole(x, mode)
 
 
 def divide(x: Any, y: Any, *, out: Array) -> None:

@@ -27,6 +27,8 @@ class RoundMode(enum.Enum):
 
 
 NEAREST_EVEN = (RoundMode.NONE, RoundMode.RINT)
+TO_WHOLE = (RoundMode.RINT, RoundMode.FLOOR, RoundMode.CEIL, RoundMode.ROUND, RoundMode.TRUNC)
+"""The modes in which a chip rounds to a whole number."""
 _UFUNCS: dict[RoundMode, np.ufunc] = {
     RoundMode.NONE: np.rint,
     RoundMode.RINT: np.rint,

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NoReturn
+import sys
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NoReturn
 
 import attrs
 
-from catlass_py._support.source import user_line
+from catlass_py._support.source import is_own_file, user_line
 from catlass_py.device.formats import Array, DType, DTypeLike, as_format
 from catlass_py.device.ordering import AccessLog
 from catlass_py.device.regions import Region
 from catlass_py.errors import GraphError, HazardError
 
+RECEIVER: ContextVar[Callable[[Any], None] | None] = ContextVar("receiver", default=None)
+"""Takes this thread's commands while an op or a visit runs."""
 
-@attrs.frozen(cache_hash=True)
+
+def _asked_by_device_code() -> bool:
+    """Whether the method that calls this was called by a user's op or visit."""
+    caller = sys._getframe(2).f_code.co_filename
+    return not is_own_file(caller) and not caller.startswith("<attrs") and bool(RECEIVER.get())
+
+
+@attrs.frozen(eq=False)
 class LocalTensor:
     """`size` elements of `dtype` at byte `offset` of UB. Only `vec` instructions reach the data."""
 
@@ -37,11 +48,26 @@ class LocalTensor:
             self.dtype, self.offset + chosen.start * self.dtype.itemsize, len(chosen)
         )
 
+    def __eq__(self, other: object) -> bool:
+        """Whether two handles name the same lanes. Device code would take a no to be about data."""
+        if isinstance(other, LocalTensor) and self._place() == other._place():
+            return True
+        if other is not None and _asked_by_device_code():
+            self._refuse_data()
+        return False
+
+    def __hash__(self) -> int:
+        return hash(self.offset)
+
+    def _place(self) -> tuple[int, int, DType]:
+        return self.offset, self.size, self.dtype
+
     def _refuse_data(self, *_: object, **__: object) -> NoReturn:
         line = user_line()
         raise GraphError(
             f"A UB buffer holds no data that Python can read, write or branch on, at {line}. "
-            "Work on it with `vec` instructions, as in vec.add(dst, a, b, compute_length).",
+            "Work on it with `vec` instructions, as in vec.add(dst, a, b, compute_length), and "
+            "choose between values with vec.compare and vec.select.",
             rule="F1",
             line=line,
         )
@@ -50,6 +76,21 @@ class LocalTensor:
     __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = _refuse_data
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_data
     __lt__ = __le__ = __gt__ = __ge__ = __bool__ = _refuse_data
+    __int__ = __index__ = __round__ = __len__ = __contains__ = _refuse_data
+    __mod__ = __floordiv__ = __and__ = __or__ = __xor__ = __invert__ = _refuse_data
+    __array_ufunc__ = __array_function__ = _refuse_data
+
+
+class SymbolicTensor(LocalTensor):
+    """Stands for any buffer, in the record of an op."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        # As in `src in {0, 1}`. Unlike a node, an op has no reason to keep a table of buffers.
+        if _asked_by_device_code():
+            self._refuse_data()
+        return hash(self.offset)
 
 
 @attrs.frozen(eq=False)
@@ -83,6 +124,28 @@ class GlobalTensor:
         """One item along the first axis, such as the tensor of one group."""
         return GlobalTensor(
             self.name, self.data[index], self.log, self.start + index * self.data.strides[0]
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, GlobalTensor | None) and _asked_by_device_code():
+            self._refuse_data()
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        """True, as in `if params.bias:`, unless it is one element, whose value would be meant."""
+        if not self.data.ndim and _asked_by_device_code():
+            self._refuse_data()
+        return True
+
+    def _refuse_data(self) -> NoReturn:
+        line = user_line()
+        raise GraphError(
+            f"{self.name} is a tensor in GM, which a visit cannot branch on, at {line}. Load it "
+            "with vec.copy_gm_to_ub, and choose between values with vec.compare and vec.select.",
+            rule="F1",
+            line=line,
         )
 
     def tile(self, offset: Sequence[int], shape: Sequence[int]) -> GlobalTensor:

@@ -1,7 +1,8 @@
 """The instructions of a vector core, with AscendC's names and argument order.
 
-A ComputeFn calls the lane-wise ones and `pipe_barrier`. A node may also cast, broadcast, reduce
+A ComputeFn calls the lane-wise ones and `pipe_barrier`. A node may also convert, broadcast, reduce
 and copy to and from GM. `count` is a number of lanes; a scalar is rounded to the type of `dst`.
+`dst` may be a source, except where a function says "Not in place".
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from catlass_py.device.formats import wide_type
 from catlass_py.device.instructions import COMPARISONS
 from catlass_py.device.issuing import VecCall
 from catlass_py.device.reductions import REDUCTIONS, as_axis
-from catlass_py.device.rounding import RoundMode, as_round_mode
+from catlass_py.device.rounding import TO_WHOLE, RoundMode, as_round_mode
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
 
 __all__ = [
@@ -146,12 +147,12 @@ def sqrt(dst: LocalTensor, src: LocalTensor, count: int) -> None:
 
 
 def rsqrt(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = 1 / sqrt(src)."""
+    """dst = 1 / sqrt(src). On AtlasA2 only an estimate: prefer `sqrt` and `div`."""
     VecCall("rsqrt").step(dst, (src,), count)
 
 
 def reciprocal(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = 1 / src."""
+    """dst = 1 / src. On AtlasA2 only an estimate: prefer `div`."""
     VecCall("reciprocal").step(dst, (src,), count)
 
 
@@ -166,22 +167,22 @@ def ln(dst: LocalTensor, src: LocalTensor, count: int) -> None:
 
 
 def silu(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = src / (1 + exp(-src))."""
+    """dst = src / (1 + exp(-src)). Not in place."""
     VecCall("silu").step(dst, (src,), count)
 
 
 def sigmoid(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = 1 / (1 + exp(-src))."""
+    """dst = 1 / (1 + exp(-src)). Not in place. The UB plan supplies its scratch."""
     VecCall("sigmoid").step(dst, (src,), count)
 
 
 def tanh(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = tanh(src). Its types and cost are unconfirmed."""
+    """dst = tanh(src). Not in place. The UB plan supplies its scratch."""
     VecCall("tanh").step(dst, (src,), count)
 
 
 def erf(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = erf(src). Its types and cost are unconfirmed."""
+    """dst = erf(src). Not in place. The UB plan supplies its scratch."""
     VecCall("erf").step(dst, (src,), count)
 
 
@@ -201,12 +202,12 @@ def bitwise_not(dst: LocalTensor, src: LocalTensor, count: int) -> None:
 
 
 def copy(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = src, within UB."""
+    """dst = src, within UB. Not in place. The lanes must fill a multiple of 32 bytes."""
     VecCall("copy").step(dst, (src,), count)
 
 
 def duplicate(dst: LocalTensor, scalar: float, count: int) -> None:
-    """dst = scalar. Its types and cost are unconfirmed."""
+    """dst = scalar."""
     VecCall("duplicate").step(dst, (scalar,), count)
 
 
@@ -215,15 +216,16 @@ def compare(
 ) -> None:
     """dst = a mask for `select`, set where src0 is `lt`, `le`, `gt`, `ge`, `eq` or `ne` src1.
 
-    Here a mask lane is 1 or 0. A device packs the mask into bits, so feed it only to `select`.
+    Not in place. A mask is packed bits, which only `select` can read. The lanes must fill a
+    multiple of 256 bytes. On AtlasA2, `ne` is false for NaN: use `eq`, and swap the select's sides.
     """
-    VecCall(f"compare_{one_of('comparison', mode, COMPARISONS)}").step(dst, (src0, src1), count)
+    VecCall("compare").step(dst, (src0, src1), count, one_of("comparison", mode, COMPARISONS))
 
 
 def select(
     dst: LocalTensor, mask: LocalTensor, src0: LocalTensor, src1: LocalTensor | float, count: int
 ) -> None:
-    """dst = src0 where `mask` is set, else src1. Its types and cost are unconfirmed."""
+    """dst = src0 where `mask` is set, else src1. `dst` may be either side, but not the mask."""
     VecCall("select").step(dst, (mask, src0, src1), count)
 
 
@@ -235,13 +237,19 @@ def cast(
     *,
     saturate: bool | None = None,
 ) -> None:
-    """dst = src, converted to the type of dst. For nodes only."""
+    """dst = src, converted to the type of dst, which only a node can choose.
+
+    From float32 to float32 it rounds to a whole number, under `rint`, `floor`, `ceil`, `round` or
+    `trunc`. An op may do that.
+    """
     call = VecCall("cast")
     buffers = call.buffer(dst, "dst"), call.buffer(src, "src")
     mode = as_round_mode(round_mode)
-    commands.issue(
-        commands.Conversion(*buffers, mode, saturate, call.length(count), line=call.line)
-    )
+    if dst.dtype == src.dtype and mode in TO_WHOLE:
+        call.step(dst, (src,), count, mode.value)
+    else:
+        lanes = call.length(count)
+        commands.issue(commands.Conversion(*buffers, mode, saturate, lanes, line=call.line))
 
 
 def broadcast(buffer: LocalTensor, aligned_shape: Sequence[int], axis: int | None) -> None:

@@ -8,11 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import attrs
 
-from catlass_py._support.validate import whole_number
+from catlass_py._support.validate import one_of, whole_number
 from catlass_py.device.allocator import Allocator
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import DTypeLike, as_element_type
+from catlass_py.device.headroom import Use
+from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
 
 
@@ -68,6 +70,7 @@ class Resource:
         self.arch = arch
         self.acc_in_ub = acc_in_ub
         self.taken: list[LocalTensor] = []
+        self.declared: set[Use] = set()
         self._allocator = Allocator(ub_offset)
 
     @property
@@ -82,6 +85,15 @@ class Resource:
             LocalTensor(element, self._allocator.take(count * element.itemsize), count)
         )
         return self.taken[-1]
+
+    def reserve(self, function: str, dtype: DTypeLike) -> None:
+        """Say that the node calls `vec.<function>` on `dtype`, so that the plan makes room for it.
+
+        `sigmoid`, `tanh` and `erf` take scratch, `select` the end of UB, and `compare` a
+        `compute_length` of whole vectors. No other function needs it.
+        """
+        rows = {row.function: row for row in INSTRUCTIONS.values()}
+        self.declared.add(Use(rows[one_of("vec function", function, rows)], as_element_type(dtype)))
 
 
 class Callbacks(Protocol):

@@ -78,7 +78,7 @@ def sqrt(x: Any) -> Any:
 
 
 def rsqrt(x: Any) -> Any:
-    """1 / sqrt(x), by the chip's own instruction."""
+    """1 / sqrt(x): the chip's own instruction, or a root and a division where that is rough."""
     return apply("rsqrt", x)
 
 

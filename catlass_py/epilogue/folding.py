@@ -49,8 +49,8 @@ class Chain(ComputeFn):
             program = record(op, dst.dtype, len(sources))
             if not _may_be_dst(program, [at for at, each in enumerate(sources) if each is None]):
                 raise GraphError(
-                    f"{op} was folded to work in place, but with these scalars it reads its input "
-                    "after writing dst. Pass fold=False."
+                    f"{op} was folded to work in place, but with these scalars its input cannot "
+                    "lie in dst. Pass fold=False."
                 )
             if index:
                 vec.pipe_barrier()
@@ -96,11 +96,9 @@ def _may_be_dst(program: Program, positions: Iterable[int]) -> bool:
     """Whether the inputs at `positions` may lie in `dst`, which the first step overwrites."""
     first, *later = program.steps
     needed = [operand for step in later for operand in step.operands]
-    # On a device a mask is packed bits, so its bytes do not line up with the lanes.
-    if first.instruction.comparison:
-        needed += first.operands
-    elif first.name == "select":
-        needed.append(first.operands[0])
+    needed += [
+        each for at, each in enumerate(first.operands) if not first.instruction.may_overwrite(at)
+    ]
     return all(program.inputs[position] not in needed for position in positions)
 
 

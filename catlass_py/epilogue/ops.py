@@ -10,6 +10,7 @@ import attrs
 
 from catlass_py._support.validate import one_of
 from catlass_py.device import vec
+from catlass_py.device.formats import FLOAT16
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute_fn import ComputeFn
 
@@ -193,7 +194,7 @@ class Silu(ComputeFn):
 
 @attrs.frozen
 class RsqrtFast(ComputeFn):
-    """1 / sqrt(a), by the chip's own instruction."""
+    """1 / sqrt(a), by the chip's own instruction, which on AtlasA2 is an estimate."""
 
     def __call__(self, dst: LocalTensor, compute_length: int, a: LocalTensor) -> None:
         vec.rsqrt(dst, a, compute_length)
@@ -309,43 +310,52 @@ def _as_gelu_form(approximate: str) -> str:
     return one_of("GELU approximation", approximate, ("none", "tanh"))
 
 
+# GELU is a / (1 + exp(-a P(a²))). These are the coefficients of P, lowest power first.
+_TANH_FORM = (2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715)
+# Minimax fits of the result's relative error, to 2**-23 and 2**-10; absolute where the result is
+# below the vendor's floor for small values. Past the fitted range a P(a²) only grows.
+_ERF_FORM = (
+    1.59576977506,
+    0.0726687167372,
+    -7.1058665726e-05,
+    -0.000105843922126,
+    6.10157389905e-06,
+    1.11721235446e-07,
+    -4.09967136745e-08,
+    3.13980940194e-09,
+    -1.34320955739e-10,
+    3.45864722394e-12,
+    -5.00670569212e-14,
+    3.13010986097e-16,
+)
+_ERF_FORM_IN_FLOAT16 = (1.59379, 0.0749299, -0.000836321, 2.26906e-06)
+
+
 @attrs.frozen
 class Gelu(ComputeFn):
-    """a * (1 + erf(a / sqrt(2))) / 2, or with `approximate="tanh"` the tanh form of it."""
+    """a * (1 + erf(a / sqrt(2))) / 2, or with `approximate="tanh"` the tanh form of it.
+
+    Erf cannot run in place, so with one buffer the first form takes a long polynomial. `fn.gelu`
+    takes a second buffer, and five steps.
+    """
 
     approximate: str = attrs.field(default="none", converter=_as_gelu_form)
 
     def __call__(self, dst: LocalTensor, compute_length: int, a: LocalTensor) -> None:
-        steps = self._tanh_steps(dst, a) if self.approximate == "tanh" else self._erf_steps(dst, a)
+        erf_form = _ERF_FORM_IN_FLOAT16 if dst.dtype == FLOAT16 else _ERF_FORM
+        highest, second, *rest = reversed(_TANH_FORM if self.approximate == "tanh" else erf_form)
+        steps: list[tuple[Any, ...]] = [
+            (vec.mul, a, a),
+            (vec.muls, dst, -highest),
+            (vec.adds, dst, -second),
+        ]
+        for coefficient in rest:
+            steps += [(vec.mul, dst, a), (vec.mul, dst, a), (vec.adds, dst, -coefficient)]
+        steps += [(vec.mul, dst, a), (vec.exp, dst), (vec.adds, dst, 1), (vec.div, a, dst)]
         for index, (instruction, *operands) in enumerate(steps):
             if index:
                 vec.pipe_barrier()
             instruction(dst, *operands, compute_length)
-
-    @staticmethod
-    def _erf_steps(dst: LocalTensor, a: LocalTensor) -> list[tuple[Any, ...]]:
-        return [
-            (vec.muls, a, math.sqrt(0.5)),
-            (vec.erf, dst),
-            (vec.adds, dst, 1),
-            (vec.muls, dst, 0.5),
-            (vec.mul, dst, a),
-        ]
-
-    @staticmethod
-    def _tanh_steps(dst: LocalTensor, a: LocalTensor) -> list[tuple[Any, ...]]:
-        # (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which does not cancel for negative a, and needs
-        # only instructions that both families are known to have.
-        scale = -2 * math.sqrt(2 / math.pi)
-        return [
-            (vec.mul, a, a),
-            (vec.muls, dst, scale * 0.044715),
-            (vec.adds, dst, scale),
-            (vec.mul, dst, a),
-            (vec.exp, dst),
-            (vec.adds, dst, 1),
-            (vec.div, a, dst),
-        ]
 
     def __str__(self) -> str:
         return "Gelu(tanh)" if self.approximate == "tanh" else "Gelu"

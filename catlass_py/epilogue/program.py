@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 import numpy as np
 
 from catlass_py._support.limits import MAX_STEPS
 from catlass_py._support.source import SourceLine
-from catlass_py.device.arch import FAMILIES, Arch
+from catlass_py.device import rules
+from catlass_py.device.arch import Arch
 from catlass_py.device.casts import scalar_as
 from catlass_py.device.commands import Barrier, Command, Conversion, Step, issuing_to
 from catlass_py.device.formats import Array, DType
+from catlass_py.device.headroom import Use
 from catlass_py.device.ordering import AccessLog, Pipe, Race
 from catlass_py.device.regions import Region
-from catlass_py.device.tensors import LocalTensor
-from catlass_py.errors import ArgumentError, GraphError, HazardError, UnsupportedError
+from catlass_py.device.tensors import LocalTensor, SymbolicTensor
+from catlass_py.errors import ArgumentError, Finding, GraphError, HazardError, UnsupportedError
 
 RECORDED_LENGTH = 32 * 251
 """The `compute_length` of a recording: one that no op would hard-code."""
@@ -43,9 +45,31 @@ class Program:
         """Estimated vector cycles for `count` lanes."""
         return sum(step.instruction.cycles(count, self.dtype, arch) for step in self.steps)
 
+    @property
+    def uses(self) -> set[Use]:
+        return {Use(step.instruction, self.dtype) for step in self.steps}
+
+    @property
+    def mask_inputs(self) -> set[LocalTensor]:
+        """The inputs by which it selects."""
+        masks = (step.reads()[0][0] for step in self.steps if step.instruction.takes_mask)
+        return set(masks) - {self.dst}
+
     def check_chip(self, arch: Arch) -> None:
         for step in self.steps:
-            check_step(step, arch, self.name)
+            rules.check_type(step, arch, self.name)
+
+    def differences(self, arch: Arch, owner: str) -> Iterator[Finding]:
+        """Where the chip does not give what the op gives here."""
+        for step in self.steps:
+            yield from rules.differences(step, arch, owner)
+
+    def follow_masks(self, masks: Iterable[LocalTensor], owner: object) -> bool:
+        """Whether the result is a mask, when those inputs are. Refuses a mix-up with values."""
+        held = rules.Masks(masks)
+        for step in self.steps:
+            held.follow(step, owner)
+        return held.starts_at(self.dst)
 
     def check_integers(self) -> None:
         """Refuse a step that has a meaning only on floats."""
@@ -91,31 +115,13 @@ class Program:
         return result
 
 
-def check_step(step: Step, arch: Arch, owner: str) -> None:
-    """Refuse an instruction, or a type for it, that the chip lacks."""
-    instruction, dtype = step.instruction, step.dst.dtype
-    if instruction.supports(dtype, arch):
-        return
-    mends = [f"use arch={family}" for family in FAMILIES if dtype in instruction.types[family]]
-    if types := instruction.types[arch.family]:
-        mends.insert(0, f"cast to {' or '.join(map(str, types))}")
-    raise UnsupportedError(
-        f"{owner} needs {instruction.cpp_name} on {dtype}, which {arch} lacks: "
-        f"{', or '.join(mends) or 'no chip has it'}. The step is at {step.line}.",
-        rule="chip",
-        line=step.line,
-        instruction=instruction.name,
-        dtype=dtype,
-    )
-
-
 def record(
     op: Callable[..., object], dtype: DType, input_count: int, length: int = RECORDED_LENGTH
 ) -> Program:
     """Call `op` on symbolic buffers and hold what it issues to the rules of a ComputeFn."""
     # Gaps between the buffers keep a slice of one from passing for the next.
     dst, *inputs = (
-        LocalTensor(dtype, 2 * index * length * dtype.itemsize, length)
+        SymbolicTensor(dtype, 2 * index * length * dtype.itemsize, length)
         for index in range(input_count + 1)
     )
     recorder = _Recorder(str(op), dst, inputs)
@@ -123,14 +129,17 @@ def record(
         op(dst, length, *inputs)
     if not recorder.has_written:
         raise GraphError(f"{op} never writes dst; issue a `vec` instruction.", rule="dst")
-    return Program(recorder.name, dst, tuple(inputs), tuple(recorder.commands))
+    program = Program(recorder.name, dst, tuple(inputs), tuple(recorder.commands))
+    if recorder.has_masks:
+        program.follow_masks(program.mask_inputs, program.name)
+    return program
 
 
 class _Recorder:
     def __init__(self, name: str, dst: LocalTensor, inputs: Sequence[LocalTensor]) -> None:
         self.name = name
         self.commands: list[Step | Barrier] = []
-        self.has_written = False
+        self.has_written = self.has_masks = False
         self._dst = dst
         self._inputs = frozenset(inputs)
         self._pipe = Pipe("V")
@@ -145,8 +154,12 @@ class _Recorder:
             self._check(command)
             self._log.write(self._pipe.begin(command), Region(0, self._dst.nbytes))
             self.has_written = True
+            self.has_masks |= command.instruction.has_mask
         elif isinstance(command, Conversion):
-            problem = "casts, but an op has one type: mixed types take a VisitorCast"
+            problem = (
+                "converts, but an op has one type, in which vec.cast can only round to a whole "
+                "number: mixed types take a VisitorCast"
+            )
             raise self._broken("F2", problem, command.line)
         else:
             problem = f"calls vec.{command.name}, but an op knows no GM or layout: write a node"
@@ -165,6 +178,7 @@ class _Recorder:
             raise self._broken("length", problem, step.line)
         if self._dst in tensors and not self.has_written:
             raise self._broken("dst", "reads dst before writing it", step.line)
+        rules.check_overlap(step, self.name)
         for scalar in (each for each in step.operands if not isinstance(each, LocalTensor)):
             try:
                 scalar_as(scalar, self._dst.dtype)

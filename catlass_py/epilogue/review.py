@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from catlass_py.device import rules
 from catlass_py.device.arch import Arch
 from catlass_py.device.chip_casts import check_cast
 from catlass_py.epilogue.contract import VisitorImpl
@@ -35,6 +36,7 @@ _ISSUE_A_BARRIER = (
 def review(graph: Graph, arch: Arch, *, acc_in_ub: bool) -> tuple[Finding, ...]:
     """Raise what stops the graph from running on `arch`, and return its warnings and notes."""
     _check_outputs(graph)
+    _check_masks(graph)
     findings = (
         *_stored_loads(graph, acc_in_ub),
         *_unordered_broadcasts(graph),
@@ -56,6 +58,27 @@ def _check_outputs(graph: Graph) -> None:
                 "A store hands its input on: chain it into the path to the root.",
                 rule="H8",
             )
+
+
+def _check_masks(graph: Graph) -> None:
+    """A user's node is held to the same rule as it runs, since only then do its commands show."""
+    programs = dict(graph.programs())
+    if not any(use.instruction.has_mask for each in programs.values() for use in each.uses):
+        return
+    masks: set[int] = set()
+    unknown = {member for member, node in enumerate(graph.nodes) if type(node) not in BUILT_IN}
+    for member in graph.order:
+        node, operands = graph.nodes[member], graph.operands[member]
+        if program := programs.get(member):
+            given = (
+                buffer
+                for buffer, operand in zip(program.inputs, operands, strict=True)
+                if operand in masks or (operand in unknown and buffer in program.mask_inputs)
+            )
+            if program.follow_masks(given, graph.label(member)):
+                masks.add(member)
+        elif member not in unknown and masks.intersection(operands) and node.get_input_types(1):
+            raise rules.mask_as_values(graph.label(member))
 
 
 def _stored_loads(graph: Graph, acc_in_ub: bool) -> Iterator[Finding]:
@@ -117,12 +140,9 @@ def _idle_nodes(graph: Graph) -> Iterator[Finding]:
 
 
 def _chip_support(graph: Graph, arch: Arch) -> Iterator[Finding]:
-    for _, program in graph.programs():
+    for member, program in graph.programs():
         program.check_chip(arch)
-        for step in program.steps:
-            if not step.instruction.confirmed:
-                name = step.instruction.cpp_name
-                yield Finding("note", "unconfirmed", f"The types and cost of {name} are assumed.")
+        yield from program.differences(arch, graph.label(member))
     for node in (graph.nodes[member] for member in graph.order):
         if isinstance(node, VisitorCast) and (
             note := check_cast(arch, node.from_, node.to, node.round_mode)

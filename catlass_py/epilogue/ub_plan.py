@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
+from catlass_py._support.integers import round_down, round_up
 from catlass_py._support.text import format_table
 from catlass_py._support.validate import whole_number
 from catlass_py.device.arch import A950, Arch, Ascend950, get_arch
 from catlass_py.device.cube import LANE_ALIGNMENT, resident_size
+from catlass_py.device.headroom import Area, Headroom, Use
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.building import build_graph
 from catlass_py.epilogue.contract import Resource, VisitorImpl
+from catlass_py.epilogue.folding import rehearse
 from catlass_py.epilogue.graph import Graph
+from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.epilogue.visitors import Visitor
-from catlass_py.errors import ArgumentError, BudgetError, GraphError, UnsupportedError
+from catlass_py.errors import ArgumentError, BudgetError, Finding, GraphError, UnsupportedError
 
 BUFFER_SETS = 2
 UB_HEADER = ("#", "node", "set 0 at", "set 1 at", "bytes")
@@ -47,6 +52,11 @@ class UbPlan:
     end: int
     """The first byte after set 1."""
     budget: int
+    areas: tuple[Area, ...]
+    """What instructions need beside their operands, at the top of UB."""
+    findings: tuple[Finding, ...]
+    """A note if the `compute_length` that was asked for had to change."""
+    headroom: Headroom = attrs.field(repr=False)
 
     def __str__(self) -> str:
         table = format_table(UB_HEADER, ub_rows(self), right=UB_NUMERIC)
@@ -54,7 +64,12 @@ class UbPlan:
 
 
 def ub_summary(plan: UbPlan) -> str:
-    return f"compute_length {plan.compute_length}: {plan.end} of {plan.budget} bytes of UB"
+    return f"compute_length {plan.compute_length}: {ub_used(plan)} of {plan.budget} bytes of UB"
+
+
+def ub_used(plan: UbPlan) -> int:
+    """The bytes of the budget that are taken."""
+    return plan.end + sum(area.nbytes for area in plan.areas if area.offset < plan.budget)
 
 
 def ub_rows(plan: UbPlan, nodes: Sequence[VisitorImpl] | None = None) -> list[Sequence[object]]:
@@ -63,7 +78,7 @@ def ub_rows(plan: UbPlan, nodes: Sequence[VisitorImpl] | None = None) -> list[Se
     for first, second in zip(*plan.buffers, strict=True):
         node = nodes[first.member] if nodes else first.node
         rows.append((first.member, node, first.offset, second.offset, first.nbytes))
-    return rows
+    return rows + [("", area, area.offset, area.offset, area.nbytes) for area in plan.areas]
 
 
 class Claim(NamedTuple):
@@ -114,8 +129,9 @@ def plan_ub(
 ) -> UbPlan:
     """Lay out both buffer sets of a graph, at the largest `compute_length` unless one is given.
 
-    `budget` is the bytes of UB to stay within, by default all of them. This is pure accounting:
-    whether the chip has the graph's instructions is checked by `Gemm`.
+    `budget` is the bytes of UB to stay within, by default all of them. Scratch and reserved bytes
+    go at its top. A given length is rounded where an instruction takes only whole vectors. This
+    is pure accounting: whether the chip has the graph's instructions is checked by `Gemm`.
 
     Raises `BudgetError`, with the bytes of each node and the largest length that fits.
     """
@@ -126,21 +142,32 @@ def plan_ub(
     limit = chip.ub_size if budget is None else whole_number("budget", budget, most=chip.ub_size)
     base = resident_size(chip) if acc_in_ub else 0
 
-    def end_at(length: int) -> int:
+    asked = None if compute_length is None else as_compute_length(compute_length)
+
+    def claim(length: int) -> Resource:
         resource = Resource(chip, acc_in_ub, 0)
         claim_set(graph, resource, length)
-        return base + BUFFER_SETS * resource.ub_offset
+        return resource
 
-    def largest() -> int:
-        if end_at(LANE_ALIGNMENT) > limit:
+    headroom = Headroom.of((*_uses(graph), *claim(asked or LANE_ALIGNMENT).declared), chip)
+    unit = math.lcm(LANE_ALIGNMENT, headroom.count_multiple)
+
+    def overflows(length: int, *, one_pass: bool = False) -> bool:
+        end = base + BUFFER_SETS * claim(length).ub_offset
+        return end > headroom.room(limit, length if one_pass else 0)
+
+    def largest(*, one_pass: bool = False) -> int:
+        if overflows(unit, one_pass=one_pass):
             return 0
-        lengths = range(LANE_ALIGNMENT, (limit - base) // BUFFER_SETS + 1, LANE_ALIGNMENT)
-        return LANE_ALIGNMENT * bisect.bisect_right(lengths, limit, key=end_at)
+        lengths = range(unit, (limit - base) // BUFFER_SETS + 1, unit)
+        return unit * bisect.bisect_left(
+            lengths, True, key=lambda x: overflows(x, one_pass=one_pass)
+        )
 
-    if compute_length is None:
-        length = largest() or LANE_ALIGNMENT
-    else:
-        length = as_compute_length(compute_length)
+    if asked is None:
+        length = largest(one_pass=True) or unit
+    elif (length := round_up(asked, unit)) > asked > unit and overflows(length):
+        length = round_down(asked, unit)
     resource = Resource(chip, acc_in_ub, base)
     buffers = tuple(
         tuple(
@@ -150,10 +177,29 @@ def plan_ub(
         )
         for _ in range(BUFFER_SETS)
     )
-    plan = UbPlan(length, buffers, base, resource.ub_offset, limit)
-    if plan.end > limit:
-        raise _overflow(plan, chip, largest() if compute_length else 0)
+    end = resource.ub_offset
+    areas = headroom.areas(limit, length, end)
+    findings = () if asked in (None, length) else (_rounded(asked, length, unit, headroom),)
+    plan = UbPlan(length, buffers, base, end, limit, areas, findings, headroom)
+    if end > headroom.room(limit):
+        raise _overflow(plan, chip, largest() if asked else 0)
     return plan
+
+
+def _uses(graph: Graph) -> Iterator[Use]:
+    for member in graph.order:
+        node, count = graph.nodes[member], len(graph.operands[member])
+        if isinstance(node, VisitorCompute) and (program := rehearse(node.op, node.dtype, count)):
+            yield from program.uses
+
+
+def _rounded(asked: int | None, length: int, unit: int, headroom: Headroom) -> Finding:
+    return Finding(
+        "note",
+        "compute_length",
+        f"compute_length is {length}, not {asked}: {headroom.counters} works on whole "
+        f"{headroom.count_bytes} bytes, so it must be a multiple of {unit}.",
+    )
 
 
 def as_compute_length(compute_length: int) -> int:
@@ -168,18 +214,21 @@ def _overflow(plan: UbPlan, arch: Arch, largest: int) -> BudgetError:
     rows = [(each.member, each.node, each.nbytes) for each in buffers[:_ROWS_IN_A_MESSAGE]]
     table = format_table(("#", "node", "bytes in each set"), rows, right=("#", "bytes in each set"))
     rest = len(buffers) - len(rows)
-    resident = f", {plan.base} of them for the accumulator" if plan.base else ""
+    needed = plan.end + plan.budget - plan.headroom.room(plan.budget)
+    shares = [f"{plan.base} of them for the accumulator"] if plan.base else []
+    shares += [f"{area.nbytes} of them {area}" for area in plan.areas if area.offset < plan.budget]
+    parts = "".join(f", {share}" for share in shares)
     mend = (
         f"The largest compute_length that fits is {largest}."
         if largest
         else "No compute_length fits: use fewer nodes, or fold chains with Gemm(..., fold=True)."
     )
     return BudgetError(
-        f"At compute_length {plan.compute_length} the graph needs {plan.end} bytes of UB"
-        f"{resident}, but has {plan.budget} on {arch}. {mend}\n{table}"
+        f"At compute_length {plan.compute_length} the graph needs {needed} bytes of UB"
+        f"{parts}, but has {plan.budget} on {arch}. {mend}\n{table}"
         + (f"\nand {rest} more" if rest else ""),
         memory="UB",
-        needed=plan.end,
+        needed=needed,
         available=plan.budget,
         largest_compute_length=largest,
         buffers=buffers,

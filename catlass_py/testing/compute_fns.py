@@ -182,6 +182,7 @@ def _check_values(subject: str, judge: Judge, domain: values.Domain | None, arch
         worst_abs_error=float(trial.errors[worst] * values.ulp(expected[worst], dtype)),
         instructions=tuple(step.name for step in program.steps),
         cycles=program.cycles(CYCLE_LANES, arch),
+        findings=tuple(program.differences(arch, program.name)),
         chips=tuple(
             chip.family
             for chip in (AtlasA2, Ascend950)

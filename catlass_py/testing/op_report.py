@@ -12,6 +12,7 @@ import numpy as np
 from catlass_py._support.extras import require
 from catlass_py._support.text import format_table, printable
 from catlass_py.device.formats import Array, DType
+from catlass_py.errors import Finding
 from catlass_py.testing.op_values import spell_row
 
 CYCLE_LANES = 1024
@@ -40,6 +41,8 @@ class OpResult:
     """Estimated vector cycles for 1024 lanes."""
     chips: tuple[str, ...]
     """The families that have these instructions on this type."""
+    findings: tuple[Finding, ...]
+    """Where the chip that was asked for does not give these values."""
 
     @property
     def max_ulp(self) -> float:
@@ -69,6 +72,11 @@ class OpReport:
         """The largest error in any result."""
         return max(result.max_ulp for result in self.results)
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Those of all results, each once."""
+        return tuple(dict.fromkeys(each for result in self.results for each in result.findings))
+
     def plot(self) -> Any:
         """A matplotlib figure of error against the first input, with a panel for each result."""
         figures = require("matplotlib.figure", extra="plot", feature="Plotting a report")
@@ -83,7 +91,7 @@ class OpReport:
 
     def __str__(self) -> str:
         table = format_table(_HEADER, self._rows(), right=_FIGURES)
-        return f"{self._title()}\n{table}"
+        return "\n".join((self._title(), table, *map(printable, self.findings)))
 
     __repr__ = __str__
 
@@ -92,7 +100,8 @@ class OpReport:
             return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
         rows = line("th", _HEADER) + "".join(line("td", row) for row in self._rows())
-        return f"<p>{html.escape(self._title())}</p><table>{rows}</table>"
+        notes = "".join(f"<p>{html.escape(printable(each))}</p>" for each in self.findings)
+        return f"<p>{html.escape(self._title())}</p><table>{rows}</table>{notes}"
 
     def _title(self) -> str:
         programs = dict.fromkeys(", ".join(result.instructions) for result in self.results)

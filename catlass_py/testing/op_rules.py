@@ -77,6 +77,9 @@ def record_soundly(op: ComputeFn, dtype: DType, count: int, arch: Arch) -> Progr
     for length in (RECORDED_LENGTH,) * _REPEATS + _OTHER_LENGTHS:
         _check_same(program, record(op, dtype, count, length))
     program.check_chip(arch)
+    for finding in program.differences(arch, "It"):
+        if finding.severity == "warning":
+            raise GraphError(finding.message, rule=finding.code)
     return program
 
 

@@ -206,7 +206,7 @@ def test_a_plan_shows_the_buffers_of_each_step():
     design = plan(lambda t0, y: fn.where(t0 > y, t0, 0.0), specs(2), **UNCHAINED)
     rows = [" ".join(line.split()) for line in str(design).splitlines()]
     assert "2 MTE2_V t0@0 y@1 t0_@2 t0_ = Compare(t0, y, gt)" in rows
-    assert "Compare, Select are unconfirmed" in design.findings[-1].message
+    assert "Compare works on whole 256 bytes" in design.findings[-1].message
     assert json.loads(json.dumps(design.to_dict()))["steps"][2]["writes"] == {"t0_": 2}
 
 

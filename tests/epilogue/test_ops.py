@@ -110,7 +110,7 @@ def op_that(body):
         (lambda d, s, n: vec.exp(d, s[8:], n), "must not mix lanes"),
         (lambda d, s, n: vec.add(d, s, 1.0, n), "see vec.adds"),
         (lambda d, s, n: vec.adds(d, s, None, n), "real number"),
-        (lambda d, s, n: vec.cast(d, s, "rint", n), "rule F2"),
+        (lambda d, s, n: vec.cast(d, s, "none", n), "rule F2"),
         (lambda d, s, n: vec.broadcast(d, (2, 32), 0), "rule F1"),
         (lambda d, s, n: np.exp(s), "holds no data"),
         (lambda d, s, n: s > 0, "holds no data"),

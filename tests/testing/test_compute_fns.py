@@ -78,7 +78,6 @@ def chain(*steps):
 
 
 SOFTPLUS = [("exp", "a"), ("adds", "d", 1), ("ln", "d")]
-THRESHOLD = [("compare", "a", 0.1, "ge"), ("select", "d", "a", 0)]
 
 
 def failure(op, reference=lambda x: x, dtypes="float16", **options):
@@ -113,9 +112,13 @@ def test_every_built_in_is_listed():
             None,
         ),
         ([("muls", "a", 0.1), ("adds", "d", 1), ("muls", "d", 900)], lambda x: 90 * x + 900, None),
-        ([("muls", "a", 2), ("sigmoid", "d"), ("muls", "d", 2), ("adds", "d", -1)], np.tanh, None),
-        ([*SOFTPLUS, ("tanh", "d"), ("mul", "d", "a")], lambda x: x * np.tanh(softplus(x)), None),
-        (THRESHOLD, lambda x: np.where(x >= 0.1, x, 0), None),
+        ([("sigmoid", "a"), ("muls", "d", 2), ("adds", "d", -1)], lambda x: np.tanh(x / 2), None),
+        (
+            [*SOFTPLUS, ("adds", "d", 1), ("div", "a", "d")],
+            lambda x: x / (1 + softplus(x)),
+            (-9, 9),
+        ),
+        ([("compare", "a", 0.1, "ge")], lambda x: x >= 0.1, None),
         ([("adds", "a", 1e-5), ("rsqrt", "d")], lambda x: (x + 1e-5) ** -0.5, None),
         ([("adds", "a", 0.1), ("divs", 1, "d")], lambda x: 1 / (x + 0.1), None),
         ([("ln", "a"), ("muls", "d", 1.5), ("exp", "d")], lambda x: x**1.5, None),
@@ -213,8 +216,8 @@ def test_errors_are_in_ulp():
 
 
 def test_the_ops_own_scalars_are_tried():
-    hole = chain(("compare", "a", 1.2345, "ne"), ("select", "d", "a", 0))
-    assert failure(hole, dtypes="float32", max_ulp=1).inputs == (np.float32(1.2345),)
+    hole = chain(("compare", "a", 1.2345, "ne"))
+    assert failure(hole, np.ones_like, "float32", max_ulp=1).inputs == (np.float32(1.2345),)
 
 
 @pytest.mark.parametrize(
@@ -245,7 +248,7 @@ def test_the_report_counts_what_had_no_verdict():
         ([("abs", "a"), ("sqrt", "d")], math.sqrt, "At -1 it gives 1, and the reference nan"),
         ([("relu", "a"), ("ln", "d")], np.log, "At -1 it gives -inf, and the reference nan"),
         ([("sqrt", "a"), ("div", "d", "a")], lambda x: x**-0.5, "At 0 it gives nan"),
-        (THRESHOLD, lambda x: x * (x >= 0.1), "At nan it gives 0"),
+        ([("compare", "a", 0.1, "ge")], lambda x: (x >= 0.1) + 0 * x, "At nan it gives 0"),
     ],
 )
 def test_a_non_finite_reference_is_an_answer_too(steps, reference, words, dtype):
@@ -329,7 +332,7 @@ def remembers(self, dst, n, a):
         (lambda self, dst, n, a: vec.copy(dst, a, 256), "length", "256"),
         (lambda self, dst, n, a: vec.copy(dst, a, min(n, 16384)), "length", "16384"),
         (lambda self, dst, n, a: vec.muls(dst, a, 1 / n, n), "length", "1 / n"),
-        (lambda self, dst, n, a: vec.cast(dst, a, "rint", n), "F2", "vec.cast"),
+        (lambda self, dst, n, a: vec.cast(dst, a, "none", n), "F2", "vec.cast"),
         (lambda self, dst, n, a: vec.abs(dst, LocalTensor(np.dtype("f4"), 0, n), n), "F2", "abs"),
         (lambda self, dst, n, a: vec.copy(dst, a[32:], n), "F1", "a[32:]"),
         (lambda self, dst, n, a: vec.copy(dst, a + 1, n), "F1", "a + 1"),

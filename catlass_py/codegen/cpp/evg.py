@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from catlass_py.codegen.cpp.fields import field_use
-from catlass_py.codegen.cpp.masks import check_masks
-from catlass_py.codegen.cpp.parameters import Parameters
+from catlass_py.codegen.cpp.parameters import Parameters, make_layout
 from catlass_py.codegen.cpp.spelling import (
     INDENT,
     cannot_export,
@@ -18,9 +17,10 @@ from catlass_py.codegen.cpp.spelling import (
 )
 from catlass_py.codegen.cpp.structs import Structs
 from catlass_py.device.arch import Arch
-from catlass_py.device.chip_casts import check_cast
+from catlass_py.device.chip_casts import check_cast, is_scaled
 from catlass_py.device.formats import is_integer
-from catlass_py.device.rounding import RoundMode
+from catlass_py.device.layouts import Layout
+from catlass_py.device.rounding import NEAREST_EVEN, RoundMode
 from catlass_py.epilogue import nodes, ops
 from catlass_py.epilogue.compute_fn import input_counts
 from catlass_py.epilogue.contract import VisitorImpl
@@ -31,6 +31,7 @@ from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorCast, VisitorComput
 from catlass_py.epilogue.nodes.base import TensorNode
 from catlass_py.epilogue.program import Program
 from catlass_py.epilogue.scalar import Scalar
+from catlass_py.epilogue.ub_plan import UbPlan
 from catlass_py.epilogue.visitors import Composite, TopologicalVisitor
 from catlass_py.errors import UnsupportedError
 
@@ -41,17 +42,39 @@ _MENDS = {
     nodes.VisitorReduce: " Store the values, and reduce them in a second kernel.",
 }
 
+_UNIT_SCALE = """\
+// The cast from int32_t to half multiplies by the scale that was last set, so this sets it to 1.
+template <class Cast>
+struct WithUnitScale : Cast {
+    using Cast::Cast;
+
+    template <class Tag>
+    CATLASS_DEVICE auto get_callbacks(
+        Catlass::Arch::Resource<Tag>& resource, uint32_t& ub_offset, uint32_t compute_length)
+    {
+        AscendC::SetDeqScale(static_cast<half>(1.0f));
+        return Cast::get_callbacks(resource, ub_offset, compute_length);
+    }
+};
+"""
+
 
 class Evg:
     """The C++ of a bound graph. Making one refuses what CATLASS cannot express."""
 
-    def __init__(self, graph: Graph, arch: Arch, acc_in_ub: bool) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        arch: Arch,
+        ub: UbPlan,
+        operands: tuple[Layout, Layout],
+        layouts: Mapping[int, Layout],
+    ) -> None:
         _check_nodes(graph)
-        check_masks(graph)
-        self._graph, self._arch, self._acc_in_ub = graph, arch, acc_in_ub
+        self._graph, self._arch, self._acc_in_ub = graph, arch, bool(ub.base)
         self._uses = {}
         self._op_names = {}
-        self.structs = Structs()
+        self.structs = Structs(arch, ub.areas)
         for member, node in enumerate(graph.nodes):
             if not isinstance(node, VisitorCompute):
                 continue
@@ -63,12 +86,13 @@ class Evg:
                 if type(node.op) in ops.IN_CATLASS
                 else self.structs.name_for(node.op, program, use)
             )
-        self.parameters = Parameters(graph, self._uses)
+        self.parameters = Parameters(graph, self._uses, operands, layouts)
 
     def type_lines(self) -> list[str]:
         """An alias for each node and each nested graph, ending in `EVG`."""
         tensors = (node for node in self._graph.nodes if isinstance(node, TensorNode))
-        lines = [
+        lines = [_UNIT_SCALE] if any(map(_is_scaled, self._graph.nodes)) else []
+        lines += [
             f"using {_layout_type(element)} = decltype({make_layout(element, '1u, 1u')});"
             for element in dict.fromkeys(type_name(node.dtype) for node in tensors)
         ]
@@ -76,8 +100,11 @@ class Evg:
 
         def of_node(member: int, _: VisitorImpl) -> str:
             node = self._graph.nodes[member]
-            start = f"using Node{member} = Fusion::{type(node).__name__}<"
-            lines.extend(listed(start, self._template_arguments(member, node), ">;"))
+            start, end = f"Fusion::{type(node).__name__}<", ">;"
+            if _is_scaled(node):
+                start, end = f"WithUnitScale<{start}", f">{end}"
+            arguments = self._template_arguments(member, node)
+            lines.extend(listed(f"using Node{member} = {start}", arguments, end))
             if node.name:
                 lines[-1] += f"  {comment(repr(node.name))}"
             return f"Node{member}"
@@ -129,8 +156,8 @@ class Evg:
 
     def _arguments(self, member: int, node: VisitorImpl) -> str:
         if isinstance(node, TensorNode):
-            layout = make_layout(type_name(node.dtype), "m, n" if node.spans[0] else "1u, n")
-            return f"{{{self.parameters.pointers[member]}, {layout}}}"
+            tensor, extents = self.parameters.tensors[member], "m, n" if node.spans[0] else "1u, n"
+            return f"{{{tensor.arguments(type_name(node.dtype), extents)}}}"
         if not isinstance(node, VisitorCompute) or not self._uses[member].passed:
             return "{}"
         values, scalars = [], node.op.scalars
@@ -143,8 +170,8 @@ class Evg:
         return "{{" + ", ".join(values) + "}}"
 
 
-def make_layout(element: str, extents: str) -> str:
-    return f"tla::MakeLayout<{element}, RowMajor>({extents})"
+def _is_scaled(node: VisitorImpl) -> bool:
+    return isinstance(node, VisitorCast) and is_scaled(node.from_, node.to)
 
 
 def _layout_type(element: str) -> str:
@@ -162,6 +189,15 @@ def _check_nodes(graph: Graph) -> None:
                 label,
                 f"CATLASS's VisitorCast has no saturate={node.saturate}. "
                 "Leave it out, and clamp before the cast if need be.",
+            )
+        if (
+            isinstance(node, VisitorCast)
+            and _is_scaled(node)
+            and node.round_mode not in NEAREST_EVEN
+        ):
+            raise cannot_export(
+                label,
+                "a device scales this cast, and ignores its round mode. Cast through float32.",
             )
 
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from string import Template
 
 import attrs
 
-from catlass_py.codegen.cpp.evg import Evg, make_layout
+from catlass_py.codegen.cpp.evg import Evg
 from catlass_py.codegen.cpp.spelling import INDENT, cannot_export, comment, type_name
-from catlass_py.device.arch import Arch
+from catlass_py.device.arch import A2, Arch
 from catlass_py.device.cube import CubeTile, Operands
 from catlass_py.device.formats import DType
+from catlass_py.device.layouts import Layout
+from catlass_py.device.rules import CHIP
 from catlass_py.epilogue.graph import Graph
 from catlass_py.epilogue.nodes import VisitorAuxLoad, VisitorRowBroadcast
+from catlass_py.epilogue.ub_plan import UbPlan
 from catlass_py.errors import Finding
 from catlass_py.scheduler.planning import fill_params
 from catlass_py.scheduler.problem import Problem
@@ -29,7 +32,9 @@ _INCLUDES = Template("""\
 
 #include "catlass/catlass.hpp"
 #include "catlass/arch/arch.hpp"
+#include "catlass/arch/resource.hpp"
 #include "catlass/epilogue/block/block_epilogue.hpp"
+#include "catlass/epilogue/block/block_epilogue_visitor.hpp"
 #include "catlass/epilogue/fusion/fusion.hpp"
 #include "catlass/gemm/block/block_mmad.hpp"
 #include "catlass/gemm/block/block_swizzle.hpp"
@@ -41,7 +46,7 @@ _INCLUDES = Template("""\
 #include "tla/layout.hpp"
 
 namespace Fusion = Catlass::Epilogue::Fusion;
-using RowMajor = Catlass::layout::RowMajor;
+$tags
 """)
 
 _ALIASES = Template("""
@@ -55,7 +60,7 @@ using L1TileShape = tla::Shape<tla::Int<$m>, tla::Int<$n>, tla::Int<$l1_k>>;
 using L0TileShape = tla::Shape<tla::Int<$m>, tla::Int<$n>, tla::Int<$l0_k>>;
 using DispatchPolicy = Catlass::Gemm::MmadPingpong<ArchTag, true, $hf32>;  // unit flag, HF32
 using TileCopy = Catlass::Gemm::Tile::$copy<
-    ArchTag, ElementA, RowMajor, ElementB, RowMajor, ElementC, RowMajor$copy_mode>;
+    ArchTag, ElementA, $tag_a, ElementB, $tag_b, ElementC, RowMajor$copy_mode>;
 using BlockMmad = Catlass::Gemm::Block::BlockMmadTla<
     DispatchPolicy, L1TileShape, L0TileShape, ElementA, ElementB, ElementC, void, TileCopy>;
 using BlockEpilogue = Catlass::Epilogue::Block::BlockEpilogue<
@@ -65,11 +70,17 @@ using MatmulKernel = Catlass::Gemm::Kernel::$kernel<
     BlockMmad, BlockEpilogue, BlockScheduler>;
 using MatmulAdapter = Catlass::Gemm::Device::DeviceGemm<MatmulKernel>;
 
-// Every tensor is dense and row-major. To launch:
+// A tensor is dense and row-major unless its parameter says otherwise. To launch:
 //     auto arguments = MakeArguments(m, n, k, ...);
 //     MatmulAdapter matmul;
 //     matmul.Initialize(arguments, workspace);  // of matmul.GetWorkspaceSize(arguments) bytes
-//     matmul(stream, $cores);""")
+$launch""")
+
+_LAUNCH = "//     matmul(stream, {cores});"
+_LAUNCH_ON_A2 = """\
+//     uint64_t syncAddress = 0;  // for the flags between the cube and vector cores
+//     aclrtGetHardwareSyncAddr(reinterpret_cast<void**>(&syncAddress));
+//     matmul(stream, {cores}, syncAddress);"""
 
 _GM_PATH = {
     "header": "basic_matmul_tla_visitor",
@@ -96,7 +107,10 @@ class KernelSpec:
     operands: Operands
     c_type: DType
     acc_in_ub: bool
-    compute_length: int
+    ub: UbPlan
+    layout_a: Layout
+    layout_b: Layout
+    tensor_layouts: Mapping[int, Layout]
     batch: tuple[int, ...]
     schedule: Schedule
     scheduler_is_default: bool
@@ -107,11 +121,14 @@ def write_cpp(spec: KernelSpec) -> str:
     """The kernel as one text, or `UnsupportedError` naming what CATLASS lacks."""
     _check_kernel(spec)
     tile, band, direction = _swizzle(spec)
-    evg = Evg(spec.graph, spec.arch, spec.acc_in_ub)
+    evg = Evg(spec.graph, spec.arch, spec.ub, (spec.layout_a, spec.layout_b), spec.tensor_layouts)
+    tag_a, tag_b = evg.parameters.a.tag, evg.parameters.b.tag
+    tags = dict.fromkeys(("RowMajor", tag_a, tag_b))
+    launch = _LAUNCH_ON_A2 if spec.arch.family == A2 else _LAUNCH
     path = _UB_PATH if spec.acc_in_ub else _GM_PATH
     aliases = _ALIASES.substitute(
         {**path, **attrs.asdict(tile)},
-        length=spec.compute_length,
+        length=spec.ub.compute_length,
         tag=spec.arch.tag,
         a=type_name(spec.operands.a.dtype),
         b=type_name(spec.operands.b.dtype),
@@ -119,13 +136,17 @@ def write_cpp(spec: KernelSpec) -> str:
         hf32=str(spec.operands.hf32).lower(),
         band=band,
         direction=direction,
-        cores=spec.schedule.cores,
+        tag_a=tag_a,
+        tag_b=tag_b,
+        launch=launch.format(cores=spec.schedule.cores),
     )
     remarks = (textwrap.wrap(remark, _COMMENT_WIDTH) for remark in _remarks(spec, evg))
     lines = [
         *(comment(line) for remark in remarks for line in remark),
         "",
-        _INCLUDES.substitute(path),
+        _INCLUDES.substitute(
+            path, tags="\n".join(f"using {x} = Catlass::layout::{x};" for x in tags)
+        ),
         *evg.structs.lines(),
         *evg.type_lines(),
         aliases,
@@ -188,7 +209,14 @@ def _remarks(spec: KernelSpec, evg: Evg) -> Iterator[str]:
             "These numbers keep the values that they had in the plan, since other values or "
             f"types are derived from them: {', '.join(map(repr, evg.parameters.fixed))}."
         )
-    yield from (str(finding) for finding in spec.findings if finding.severity == "warning")
+    if evg.parameters.to_copy:
+        yield (
+            "CATLASS cannot follow the layout in which these tensors were planned, so each must be "
+            f"a dense, row-major copy: {', '.join(evg.parameters.to_copy)}."
+        )
+    for area in spec.ub.areas:
+        yield f"computeLength leaves {area.nbytes} bytes of UB from {area.offset} on: {area}."
+    yield from (str(x) for x in spec.findings if x.severity == "warning" or x.code == CHIP)
 
 
 def _make_arguments(evg: Evg) -> Iterator[str]:
@@ -201,7 +229,7 @@ def _make_arguments(evg: Evg) -> Iterator[str]:
     yield from evg.argument_lines()
     yield f"{INDENT}return MatmulKernel::Arguments{{"
     yield f"{INDENT * 2}Catlass::GemmCoord{{m, n, k}},"
-    yield f"{INDENT * 2}ptrA, {make_layout('ElementA', 'm, k')},"
-    yield f"{INDENT * 2}ptrB, {make_layout('ElementB', 'k, n')},"
+    yield f"{INDENT * 2}{evg.parameters.a.arguments('ElementA', 'm, k')},"
+    yield f"{INDENT * 2}{evg.parameters.b.arguments('ElementB', 'k, n')},"
     yield f"{INDENT * 2}nullptr, {{}}, nullptr, evgArguments}};"
     yield "}"

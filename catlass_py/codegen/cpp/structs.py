@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from catlass_py.codegen.cpp.fields import FieldUse
 from catlass_py.codegen.cpp.spelling import INDENT, camel_case, comment, constant, listed, unused
+from catlass_py.device.arch import Arch
 from catlass_py.device.commands import Step
+from catlass_py.device.headroom import SCRATCH, Area
+from catlass_py.device.instructions import Instruction
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute_fn import ComputeFn
 from catlass_py.epilogue.folding import Chain
@@ -21,14 +24,21 @@ _LINKS_IN_A_NAME = 4
 class Structs:
     """The structs so far. Ops share one only if their name and their text are the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, arch: Arch, areas: Sequence[Area]) -> None:
+        self._arch = arch
+        self._scratch = next((area for area in areas if area.kind == SCRATCH), None)
+        self._uses_scratch = False
         self._names: dict[tuple[str, ...], str] = {}
         self._taken = {"AscendC"}
         self._lines: list[str] = []
 
     def name_for(self, op: ComputeFn, program: Program, use: FieldUse) -> str:
         """The qualified name of the op's struct."""
-        key = wanted, *body = (_struct_name(op), *_members(program, use))
+        with_scratch = {
+            row for row, dtype in program.uses if (self._arch.family, dtype) in row.scratch
+        }
+        self._uses_scratch |= bool(with_scratch)
+        key = wanted, *body = (_struct_name(op), *_members(program, use, with_scratch))
         if key not in self._names:
             name = self._names[key] = unused(wanted, self._taken)
             self._taken.add(name)
@@ -39,7 +49,20 @@ class Structs:
     def lines(self) -> list[str]:
         if not self._lines:
             return []
-        return [f"namespace {NAMESPACE} {{", "", *self._lines, f"}}  // namespace {NAMESPACE}", ""]
+        inside = [*self._scratch_lines(), *self._lines]
+        return [f"namespace {NAMESPACE} {{", "", *inside, f"}}  // namespace {NAMESPACE}", ""]
+
+    def _scratch_lines(self) -> list[str]:
+        if not self._uses_scratch:
+            return []
+        # The plan keeps none for an op that never runs.
+        offset, nbytes = (self._scratch.offset, self._scratch.nbytes) if self._scratch else (0, 0)
+        return [
+            comment("UB that computeLength leaves free. A CATLASS kernel has no unclaimed UB."),
+            f"constexpr uint32_t scratchAddress = {offset};",
+            f"constexpr uint32_t scratchBytes = {nbytes};",
+            "",
+        ]
 
 
 def _struct_name(op: ComputeFn) -> str:
@@ -52,7 +75,7 @@ def _struct_name(op: ComputeFn) -> str:
     return name if re.fullmatch(r"[A-Z]\w*[a-z]\w*", name) else f"Op{name}"
 
 
-def _members(program: Program, use: FieldUse) -> Iterator[str]:
+def _members(program: Program, use: FieldUse, with_scratch: set[Instruction]) -> Iterator[str]:
     fields = {field: f"s{index}" for index, field in enumerate(use.passed)}
     buffers = {each: _input_name(index) for index, each in enumerate(program.inputs)}
     read = {operand for step in program.steps for operand in step.operands}
@@ -66,7 +89,7 @@ def _members(program: Program, use: FieldUse) -> Iterator[str]:
     yield from listed("CATLASS_DEVICE void operator()(", parameters, ") const", INDENT)
     yield INDENT + "{"
     named = [None if source is None else fields[source] for source in use.sources]
-    yield from _statements(program, {**buffers, program.dst: "dst"}, iter(named))
+    yield from _statements(program, {**buffers, program.dst: "dst"}, iter(named), with_scratch)
     yield INDENT + "}"
 
 
@@ -75,13 +98,19 @@ def _input_name(index: int) -> str:
 
 
 def _statements(
-    program: Program, buffers: dict[LocalTensor, str], fields: Iterator[str | None]
+    program: Program,
+    buffers: dict[LocalTensor, str],
+    fields: Iterator[str | None],
+    with_scratch: set[Instruction],
 ) -> Iterator[str]:
     """`fields` names each scalar operand in turn, with None for a constant."""
     indent = 2 * INDENT
     masks = dict.fromkeys(map(_mask_of, program.steps))
     for name in (buffers[mask] for mask in masks if mask is not None):
         yield f"{indent}auto {name}Mask = {name}.template ReinterpretCast<uint8_t>();"
+    if with_scratch:
+        place = ["AscendC::TPosition::VECCALC", "scratchAddress", "scratchBytes"]
+        yield from listed("AscendC::LocalTensor<uint8_t> scratch(", place, ");", indent)
     for command in program.commands:
         if not isinstance(command, Step):
             yield f"{indent}AscendC::PipeBarrier<PIPE_V>();"
@@ -93,22 +122,24 @@ def _statements(
             for each in command.operands
         ]
         function, arguments = _call(command, operands)
-        yield from listed(f"AscendC::{function}(", [*arguments, "compute_length"], ");", indent)
+        arguments += ["scratch"] * (command.instruction in with_scratch) + ["compute_length"]
+        yield from listed(f"AscendC::{function}(", arguments, ");", indent)
 
 
 def _mask_of(step: Step) -> LocalTensor | None:
-    mask = step.dst if step.instruction.comparison else step.operands[0]
-    has_mask = step.instruction.comparison or step.name == "select"
-    return mask if has_mask and isinstance(mask, LocalTensor) else None
+    if step.instruction.gives_mask:
+        return step.dst
+    return step.reads()[0][0] if step.instruction.takes_mask else None
 
 
 def _call(step: Step, operands: list[str]) -> tuple[str, list[str]]:
-    """The AscendC function, and its arguments up to the count."""
-    function, is_scalar = step.instruction.cpp_name, not isinstance(step.operands[-1], LocalTensor)
-    if mode := step.instruction.comparison:
-        arguments = ["dstMask", *operands, f"AscendC::CMPMODE::{mode.upper()}"]
-        return function + "Scalar" * is_scalar, arguments
-    if step.name == "select":
+    """The AscendC function, and its arguments up to the scratch and the count."""
+    row, is_scalar = step.instruction, not isinstance(step.operands[-1], LocalTensor)
+    mode = (row.mode or "").upper()
+    if row.gives_mask:
+        arguments = ["dstMask", *operands, f"AscendC::CMPMODE::{mode}"]
+        return row.cpp_name + "Scalar" * is_scalar, arguments
+    if row.takes_mask:
         mode = f"AscendC::SELMODE::VSEL_TENSOR_{'SCALAR' if is_scalar else 'TENSOR'}_MODE"
-        return function, ["dst", f"{operands[0]}Mask", *operands[1:], mode]
-    return function, ["dst", *operands]
+        return row.cpp_name, ["dst", f"{operands[0]}Mask", *operands[1:], mode]
+    return row.cpp_name, ["dst", *operands, *[f"AscendC::RoundMode::CAST_{mode}"] * bool(mode)]

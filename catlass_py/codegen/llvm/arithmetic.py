@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 
 from catlass_py.codegen.llvm import elementary
-from catlass_py.codegen.llvm.conversions import narrow, widen
+from catlass_py.codegen.llvm.conversions import narrow, round_to_whole, widen
 from catlass_py.codegen.llvm.vectors import DOUBLE, I32, Vec, where
 from catlass_py.device.formats import DType, is_integer
-from catlass_py.device.instructions import Instruction
+from catlass_py.device.instructions import COMPARISONS, Instruction
+from catlass_py.device.rounding import TO_WHOLE
 
 
 def _divide(x: Vec, y: Vec) -> Vec:
@@ -43,11 +45,14 @@ def _leaky_relu(x: Vec, slope: Vec) -> Vec:
     return where(x.bits() < 0, x * slope, x)
 
 
+def _compare(x: Vec, y: Vec, mode: str) -> Vec:
+    return where(x.compare(mode, y), x.like(1), 0)
+
+
 FOLDS: Mapping[str, Callable[[Vec, Vec], Vec]] = MappingProxyType(
     {"sum": operator.add, "max": _maximum, "min": _minimum}
 )
 
-_MOVES = ("copy", "duplicate")
 _MEANINGS: Mapping[str, Callable[..., Vec]] = MappingProxyType(
     {
         **dict.fromkeys(("add", "adds"), operator.add),
@@ -72,18 +77,17 @@ _MEANINGS: Mapping[str, Callable[..., Vec]] = MappingProxyType(
         "sigmoid": elementary.sigmoid,
         "tanh": elementary.tanh,
         "erf": elementary.erf,
+        **{f"compare_{mode}": functools.partial(_compare, mode=mode) for mode in COMPARISONS},
+        **{f"cast_{mode.value}": functools.partial(round_to_whole, mode=mode) for mode in TO_WHOLE},
     }
 )
 
 
 def apply(instruction: Instruction, dtype: DType, operands: Sequence[Vec]) -> Vec:
     """As `Instruction.execute`: floats compute in float32, and round once to `dtype`."""
-    if instruction.name in _MOVES:
+    if instruction.only_moves:
         return operands[0]
     if is_integer(dtype):
         return _MEANINGS[instruction.name](*operands)
     wide = [widen(operand, dtype) for operand in operands]
-    if instruction.comparison is None:
-        return narrow(_MEANINGS[instruction.name](*wide), dtype)
-    x, y = wide
-    return narrow(where(x.compare(instruction.comparison, y), x.like(1), 0), dtype)
+    return narrow(_MEANINGS[instruction.name](*wide), dtype)

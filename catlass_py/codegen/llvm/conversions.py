@@ -164,7 +164,7 @@ def _shift_rounding(magnitude: Vec, dropped: Vec | int, mode: RoundMode, is_nega
     return magnitude + where(_rounds_outward(mode, is_negative), lost, 0) >> dropped
 
 
-def _round_to_whole(x: Vec, mode: RoundMode) -> Vec:
+def round_to_whole(x: Vec, mode: RoundMode) -> Vec:
     """By addition, since `llvm.floor` and its kin call libm on a plain x86-64."""
     size = abs(x)
     whole = size + _ALL_WHOLE - _ALL_WHOLE
@@ -184,8 +184,8 @@ def _float_to_integer(x: Vec, dtype: DType, mode: RoundMode, clamp: bool) -> Vec
     least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     x = where(x.is_nan(), 0.0, x)
     if clamp and dtype != INT32:
-        return _round_to_whole(x.at_least(least).at_most(most), mode).to("fptosi", I32)
-    whole = _round_to_whole(x, mode)
+        return round_to_whole(x.at_least(least).at_most(most), mode).to("fptosi", I32)
+    whole = round_to_whole(x, mode)
     beyond = where(x < 0, least, most)
     if not clamp:
         beyond = where(abs(x) < math.inf, _low_bits(x), beyond)
@@ -233,5 +233,5 @@ def convert(x: Vec, source: DType, target: DType, mode: RoundMode, saturate: boo
     elif is_integer(source):
         wide = wide.to("sitofp", FLOAT)
     elif source == target == FLOAT32 and mode is not RoundMode.NONE:
-        return _round_to_whole(x, mode)
+        return round_to_whole(x, mode)
     return narrow(wide, target, mode, bool(saturate))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from types import MappingProxyType
+from typing import NamedTuple
 
 from catlass_py.device.arch import Arch
 from catlass_py.device.casts import scalar_as
@@ -25,6 +26,13 @@ _WITH_A_NUMBER = MappingProxyType(
     {"add": ops.Adds, "mul": ops.Muls, "max": ops.Maxs, "min": ops.Mins}
 )
 _MIRRORED = MappingProxyType({"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"})
+
+
+class Mask(NamedTuple):
+    """The bits of a comparison, which only `select` may read."""
+
+    bits: Expr
+    is_inverted: bool
 
 
 class Emitter:
@@ -74,17 +82,23 @@ class Emitter:
             return self.compute(generated.Divs(field), tensor)
         return self.compute(ops.Reciprocal() if field == 1 else generated.DivsInto(field), tensor)
 
-    def compare(self, mode: str, left: Operand, right: Operand) -> Expr:
-        """A mask, which only `select` may read."""
+    def compare(self, mode: str, left: Operand, right: Operand) -> Mask:
+        """The mask that IEEE gives."""
         x, y = self.expression(left), self.expression(right)
         if is_number(x.dtype):
             mode, x, y = _MIRRORED.get(mode, mode), y, x
+        if mode == "ne" and self.arch.family in INSTRUCTIONS["compare_ne"].false_for_nan_on:
+            return Mask(self.compare("eq", x, y).bits, is_inverted=True)
         if is_number(y.dtype):
-            return self.compute(generated.Compare(mode, self.field(y, x.dtype)), x)
-        return self.compute(generated.Compare(mode), x, y)
+            bits = self.compute(generated.Compare(mode, self.field(y, x.dtype)), x)
+        else:
+            bits = self.compute(generated.Compare(mode), x, y)
+        return Mask(bits, is_inverted=False)
 
-    def select(self, mask: Expr, chosen: Operand, other: Operand) -> Expr:
+    def select(self, mask: Mask, chosen: Operand, other: Operand) -> Expr:
+        if mask.is_inverted:
+            chosen, other = other, chosen
         sides = self.expression(chosen), self.expression(other)
         fields = (self.field(each, FLOAT64) if is_number(each.dtype) else None for each in sides)
         tensors = (each for each in sides if not is_number(each.dtype))
-        return self.compute(generated.Select(*fields), mask, *tensors)
+        return self.compute(generated.Select(*fields), mask.bits, *tensors)

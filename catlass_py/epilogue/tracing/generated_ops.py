@@ -46,6 +46,16 @@ class Logistic(ComputeFn):
 
 
 @attrs.frozen
+class ToWhole(ComputeFn):
+    """a, rounded to a whole number in a round mode."""
+
+    mode: str
+
+    def __call__(self, dst: LocalTensor, compute_length: int, a: LocalTensor) -> None:
+        vec.cast(dst, a, self.mode, compute_length)
+
+
+@attrs.frozen
 class Divs(ComputeFn):
     """a / scalar. Ascend950 only."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from types import MappingProxyType
 
@@ -16,11 +17,12 @@ from catlass_py.device.formats import (
     DType,
     is_integer,
 )
-from catlass_py.device.instructions import COMPARISONS
+from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
 from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute_fn import ComputeFn, scalar_names, with_fields
 from catlass_py.epilogue.folding import rehearse
 from catlass_py.epilogue.tracing import generated_ops as generated
+from catlass_py.epilogue.tracing.emitter import Mask
 from catlass_py.epilogue.tracing.expressions import Cast, Expr, in_order
 from catlass_py.epilogue.tracing.formulas import as_field
 from catlass_py.epilogue.tracing.operations import BOOL, is_number, promote
@@ -118,9 +120,12 @@ class _Legaliser(Router):
                 return self._fill(expr.operands[1], first, expr.dtype)
             case "round":
                 return self.round_to_whole(self.tensor(first, FLOAT32), expr.arg)
-            case "gelu" | "gelu_tanh":
-                gelu = ops.Gelu("none" if op == "gelu" else "tanh")
-                return self.compute(gelu, self.tensor(first, FLOAT32))
+            case "gelu":
+                return self._gelu(self.tensor(first, FLOAT32))
+            case "gelu_tanh":
+                return self.compute(ops.Gelu("tanh"), self.tensor(first, FLOAT32))
+            case "rsqrt" if self.arch.family in INSTRUCTIONS[op].rough_on:
+                return self.binary("div", 1, self.compute(ops.Sqrt(), self.tensor(first, FLOAT32)))
         dtype = self._work_type("muls" if op == "neg" else op, expr.dtype)
         x, *others = self._operands(expr, dtype)
         if others:
@@ -133,10 +138,12 @@ class _Legaliser(Router):
             return self.compute(ops.Sigmoid(), x)
         return self.compute(_ONE_INSTRUCTION[op], x)
 
+    def _gelu(self, x: Expr) -> Expr:
+        erf = self.compute(generated.Erf(), self.binary("mul", x, math.sqrt(0.5)))
+        return self.binary("mul", self.binary("mul", self.binary("add", erf, 1), 0.5), x)
+
     def _fill(self, number: Expr, like: Expr, dtype: DType) -> Expr:
         """A number as a tensor of `dtype`. `like` is any tensor."""
-        if is_integer(dtype):
-            return self.binary("add", self.binary("mul", self.tensor(like, dtype), 0), number)
         work = self._work_type("duplicate", dtype)
         fill = generated.Fill(as_field(self._operand(number, work, dtype)))
         return self.compute(fill, self.tensor(like, work))
@@ -183,15 +190,17 @@ class _Legaliser(Router):
 
     def _where(self, expr: Expr) -> Expr:
         condition, *sides = expr.operands
-        is_half = condition.op in COMPARISONS and _compared_in(condition) == expr.dtype == FLOAT16
-        dtype = self._work_type("select", FLOAT16 if is_half else FLOAT32)
+        # A mask has the type of its comparison, and a select takes one type.
+        is_alike = condition.op in COMPARISONS and _compared_in(condition) == expr.dtype
+        is_direct = (is_alike or expr.dtype == INT32) and self.has("select", expr.dtype)
+        dtype = self._work_type("select", expr.dtype) if is_direct else FLOAT32
         if is_number(condition.dtype):
             mask = self.compare("ne", self._as_tensors(expr.operands, dtype)[0], 0)
         else:
             mask = self._mask(condition, dtype)
-        if expr.dtype != INT32:
+        if expr.dtype != INT32 or is_direct:
             return self.select(mask, *(self._operand(each, dtype, expr.dtype) for each in sides))
-        # No chip selects integers, and float32 would lose their low bits.
+        # This chip selects no integers, and float32 would lose their low bits.
         chosen, other = (self._operand(each, INT32, INT32) for each in sides)
         taken = self.convert(self.select(mask, 1, 0), INT32)
         rest = self.binary("mul", self.binary("sub", 1, taken), other)
@@ -203,12 +212,13 @@ class _Legaliser(Router):
         x, y = (self._done[each] for each in expr.operands)
         return self.binary("min" if expr.op == "and" else "max", x, y)
 
-    def _mask(self, truth: Expr, dtype: DType) -> Expr:
+    def _mask(self, truth: Expr, dtype: DType) -> Mask:
         """The mask of a truth, for a select on `dtype`."""
-        if truth.op not in COMPARISONS:
-            return self.compare("ne", self._done[truth], 0)
-        nominal = _compared_in(truth)
-        if nominal != INT32 or _float32_compares_exactly(*truth.operands):
+        nominal = _compared_in(truth) if truth.op in COMPARISONS else None
+        may_overflow = dtype == INT32 and not all(map(_fits_int32, truth.operands))
+        if nominal is None or dtype not in (nominal, FLOAT32) or may_overflow:
+            return self.compare("ne", self.tensor(truth, dtype), 0)
+        if nominal == dtype or nominal != INT32 or _float32_compares_exactly(*truth.operands):
             x, y = (self._operand(each, dtype, nominal) for each in truth.operands)
             return self.compare(truth.op, x, y)
         # A difference may wrap, but it is zero only between equals, and a cast keeps that.
@@ -222,6 +232,10 @@ class _Legaliser(Router):
 
 def _compared_in(comparison: Expr) -> DType:
     return promote([each.dtype for each in comparison.operands])
+
+
+def _fits_int32(operand: Expr) -> bool:
+    return abs(operand.arg) < 2**31 if operand.op == "constant" else not is_number(operand.dtype)
 
 
 def _float32_compares_exactly(x: Expr, y: Expr) -> bool:

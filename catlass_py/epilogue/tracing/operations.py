@@ -168,7 +168,8 @@ def _suits_integers(op: ComputeFn, input_count: int) -> bool:
     """Whether the op means on int32 what it means on real numbers."""
     program = rehearse(op, INT32, input_count)
     return program is not None and all(
-        step.instruction.takes_integers and step.name != "div" for step in program.steps
+        step.instruction.takes_integers and not step.instruction.has_mask and step.name != "div"
+        for step in program.steps
     )
 
 

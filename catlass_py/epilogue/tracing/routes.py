@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from catlass_py.device.chip_casts import check_cast, has_cast
+from catlass_py.device.chip_casts import check_cast, has_cast, is_scaled
 from catlass_py.device.exact_casts import GRIDS, Grid
 from catlass_py.device.formats import (
     BFLOAT16,
@@ -20,8 +20,9 @@ from catlass_py.device.formats import (
 )
 from catlass_py.device.rounding import NEAREST_EVEN, RoundMode
 from catlass_py.epilogue import ops
-from catlass_py.epilogue.tracing.emitter import Emitter
+from catlass_py.epilogue.tracing.emitter import Emitter, Mask
 from catlass_py.epilogue.tracing.expressions import Cast, Expr
+from catlass_py.epilogue.tracing.generated_ops import ToWhole
 
 _DIRECTED = (RoundMode.FLOOR, RoundMode.CEIL, RoundMode.TRUNC)
 _ALWAYS_WHOLE = 2.0**23
@@ -40,12 +41,10 @@ class Router(Emitter):
         return self._to_float(x, dtype, mode, saturate=bool(saturate) and dtype != FLOAT32)
 
     def round_to_whole(self, x: Expr, mode: RoundMode) -> Expr:
-        """A float32 as a whole number, by way of int32: a VisitorCast cannot keep its type."""
+        """A float32 as a whole number. That takes an op, as a VisitorCast cannot keep its type."""
         if mode is RoundMode.ODD:
             return self._odd(x, self.round_to_whole)
-        whole = self.convert(self.convert(x, INT32, mode), FLOAT32)
-        signed = self.select(self.compare("eq", whole, 0), self.binary("mul", x, 0), whole)
-        return self.select(self.compare("lt", self.compute(ops.Abs(), x), _ALWAYS_WHOLE), signed, x)
+        return self.compute(ToWhole((RoundMode.RINT if mode in NEAREST_EVEN else mode).value), x)
 
     def _direct(
         self, x: Expr, dtype: DType, mode: RoundMode = RoundMode.NONE, saturate: bool | None = None
@@ -59,9 +58,8 @@ class Router(Emitter):
 
     def _has_direct(self, x: Expr, dtype: DType, mode: RoundMode = RoundMode.NONE) -> bool:
         mode = RoundMode.NONE if mode in NEAREST_EVEN else mode
-        # On a device, the cast from int32 to float16 also multiplies by a preset scale.
-        is_scaled = (x.dtype, dtype) == (INT32, FLOAT16)
-        return x.dtype != dtype and not is_scaled and has_cast(self.arch, x.dtype, dtype, mode)
+        is_plain = x.dtype != dtype and not is_scaled(x.dtype, dtype)
+        return is_plain and has_cast(self.arch, x.dtype, dtype, mode)
 
     def _widen(self, x: Expr) -> Expr:
         """As float32, which is exact for every type but int32."""
@@ -105,7 +103,7 @@ class Router(Emitter):
         steps = self.round_to_whole(self.binary("div", inside, spacing), mode)
         return self.select(self._is_infinite(x), x, self.binary("mul", steps, spacing))
 
-    def _is_infinite(self, x: Expr) -> Expr:
+    def _is_infinite(self, x: Expr) -> Mask:
         return self.compare("eq", self.compute(ops.Abs(), x), math.inf)
 
     def _to_integer(self, x: Expr, dtype: DType, mode: RoundMode, *, wrap: bool) -> Expr:

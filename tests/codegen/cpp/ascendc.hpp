@@ -1,6 +1,8 @@
-// A stand-in for the part of AscendC that exported ops use. It computes on the host, packs masks
-// into bits, and throws when a step follows another with no barrier.
+// A stand-in for the part of AscendC that exported ops use. It computes on the host by the vendor's
+// formulas, packs masks into bits, and throws the name of any rule that a step breaks. The rules of
+// each instruction come from rules.hpp, which is generated for the chip.
 #pragma once
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -11,7 +13,9 @@
 using GM_ADDR = uint8_t*;
 enum pipe_t { PIPE_V };
 
-inline void Require(bool holds, const char* rule) { if (!holds) throw rule; }
+inline void Require(bool holds, const char* rule) {
+    if (!holds) throw rule;
+}
 
 template <int Mantissa, int Bias>
 struct Float16 {
@@ -33,7 +37,8 @@ struct Float16 {
     explicit operator double() const {
         int field = (bits & 0x7fff) >> Mantissa, rest = bits & ((1 << Mantissa) - 1);
         double x = field == top ? (rest ? NAN : INFINITY)
-            : std::ldexp(rest + (field ? 1 << Mantissa : 0), (field ? field : 1) - Bias - Mantissa);
+                                : std::ldexp(rest + (field ? 1 << Mantissa : 0),
+                                             (field ? field : 1) - Bias - Mantissa);
         return bits >> 15 ? -x : x;
     }
     static int Exponent(double x) { return std::fmax(std::logb(x), 1 - Bias); }
@@ -42,96 +47,247 @@ struct Float16 {
 using half = Float16<10, 15>;
 using bfloat16_t = Float16<7, 127>;
 
+#include "rules.hpp"
+
 namespace AscendC {
 
 enum class RoundMode { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC };
 enum class CMPMODE { LT, LE, GT, GE, EQ, NE };
 enum class SELMODE { VSEL_TENSOR_TENSOR_MODE, VSEL_TENSOR_SCALAR_MODE };
+enum class TPosition { VECCALC };
+
+struct VectorCore {
+    alignas(32) uint8_t ub[Rules::ubSize];
+    uint32_t claimed;  // The nodes' buffers end here.
+    bool stepIsRunning;
+    double dequantScale;
+};
+static VectorCore core;
 
 template <class T>
 struct LocalTensor {
     T* data;
-    template <class U> LocalTensor<U> ReinterpretCast() const { return {(U*)data}; }
+    uint32_t size;
+
+    LocalTensor(T* first, uint32_t count) : data(first), size(count) {}
+    LocalTensor(TPosition, uint32_t address, uint32_t count)
+        : data((T*)(core.ub + address)), size(count) {
+        Require(address % 32 == 0 && address + count * sizeof(T) <= Rules::ubSize, "outside UB");
+    }
+    template <class U>
+    LocalTensor<U> ReinterpretCast() const {
+        return {(U*)data, uint32_t(size * sizeof(T) / sizeof(U))};
+    }
 };
-template <class T> using In = LocalTensor<T> const&;
+template <class T>
+using In = LocalTensor<T> const&;
 
-inline bool stepIsRunning;
-template <pipe_t> void PipeBarrier() { stepIsRunning = false; }
-inline void BeginStep() { Require(!stepIsRunning, "no barrier"); stepIsRunning = true; }
+template <pipe_t>
+void PipeBarrier() {
+    core.stepIsRunning = false;
+}
+inline void SetDeqScale(half scale) { core.dequantScale = double(scale); }
 
-template <class T> double Lane(In<T> x, uint32_t i) { return double(x.data[i]); }
-template <class T> double Lane(T const& scalar, uint32_t) { return double(scalar); }
-
-template <class T> T Narrow(double x) {
-    if constexpr (std::is_integral_v<T>) return T(std::isfinite(x) ? int64_t(x) : 0);
-    else return T(x);
+template <class T>
+void const* Address(In<T> x) {
+    return x.data;
+}
+template <class T>
+void const* Address(T const&) {
+    return nullptr;
 }
 
-#define STEP(Name, First, Second, value)                                      \
-    template <class T> void Name(In<T> dst, First p, Second q, uint32_t n) {  \
-        BeginStep();                                                          \
-        for (uint32_t i = 0; i < n; ++i) {                                    \
-            [[maybe_unused]] double a = Lane<T>(p, i), b = Lane<T>(q, i);     \
-            dst.data[i] = Narrow<T>(value);                                   \
-        }                                                                     \
+inline void BeginStep() {
+    Require(!core.stepIsRunning, "no barrier");
+    core.stepIsRunning = true;
+}
+
+template <class T, class... Sources>
+void BeginStep(Rules::Row const& row, void const* dst, uint32_t n, Sources const&... sources) {
+    BeginStep();
+    Require(row.takes[Rules::typeIndex<T>], "type");
+    Require(row.inPlace || ((dst != Address(sources)) && ...), "overlap");
+    Require(n * sizeof(T) % row.countBytes == 0, "count");
+    Require(core.claimed + row.reserves <= Rules::ubSize, "reserved UB");
+    std::memset(core.ub + Rules::ubSize - row.reserves, 0xff, row.reserves);
+}
+
+template <class T>
+void UseScratch(Rules::Row const& row, In<uint8_t> scratch) {
+    Require(scratch.size >= row.leastScratch[Rules::typeIndex<T>], "scratch");
+    Require(!scratch.size || scratch.data >= core.ub + core.claimed, "scratch");
+    std::memset(scratch.data, 0xff, scratch.size);
+}
+
+template <class T>
+double Lane(In<T> x, uint32_t i) {
+    return double(x.data[i]);
+}
+template <class T>
+double Lane(T const& scalar, uint32_t) {
+    return double(scalar);
+}
+
+template <class T>
+T Narrow(double x) {
+    if constexpr (std::is_integral_v<T>)
+        return T(std::isfinite(x) ? int64_t(x) : 0);
+    else
+        return T(x);
+}
+
+template <class T, class P, class Q, class Meaning>
+void Step(Rules::Row const& row, In<T> dst, P const& p, Q const& q, uint32_t n, Meaning meaning) {
+    BeginStep<T>(row, dst.data, n, p, q);
+    double error = row.isRough ? 1 + 0x1p-9 : 1;
+    for (uint32_t i = 0; i < n; ++i)
+        dst.data[i] = Narrow<T>(meaning(Lane<T>(p, i), Lane<T>(q, i)) * error);
+}
+
+template <class T>
+double OnePlusExp(double x) {
+    return double(T(1 + double(T(std::exp(x)))));
+}
+
+inline float TanhFormula(float x) {
+    float e = std::exp(2 * std::clamp(x, -8.8f, 8.8f));
+    return (e - 1) / (e + 1);
+}
+
+inline float ErfFormula(float x) {
+    x = std::clamp(x, -3.92f, 3.92f);
+    float p = 0, q = 0;
+    for (float c : {0.053443748819f, 7.5517016694f, 101.62808918f, 1393.8061484f, 5063.7915060f,
+                    29639.384698f})
+        p = p * (x * x) + c;
+    for (float c :
+         {1.0f, 31.212858877f, 398.56963806f, 3023.1248150f, 13243.365831f, 26267.224157f})
+        q = q * (x * x) + c;
+    return x * p / q;
+}
+
+template <class T>
+using SigmoidType = std::conditional_t<CATLASS_ARCH == 2201, T, float>;
+
+#define STEP(Name, First, Second, value)                                           \
+    template <class T>                                                             \
+    void Name(In<T> dst, First p, Second q, uint32_t n) {                          \
+        Step(Rules::Name, dst, p, q, n, [](double a, double b) { return value; }); \
     }
 #define BINARY(Name, value) STEP(Name, In<T>, In<T>, value) STEP(Name##s, In<T>, T, value)
-#define UNARY(Name, value) STEP(Name, In<T>, In<T>, value) \
-    template <class T> void Name(In<T> dst, In<T> a, uint32_t n) { Name(dst, a, a, n); }
+#define UNARY(Name, value)                                                       \
+    template <class T>                                                           \
+    void Name(In<T> dst, In<T> p, uint32_t n) {                                  \
+        Step(Rules::Name, dst, p, p, n, [](double a, double) { return value; }); \
+    }
+// Without its argument, scratch comes from unclaimed UB, of which a CATLASS kernel has none.
+#define WITH_SCRATCH(Name, value)                                                \
+    template <class T>                                                           \
+    void Name(In<T> dst, In<T> p, In<uint8_t> scratch, uint32_t n) {             \
+        UseScratch<T>(Rules::Name, scratch);                                     \
+        Step(Rules::Name, dst, p, p, n, [](double a, double) { return value; }); \
+    }                                                                            \
+    template <class T>                                                           \
+    void Name(In<T> dst, In<T> p, uint32_t n) {                                  \
+        Name(dst, p, {core.ub, 0}, n);                                           \
+    }
 
-BINARY(Add, a + b) BINARY(Sub, a - b) BINARY(Mul, a * b) BINARY(Div, a / b)
+BINARY(Add, a + b)
+STEP(Sub, In<T>, In<T>, a - b)
+BINARY(Mul, a* b)
+BINARY(Div, a / b)
 BINARY(Max, a > b || a != a || (a == b && std::signbit(b)) ? a : b)
 BINARY(Min, a < b || a != a || (a == b && std::signbit(a)) ? a : b)
 STEP(Divs, T, In<T>, a / b)
-STEP(LeakyRelu, In<T>, T, a >= 0 ? a : a * b) STEP(Prelu, In<T>, In<T>, a >= 0 ? a : a * b)
-UNARY(Abs, std::fabs(a)) UNARY(Relu, a <= 0 ? 0 : a) UNARY(Sqrt, std::sqrt(a))
-UNARY(Rsqrt, 1 / std::sqrt(a)) UNARY(Reciprocal, 1 / a) UNARY(Exp, std::exp(a))
-UNARY(Ln, std::log(a)) UNARY(Tanh, std::tanh(a)) UNARY(Erf, std::erf(a)) UNARY(DataCopy, a)
-UNARY(Silu, a / (1 + std::exp(-a))) UNARY(Sigmoid, 1 / (1 + std::exp(-a)))
+STEP(LeakyRelu, In<T>, T, a >= 0 ? a : a * b)
+STEP(Prelu, In<T>, In<T>, a >= 0 ? a : a * b)
+STEP(And, In<T>, In<T>, int32_t(a) & int32_t(b))
+STEP(Or, In<T>, In<T>, int32_t(a) | int32_t(b))
+UNARY(Not, ~int32_t(a))
+UNARY(Abs, std::fabs(a))
+UNARY(Relu, a <= 0 ? 0 : a)
+UNARY(Sqrt, std::sqrt(a))
+UNARY(Rsqrt, 1 / std::sqrt(a))
+UNARY(Reciprocal, 1 / a)
+UNARY(Exp, std::exp(a))
+UNARY(Ln, std::log(a))
+UNARY(DataCopy, a)
+UNARY(Silu, a / OnePlusExp<T>(-a))
+WITH_SCRATCH(Sigmoid, 1 / OnePlusExp<SigmoidType<T>>(-a))
+WITH_SCRATCH(Tanh, TanhFormula(a))
+WITH_SCRATCH(Erf, ErfFormula(a))
 
-template <class T> void Duplicate(In<T> dst, T scalar, uint32_t n) {
-    BeginStep();
-    for (uint32_t i = 0; i < n; ++i) dst.data[i] = scalar;
+template <class T>
+void Duplicate(In<T> dst, T scalar, uint32_t n) {
+    BeginStep<T>(Rules::Duplicate, dst.data, n, scalar);
+    std::fill_n(dst.data, n, scalar);
 }
 
 template <class T, class Second>
 void CompareLanes(In<uint8_t> mask, In<T> p, Second q, CMPMODE mode, uint32_t n) {
-    BeginStep();
+    using namespace Rules;
+    Row rows[] = {CompareLt, CompareLe, CompareGt, CompareGe, CompareEq, CompareNe};
+    Row row = rows[int(mode)];
+    BeginStep<T>(row, mask.data, n, p, q);
     for (uint32_t i = 0, byte = 0; i < n; ++i) {
         double a = Lane<T>(p, i), b = Lane<T>(q, i);
         bool results[] = {(a < b), a <= b, (a > b), a >= b, a == b, a != b};
-        byte |= results[int(mode)] << i % 8;
+        byte |= (results[int(mode)] && !(row.falseForNan && std::isunordered(a, b))) << i % 8;
         if (i % 8 == 7) mask.data[i / 8] = byte, byte = 0;
     }
 }
-template <class T> void Compare(In<uint8_t> mask, In<T> a, In<T> b, CMPMODE mode, uint32_t n) {
+template <class T>
+void Compare(In<uint8_t> mask, In<T> a, In<T> b, CMPMODE mode, uint32_t n) {
     CompareLanes(mask, a, b, mode, n);
 }
-template <class T> void CompareScalar(In<uint8_t> mask, In<T> a, T b, CMPMODE mode, uint32_t n) {
+template <class T>
+void CompareScalar(In<uint8_t> mask, In<T> a, T b, CMPMODE mode, uint32_t n) {
     CompareLanes(mask, a, b, mode, n);
 }
 
 template <class T, class Other>
 void Select(In<T> dst, In<uint8_t> mask, In<T> a, Other b, SELMODE mode, uint32_t n) {
-    BeginStep();
+    BeginStep<T>(Rules::Select, dst.data, n, a, b);
+    Require(Address(dst) != mask.data, "overlap");
     Require((mode == SELMODE::VSEL_TENSOR_SCALAR_MODE) == std::is_same_v<Other, T>, "select mode");
     for (uint32_t i = 0; i < n; ++i)
         dst.data[i] = T(mask.data[i / 8] >> i % 8 & 1 ? Lane<T>(a, i) : Lane<T>(b, i));
 }
 
 inline double Whole(double x, RoundMode mode) {
-    double results[] = {
-        std::nearbyint(x), std::nearbyint(x), std::floor(x), std::ceil(x), std::round(x),
-        std::trunc(x)};
+    double results[] = {std::nearbyint(x), std::nearbyint(x), std::floor(x),
+                        std::ceil(x),      std::round(x),     std::trunc(x)};
     return results[int(mode)];
 }
 
-template <class To> To Convert(double x, RoundMode mode) {
+template <class To>
+To Convert(double x, RoundMode mode) {
     using Limits = std::numeric_limits<To>;
     if constexpr (std::is_integral_v<To>)
         return x != x ? 0 : std::fmin(std::fmax(Whole(x, mode), Limits::min()), Limits::max());
-    else if constexpr (std::is_same_v<To, float>) return To(x);
-    else return To(std::isfinite(x) ? Whole(x / To::Spacing(x), mode) * To::Spacing(x) : x);
+    else if constexpr (std::is_same_v<To, float>)
+        return To(x);
+    else
+        return To(std::isfinite(x) ? Whole(x / To::Spacing(x), mode) * To::Spacing(x) : x);
+}
+
+template <class To, class From>
+void Cast(In<To> dst, In<From> src, RoundMode mode, uint32_t n) {
+    constexpr int from = Rules::typeIndex<From>, to = Rules::typeIndex<To>;
+    Require(Rules::castModes[from][to] >> int(mode) & 1, "round mode");
+    if constexpr (from == to) {
+        using namespace Rules;
+        Row rows[] = {CastRint, CastRint, CastFloor, CastCeil, CastRound, CastTrunc};
+        Row row = rows[int(mode)];
+        Step(row, dst, src, src, n,
+             [&](double a, double) { return Whole(a, mode) + (row.dropsMinusZero ? 0.0 : -0.0); });
+    } else {
+        BeginStep();
+        double scale = Rules::castIsScaled[from][to] ? core.dequantScale : 1;
+        Require(!std::isnan(scale), "scale");
+        for (uint32_t i = 0; i < n; ++i)
+            dst.data[i] = Convert<To>(double(src.data[i]) * scale, mode);
+    }
 }
 
 }  // namespace AscendC

@@ -1,13 +1,14 @@
 """Exports are compiled with g++ and run at another shape than they were planned for."""
 
 import math
+import re
 import shutil
 
 import attrs
 import numpy as np
 import pytest
 
-from catlass_py import Gemm, fn
+from catlass_py import Ascend950, AtlasA2, Gemm, fn
 from catlass_py.device import vec
 from catlass_py.epilogue import (
     ComputeFn,
@@ -96,18 +97,36 @@ class Case:
     dtype: str = "float32"
     options: dict = attrs.field(factory=dict)
     rtol: float = 0
+    stored: dict = attrs.field(factory=dict)
+    """How A, B, an input or `out` lies in memory, if not densely by rows."""
+
+    @property
+    def arch(self):
+        return self.options.get("arch", Ascend950)
+
+    def lay_out(self, name, array):
+        return self.stored.get(name, np.asarray)(array)
 
     def arguments(self, shape):
         a, b, _ = operands(*shape, self.dtype)
         inputs = dict(self.numbers)
         for seed, (name, form) in enumerate(self.tensors.items()):
             axes, dtype = form.split()
-            inputs[name] = data(*shape[2 - len(axes) : 2], dtype=dtype, seed=seed)
-        return a, b, inputs
+            values = data(*shape[2 - len(axes) : 2], dtype=dtype, seed=seed)
+            inputs[name] = self.lay_out(name, values)
+        return self.lay_out("a", a), self.lay_out("b", b), inputs
 
     def plan(self, shape):
         a, b, inputs = self.arguments(shape)
-        return Gemm(self.epilogue, **self.options).plan(a, b, inputs=inputs)
+        out = self.lay_out("out", np.empty(shape[:2], "float32")) if "out" in self.stored else None
+        return Gemm(self.epilogue, **self.options).plan(a, b, inputs=inputs, out=out)
+
+
+def with_gaps(array):
+    """The first columns of a matrix that has 64."""
+    wide = np.zeros((len(array), 64), array.dtype)
+    wide[:, : array.shape[1]] = array
+    return wide[:, : array.shape[1]]
 
 
 def layer(acc, bias, residual):
@@ -124,6 +143,26 @@ def elementary(acc):
     x = abs(acc) / 8 + 0.5
     y = fn.gelu(x) + fn.gelu(x, approximate="tanh") + fn.tanh(x) + fn.log(x + 1) + fn.exp(-x)
     return y + fn.sigmoid(x) + fn.silu(x) + fn.sqrt(x) * fn.rsqrt(x) + 3 / x
+
+
+def not_numbers(acc, x):
+    ratio = acc / x * x
+    either = np.logical_xor(ratio, x)
+    return fn.where(np.isnan(ratio), 7, ratio), fn.where(ratio != x, 1, acc), fn.where(either, x, 2)
+
+
+def whole(acc):
+    x = acc * 0.3 + 50
+    return np.floor(x), np.ceil(x), np.trunc(-x), np.rint(x), fn.cast(x, "float32", "round")
+
+
+def integers(acc, x):
+    big = acc * 2**20 + x
+    return fn.where(big != x, big, 2**24 + 1), fn.where(acc * 0.5 > x, np.ones_like(x), big)
+
+
+def activations(acc, bias):
+    return fn.silu(acc + bias) + fn.sigmoid(acc + 1) * fn.where(acc > 0, fn.tanh(acc + 2), 9)
 
 
 def requantise(acc, scale):
@@ -151,7 +190,8 @@ NESTED = store(
 )
 EDGES = (-math.inf, -0.0, math.inf, math.nan, 0.1)
 LAYER = {"bias": "N float16", "residual": "MN float32"}
-A2 = {"arch": "AtlasA2"}
+A2 = {"arch": AtlasA2}
+X = {"x": "MN float32"}
 TANH = next(entry["graph"] for entry in REFERENCE if entry.get("name") == "example_tanh")
 CASES = {
     "layer": Case(layer, LAYER, dtype="float16", options={"compute_length": 64}),
@@ -160,6 +200,29 @@ CASES = {
     "elementary": Case(elementary, rtol=1e-6),
     "elementary_on_a2": Case(elementary, options=A2, rtol=1e-6),
     "requantise": Case(requantise, {"scale": "N float32"}, dtype="int8", options=A2),
+    "not_numbers": Case(not_numbers, X, options=A2),
+    "whole": Case(whole),
+    "whole_on_a2": Case(whole, options=A2),
+    "integers": Case(integers, {"x": "MN int32"}, dtype="int8"),
+    "integers_on_a2": Case(integers, {"x": "MN int32"}, dtype="int8", options=A2),
+    "bits": Case(lambda acc, x: ~(acc ^ x), {"x": "MN int32"}, dtype="int8"),
+    "activations": Case(activations, {"bias": "N float32"}, options=A2, rtol=1e-4),
+    "odd_length": Case(masks, X, options={**A2, "compute_length": 96}),
+    "gelu_op": Case(pipeline(ops.Muls(0.05), ops.Gelu()), options=A2, rtol=1e-6),
+    "rsqrt": Case(lambda acc: fn.rsqrt(abs(acc) + 1), options=A2),
+    "unequal": Case(lambda acc: fn.where(np.isnan(acc / acc), acc, 7), options=A2),
+    "sqrt": Case(pipeline(ops.Muls(0), ops.Adds(1), ops.Sqrt()), options=A2),
+    "scaled_cast": Case(
+        store(TreeVisitor(VisitorCast("half", "int32"), acc("int32")), "half"),
+        dtype="int8",
+        options=A2,
+    ),
+    "weight": Case(fn.relu, stored={"b": np.asfortranarray}, options=A2),
+    "gaps": Case(
+        lambda acc, x: acc + x,
+        X,
+        stored={"a": with_gaps, "b": lambda b: with_gaps(b.T).T, "x": with_gaps, "out": with_gaps},
+    ),
     "tanh_example": Case(from_reference(TANH), rtol=1e-6),
     "nested": Case(NESTED, {"bias": "N float16", "x": "MN float32"}),
     "narrow_c": Case(
@@ -200,34 +263,89 @@ CASES = {
 }
 
 
+# For each fault: the case, a pattern and its replacement, and the rule that the stand-in then
+# throws. With None it runs, and gives other values.
+FAULTS = {
+    "no_barrier": ("own_op", r"AscendC::PipeBarrier<PIPE_V>\(\);", "", b"no barrier"),
+    "in_place": ("activations", r"Silu\(dst, a,", "Silu(dst, a.size ? dst : a,", b"overlap"),
+    "no_scratch": (
+        "activations",
+        r"(AscendC::\w+\(dst, a), scratch",
+        r"(void)scratch, \1",
+        b"scratch",
+    ),
+    "scratch_on_a_buffer": (
+        "activations",
+        r"scratchAddress = \d+",
+        "scratchAddress = 0",
+        b"scratch",
+    ),
+    "reserved": ("odd_length", "computeLength = 128", "computeLength = {full}", b"reserved UB"),
+    "count": ("odd_length", "computeLength = 128", "computeLength = 96", b"count"),
+    "not_equal": ("unequal", r"(?s)::EQ(.*)dst, b, A", r"::NE\1b, dst, A", None),
+    "rough": ("sqrt", "Fusion::Sqrt,", "Fusion::RsqrtFast,", None),
+    "unset_scale": ("scaled_cast", r"AscendC::SetDeqScale.*", "", b"scale"),
+    "row_major": ("weight", r"(B, )ColumnMajor", r"\1RowMajor", None),
+    "no_sync": ("weight", r"//  .*\n.*SyncAddr.*\n(.*), syncAddress", r"\1", b"no sync address"),
+}
+
+
+def with_fault(name, text):
+    case, pattern, replacement, _ = FAULTS[name]
+    ub = CASES[case].plan(PLANNED).ub
+    full = ub.budget // (ub.end // ub.compute_length) // 64 * 64
+    broken = re.sub(pattern, replacement.format(full=full), text)
+    assert broken != text
+    return broken
+
+
 @pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    exports = {
-        name: (case.plan(PLANNED).to_cpp(), list(map(repr, case.passed.values())))
-        for name, case in CASES.items()
+def libraries(tmp_path_factory):
+    exports = {AtlasA2: {}, Ascend950: {}}
+    for name, case in CASES.items():
+        text, numbers = case.plan(PLANNED).to_cpp(), list(map(repr, case.passed.values()))
+        exports[case.arch][name] = text, numbers
+        for fault in (fault for fault, (source, *_) in FAULTS.items() if source == name):
+            exports[case.arch][fault] = with_fault(fault, text), numbers
+    return {
+        arch: compile_exports(tmp_path_factory.mktemp("cpp"), arch, texts)
+        for arch, texts in exports.items()
     }
-    text, _ = exports["own_op"]
-    exports["no_barrier"] = text.replace("AscendC::PipeBarrier<PIPE_V>();", ""), []
-    return compile_exports(tmp_path_factory.mktemp("cpp"), exports)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_compiled_export_computes_what_gemm_does(library, name):
-    case = CASES[name]
+def run(libraries, name, case):
+    """The rule that the export broke, its outputs, and those of Gemm."""
     a, b, inputs = case.arguments(RUN)
     gemm = Gemm(case.epilogue, backend="numpy", **case.options)
     result = gemm(a, b, inputs={**inputs, **case.passed})
     expected = result if isinstance(result, tuple) else (result,)
     nodes = case.plan(RUN).graph.nodes
     loads = dict.fromkeys(node.name for node in nodes if isinstance(node, TensorLoad))
-    outputs = [np.full_like(each, 99) for each in expected]
-    assert launch(library, name, a, b, [*(inputs[each] for each in loads), *outputs]) is None
+    outputs = [case.lay_out("out", np.full_like(each, 99)) for each in expected]
+    rule = launch(libraries[case.arch], name, a, b, [*(inputs[each] for each in loads), *outputs])
+    return rule, outputs, expected
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_compiled_export_computes_what_gemm_does(libraries, name):
+    case = CASES[name]
+    rule, outputs, expected = run(libraries, name, case)
+    assert rule is None
     for found, wanted in zip(outputs, expected, strict=True):
         found, wanted = found.astype("float64"), wanted.astype("float64")
         np.testing.assert_allclose(found, wanted, rtol=case.rtol)
         assert (np.signbit(found) == np.signbit(wanted))[~np.isnan(wanted)].all()
 
 
-def test_the_stand_in_misses_a_barrier(library):
-    a, b, _ = operands(*RUN)
-    assert launch(library, "no_barrier", a, b, [np.empty(RUN[:2], "float32")]) == b"no barrier"
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_stand_in_catches_a_fault(libraries, name):
+    case, _, _, broken_rule = FAULTS[name]
+    rule, outputs, expected = run(libraries, name, CASES[case])
+    assert rule == broken_rule
+    assert rule or not np.allclose(outputs, expected, rtol=1e-4, equal_nan=True)
+
+
+def test_on_a2_nothing_compiles_without_the_visitor_header(tmp_path):
+    text = re.sub(".*block_epilogue_visitor.*", "", CASES["weight"].plan(PLANNED).to_cpp())
+    with pytest.raises(AssertionError, match=r"incomplete type.*BlockEpilogue"):
+        compile_exports(tmp_path, AtlasA2, {"weight": (text, [])})

@@ -104,25 +104,60 @@ def test_a_number_that_an_op_looks_at_is_no_parameter(is_special, is_parameter):
     assert ("static_cast<T>(0.5f)" in text) != is_parameter
 
 
+def test_the_launch_on_a2_passes_the_sync_address():
+    assert "matmul(stream, 24, syncAddress);" in export(fn.relu, arch="AtlasA2")
+    assert "matmul(stream, 32);" in export(fn.relu)
+
+
+def test_a_plan_without_data_says_its_layouts():
+    a, b = TensorSpec((8, 4), "half", layout="column"), TensorSpec((4, 16), "half")
+    plan = Gemm(fn.relu).plan(a, b)
+    assert "A column-major, on" in str(plan)
+    assert "ElementA,ColumnMajor,ElementB,RowMajor" in flat(plan.to_cpp())
+
+
+def test_a_torch_weight_is_a_column_major_b():
+    torch = pytest.importorskip("torch")
+    weight = torch.nn.Linear(4, 16, dtype=torch.bfloat16).weight
+    text = Gemm(fn.relu).plan(torch.ones(8, 4, dtype=torch.bfloat16), weight.T).to_cpp()
+    assert "ElementA,RowMajor,ElementB,ColumnMajor" in flat(text)
+
+
+def test_one_gemm_plans_each_layout_afresh():
+    gemm, x = Gemm(fn.relu), np.ones((8, 8), "half")
+    gemm(x, x)
+    orders = [gemm.plan(x, b).layout_b.order for b in (x, x.T, x[:, ::-1], x)]
+    assert orders == ["row", "column", "strided", "row"]
+
+
+SQUARE = np.ones((8, 8), "float32")
+ADD = store(compute(ops.Add(), acc(), aux()), name="d")
+BY_COLUMNS = TensorSpec((8, 8), "float32", layout="column")
+
+
+@pytest.mark.parametrize(
+    ("b", "named", "pointer"),
+    [
+        (SQUARE[::-1], {"x": SQUARE}, "ptrB"),
+        (SQUARE, {"x": SQUARE.T}, "ptrX"),
+        (SQUARE, {"x": BY_COLUMNS}, "ptrX"),
+        (SQUARE, {"evg_args": (((), (BY_COLUMNS,), ()), ())}, "ptrX"),
+        (SQUARE, {"x": np.broadcast_to(np.float32(1), (8, 8))}, "ptrX"),
+        (SQUARE, {"x": SQUARE, "out": SQUARE.copy().T}, "ptrD"),
+        (SQUARE, {"x": SQUARE, "d": BY_COLUMNS}, "ptrD"),
+    ],
+)
+def test_a_layout_that_catlass_cannot_follow_is_named(b, named, pointer):
+    text = Gemm(ADD).plan(SQUARE, b, **named).to_cpp()
+    assert f"a dense, row-major copy: {pointer}." in text.replace("\n//", "")
+    assert re.findall(r"GM_ADDR (\w+).*NOT", text) == [pointer]
+
+
 def test_deep_nesting_needs_no_recursion():
     visitor = acc()
     for _ in range(1100):
         visitor = TreeVisitor(visitor)
     assert export(store(compute(ops.Relu(), visitor))).count("TreeVisitor<") == 1102
-
-
-@attrs.frozen
-class Masked(ComputeFn):
-    then: str
-
-    def __call__(self, dst, compute_length, src):
-        vec.compare(dst, src, 0, "gt", compute_length)
-        if self.then != "nothing":
-            vec.pipe_barrier()
-        if self.then == "multiply":
-            vec.mul(dst, dst, src, compute_length)
-        elif self.then != "nothing":
-            vec.select(dst, dst if self.then == "select" else src, src, 0, compute_length)
 
 
 class OwnLoad(VisitorAuxLoad):
@@ -135,6 +170,7 @@ def gated(acc):
 
 
 SATURATING = store(TreeVisitor(VisitorCast("half", "float32", saturate=True), acc()), "half")
+FLOORED_TO_HALF = store(TreeVisitor(VisitorCast("half", "int32", "floor"), acc("int32")), "half")
 FULL = {"x": TensorSpec((1024, 512), "float32")}
 
 
@@ -150,10 +186,7 @@ FULL = {"x": TensorSpec((1024, 512), "float32")}
         (lambda acc: acc.astype("e4m3"), {}, "float8_e4m3fn"),
         (fn.relu, {"scheduler": "swat"}, "scheduler swat"),
         (fn.relu, {"scheduler": "split_k"}, "scheduler split_k"),
-        (store(compute(Masked("multiply"), acc())), {}, "Masked.*mask as a value"),
-        (store(compute(Masked("nothing"), acc())), {}, "AuxStore.*mask as a value"),
-        (store(compute(Masked("select"), acc())), {}, "Masked.*in place from its own mask"),
-        (store(compute(Masked("select by src"), acc())), {}, "Masked.*buffer of values"),
+        (FLOORED_TO_HALF, {"dtype": "int8"}, "ignores its round mode"),
     ],
 )
 def test_what_catlass_lacks_is_refused_by_name(epilogue, options, name):

@@ -1,0 +1,68 @@
+"""How a matrix lies in GM, as read from an array's strides or a `TensorSpec`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catlass_py.device.arrays import TensorSpec, view_array
+from catlass_py.device.formats import Array
+from catlass_py.device.mx import MxTensor
+
+ROW, COLUMN, STRIDED = "row", "column", "strided"
+
+
+class Layout(NamedTuple):
+    """`order` is `row`, `column`, or `strided` for strides that CATLASS has no layout for."""
+
+    order: str = ROW
+    leading: int | None = None
+    """Elements from one row (or column) to the next, where gaps lie between them."""
+
+    def __str__(self) -> str:
+        order = self.order if self.order == STRIDED else f"{self.order}-major"
+        return order if self.leading is None else f"{order} with leading dimension {self.leading}"
+
+
+DENSE = Layout()
+
+
+class _Blank(np.ndarray):
+    """The one element behind a stand-in. Every view of it keeps it among its bases."""
+
+    layout = DENSE
+
+
+def stand_in(spec: TensorSpec) -> Array:
+    """An array of that shape and type which takes no memory. `layout_of` gives the spec's."""
+    blank = _Blank((), spec.dtype)
+    blank[...], blank.layout = 0, Layout(spec.layout)
+    return np.broadcast_to(blank, spec.shape)
+
+
+def layout_of(value: object, name: str) -> Layout:
+    """That of the last two axes. A vector is one row, and what is dense both ways is row-major."""
+    if isinstance(value, TensorSpec):
+        return Layout(value.layout)
+    array = view_array(value.codes if isinstance(value, MxTensor) else value, name)
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        if isinstance(owner, _Blank):
+            return owner.layout
+        owner = owner.base
+    if not array.size:
+        return DENSE
+    rows, cols = (1, 1, *array.shape)[-2:]
+    down, across = (stride / array.itemsize for stride in (0, 0, *array.strides)[-2:])
+    found = _lines(ROW, rows, cols, down, across), _lines(COLUMN, cols, rows, across, down)
+    return next(filter(None, found), Layout(STRIDED))
+
+
+def _lines(order: str, count: int, length: int, pitch: float, step: float) -> Layout | None:
+    """The layout of `count` lines that start `pitch` apart, if each is unbroken and on its own."""
+    if length > 1 and step != 1:
+        return None
+    if count == 1 or pitch == length:
+        return Layout(order)
+    return Layout(order, int(pitch)) if pitch > length and pitch.is_integer() else None
