@@ -167,8 +167,11 @@ def _tensor_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
 def _suits_integers(op: ComputeFn, input_count: int) -> bool:
     """Whether the op means on int32 what it means on real numbers."""
     program = rehearse(op, INT32, input_count)
+    # Division truncates, A2 selects no integers, and callers rely on floats from an op that fills.
     return program is not None and all(
-        step.instruction.takes_integers and not step.instruction.has_mask and step.name != "div"
+        step.instruction.takes_integers
+        and not step.instruction.has_mask
+        and step.name not in ("div", "duplicate")
         for step in program.steps
     )
 
