@@ -192,6 +192,10 @@ class AccessLog:
         if region.length:
             self._check_write(operation, region, atomic=True).updates[operation.pipe] = operation
 
+    def overlapping(self, region: Region) -> list[Region]:
+        """The regions accessed so far that share a byte with one of them, itself included."""
+        return [each.region for each in self._histories[region].neighbours]
+
     def _check_write(self, operation: Operation, region: Region, *, atomic: bool) -> _History:
         history = self._histories.get(region) or self._open(region)
         for other in history.neighbours:

@@ -11,9 +11,9 @@ from catlass_py._support.source import SourceLine, user_line
 from catlass_py.device.arch import SUB_BLOCKS
 from catlass_py.device.ordering import Clock, Flag, Pipe, join
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.hazards import Step
 from catlass_py.tla.machine.memory import ChipMemory, Memory
 from catlass_py.tla.machine.signals import Barrier, Flags, Handshake, Seat, Signal
+from catlass_py.tla.machine.steps import Step
 from catlass_py.tla.machine.strand import Strand
 from catlass_py.tla.scope import Kind, Scope
 from catlass_py.tla.values.pointers import CAPACITY, AddressSpace, Pointer
@@ -102,7 +102,7 @@ class Block:
         key = (space, sub_block if space is AddressSpace.ub else 0)
         if key not in self._memories:
             owner = _name("vector" if space is AddressSpace.ub else "cube", self.index, sub_block)
-            self._memories[key] = ChipMemory(space, owner, self._launch.new_watch())
+            self._memories[key] = ChipMemory(space, owner, self._launch.new_watch(space))
         return self._memories[key]
 
 

@@ -3,43 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
-import attrs
 import numpy as np
 
-from catlass_py._support.source import SourceLine
 from catlass_py.device.formats import Array
-from catlass_py.device.ordering import Access, AccessLog, Operation, Pipe, Race
+from catlass_py.device.ordering import Access, AccessLog, Operation, Race
 from catlass_py.device.regions import Region
 from catlass_py.errors import HazardError
+from catlass_py.tla.machine.ledger import Ledger, Refuse, Use
 from catlass_py.tla.machine.memory import GlobalBuffer, Memory
+from catlass_py.tla.machine.steps import Step, is_issued_after, step_of
 from catlass_py.tla.values.pointers import AddressSpace
 
 if TYPE_CHECKING:
     from catlass_py.tla.machine.launch import Launch
 
-Use = Literal["read", "write", "update"]
 Changes = Callable[[], Array]
 """Gives the addresses at which a write alters memory."""
 
 
-@attrs.define(eq=False)
-class Step:
-    """An operation of a kernel. `serial` is its place in the program order of its core."""
-
-    name: str
-    line: SourceLine
-    serial: int = 0
-    twins: dict[Pipe, Operation] = attrs.Factory(dict)
-    """If others write the very same bytes in no fixed order: the first such write of each pipe."""
-
-    def __str__(self) -> str:
-        return f"{self.name} at {self.line}"
-
-
 def _step(access: Access) -> Step:
-    return cast(Step, access.operation.label)
+    return step_of(access.operation)
 
 
 def _hits(addresses: Array, region: Region) -> bool:
@@ -48,15 +33,33 @@ def _hits(addresses: Array, region: Region) -> bool:
 
 
 class Watch:
-    """Logs the accesses to one address space, and raises for each race that can change a result."""
+    """Logs the accesses to one address space, and raises for each race that can change a result.
 
-    def __init__(self, launch: Launch) -> None:
+    If the space is `shared`, so that several cores may write it, their races are judged by value.
+    """
+
+    def __init__(self, launch: Launch, *, shared: bool) -> None:
         self.written: list[GlobalBuffer] = []
         self._launch = launch
         self._races: list[Race] = []
         self._log = AccessLog("", self._races.append)
+        self.ledger = Ledger(self._log.overlapping) if shared else None
 
     def record(
+        self,
+        memory: Memory,
+        operation: Operation,
+        use: Use,
+        regions: Sequence[Region],
+        contents: Sequence[bytes] | None = None,
+        *,
+        steady: bool = True,
+    ) -> None:
+        """An access. `contents` has each region's bytes, unless the memory holds them now."""
+        self.check_order(memory, operation, use, regions)
+        self.check_values(memory, operation, use, regions, contents, steady=steady)
+
+    def check_order(
         self,
         memory: Memory,
         operation: Operation,
@@ -69,50 +72,60 @@ class Watch:
             log(operation, Region(region[0] + base, *region[1:]) if base else region)
         if not self._races:
             return
-        # Equal writes come first, as they can excuse the races of reads with them.
-        races = sorted(self._races, key=lambda race: not (race.first.writes and race.second.writes))
+        faults = [race for race in self._races if not self._excuse(race, memory, changes)]
         self._races.clear()
-        changed = None if changes is None else changes() + base
-        faults = []
-        for race in races:
-            if excuse := _excuse(race, memory, changed):
-                self._launch.findings.note(*excuse, _step(race.second).line)
-            else:
-                faults.append(race)
         if faults:
             # Refilling a buffer too early races with its reader and with the fill before. A flag
             # from the reader mends both, and a barrier on the filling pipe only the second.
             across = (race for race in faults if race.first.operation.pipe is not operation.pipe)
             raise race_error(self._launch, memory, next(across, faults[0]))
 
+    def check_values(
+        self,
+        memory: Memory,
+        operation: Operation,
+        use: Use,
+        regions: Sequence[Region],
+        contents: Sequence[bytes] | None = None,
+        *,
+        steady: bool = True,
+    ) -> None:
+        if (ledger := self.ledger) is None:
+            return
+        for index, own in enumerate(regions):
+            if not own.length:
+                continue
+            region, data = Region(own.start + memory.base, *own[1:]), None
+            if use == "write" or (use == "read" and steady and ledger.is_written(region)):
+                data = memory.contents(own) if contents is None else contents[index]
+            if ledger.is_contested:
+                ledger.judge(operation, use, region, data, steady, self._refusal(memory))
+            ledger.enter(operation, use, region, data, steady)
 
-def _reads_the_same_either_way(race: Race) -> bool:
-    """Whether the write only repeats one that the read comes after."""
-    if race.first.writes:
-        return any(map(race.second.operation.pipe.follows, _step(race.first).twins.values()))
-    return bool(_step(race.second).twins)  # The read was checked against the twins when it ran.
+    def _refusal(self, memory: Memory) -> Refuse:
+        def refuse(race: Race, too_early: bool) -> NoReturn:
+            raise race_error(self._launch, memory, race, too_early=too_early)
 
+        return refuse
 
-def _excuse(race: Race, memory: Memory, changed: Array | None) -> tuple[str, str] | None:
-    first, second = _step(race.first), _step(race.second)
-    source, target = race.first.operation.pipe, race.second.operation.pipe
-    apart = source.core != target.core
-    if race.first.writes and race.second.writes:
+    def _excuse(self, race: Race, memory: Memory, changes: Changes | None) -> bool:
+        """Note a race that is harmless or that the ledger will judge, and say whether it is one."""
+        first, second = _step(race.first), _step(race.second)
+        source, target = race.first.operation.pipe, race.second.operation.pipe
         assert race.first_region is not None
-        equal = changed is not None and not _hits(changed, race.first_region)
-        if equal and (apart or source is target):
-            pair = {target: race.second.operation, source: race.first.operation}
-            first.twins = second.twins = pair | second.twins | first.twins
-            return "equal-writes", f"This and {first} write the same bytes in no fixed order."
-        if source is target and "fill" in (first.name, second.name):
-            return "fill-order", f"Nothing orders this after {first}, unless fill runs in order."
-    elif apart and _reads_the_same_either_way(race):
-        return "equal-writes", f"This races with {first}, but every writer writes the same bytes."
-    elif source.name == "SCALAR" and memory.space is AddressSpace.gm:
-        issued_after_the_read = not (apart or race.first.writes) and first.serial < second.serial
-        if issued_after_the_read:
-            return "scalar-read", f"No flag orders this after {first}, only the order of issue."
-    return None
+        if source.core != target.core and self.ledger is not None:
+            self.ledger.contest(race.first_region, self._refusal(memory))
+            note = "equal-writes", f"Only equal values keep this from racing with {first}."
+        elif source is target and changes and not _hits(changes() + memory.base, race.first_region):
+            note = "equal-writes", f"This and {first} write the same bytes in no fixed order."
+        elif source is target and "fill" in (first.name, second.name):
+            note = "fill-order", f"Nothing orders this after {first}, unless fill runs in order."
+        elif memory.space is AddressSpace.gm and is_issued_after(race.first, race.second.operation):
+            note = "scalar-read", f"No flag orders this after {first}, only the order of issue."
+        else:
+            return False
+        self._launch.findings.note(*note, second.line)
+        return True
 
 
 def _mend(first: Access, second: Access) -> str:
@@ -124,14 +137,17 @@ def _mend(first: Access, second: Access) -> str:
     return f"a cross-core flag from {source} to {target}"
 
 
-def race_error(launch: Launch, memory: Memory, race: Race, mend: str | None = None) -> HazardError:
+def race_error(
+    launch: Launch, memory: Memory, race: Race, mend: str | None = None, *, too_early: bool = False
+) -> HazardError:
     first, second = race.first, race.second
     address = race.overlap.start - memory.base
     # Name them in the order that was meant, which need not be the one in which they ran.
     if first.operation.pipe.core == second.operation.pipe.core:
         backwards = _step(first).serial > _step(second).serial
     else:
-        backwards = not first.writes and memory.is_fresh(address, address + len(race.overlap))
+        is_fresh = memory.is_fresh(address, address + len(race.overlap))
+        backwards = too_early or (not first.writes and is_fresh)
     if backwards:
         first, second = second, first
     buffer, start = launch.locate(memory, address)

@@ -52,12 +52,14 @@ class Launch:
         self.buffers: list[GlobalBuffer] = []
         self.barriers: dict[tuple[str, str], Barrier] = {}
         self.leaks: list[Leak] = []
-        self._gm_watch = self.new_watch()
+        self._gm_watch = self.new_watch(AddressSpace.gm)
         self._live: list[Core] = []
         self._started = 0
 
-    def new_watch(self) -> Watch | None:
-        return Watch(self) if self.check else None
+    def new_watch(self, space: AddressSpace) -> Watch | None:
+        # Both vector cores of a block can write its L1.
+        in_l1 = space is AddressSpace.l1 and "vector" in self.program.kinds
+        return Watch(self, shared=space is AddressSpace.gm or in_l1) if self.check else None
 
     def bind(self, name: str, data: Array) -> GlobalBuffer:
         """The GM buffer of a caller's bytes. An array that is passed twice is one buffer."""
@@ -97,6 +99,8 @@ class Launch:
             with np.errstate(all="ignore"), SingleThreadedBlas():
                 while self._live or self._started < self.block_count:
                     self._resume(self._choose())
+            if self._gm_watch and self._gm_watch.ledger:
+                self._gm_watch.ledger.close()
             self._report_leaks()
         except BaseException:
             for core in self._live:

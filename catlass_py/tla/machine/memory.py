@@ -42,8 +42,12 @@ class Memory:
         return self.unset is not None and self.unset.find(UNSET, start, stop) >= 0
 
     def is_fresh(self, start: int, stop: int) -> bool:
-        """Whether the launch has left these bytes as it found them."""
+        """Whether no written data has reached any of these bytes."""
         return self.unset is not None and self.unset.count(UNSET, start, stop) == stop - start
+
+    def contents(self, region: Region) -> bytes:
+        start, length, rows, pitch = region
+        return np.ndarray((rows, length), np.uint8, self.raw, start, (pitch, 1)).tobytes()
 
     def unset_plane(self) -> bytearray:
         if self.unset is None:
@@ -82,10 +86,6 @@ class GlobalBuffer(Memory):
         if self._before is None and self.watch is not None:
             self._before = self._data.copy()
             self.watch.written.append(self)
-
-    def is_fresh(self, start: int, stop: int) -> bool:
-        span = slice(start, stop)
-        return self._before is None or np.array_equal(self._before[span], self._data[span])
 
     def restore(self) -> None:
         """Take back what a failed launch wrote."""

@@ -6,20 +6,23 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable
 from types import FrameType
+from typing import NamedTuple
 
 import attrs
-import numpy as np
 
 from catlass_py._support.source import SourceLine
 from catlass_py.device.ordering import Access, Operation, Pipe, Race
 from catlass_py.device.regions import Region
 from catlass_py.tla.machine.core import Core
-from catlass_py.tla.machine.hazards import Step, race_error
+from catlass_py.tla.machine.hazards import race_error
+from catlass_py.tla.machine.ledger import Use
 from catlass_py.tla.machine.memory import Memory
+from catlass_py.tla.machine.steps import Step
 from catlass_py.tla.values.pointers import AddressSpace, Allocation
 
 Span = tuple[int, int]
 Triple = tuple[int, int, int]
+_USES: tuple[Use, Use] = ("read", "write")
 
 
 @attrs.define(eq=False)
@@ -30,7 +33,8 @@ class Site:
     memory: Memory
     writes: bool
     spans: set[Span] = attrs.Factory(set)
-    changed: list[int] = attrs.Factory(list)
+    steady: bool = True
+    """In GM: whether the data that it moved is the data that the function leaves there."""
 
 
 def _runs(spans: Iterable[Span]) -> list[Span]:
@@ -64,6 +68,8 @@ class VectorFunction:
         """The latest vector stores since the last `local_mem_bar`."""
         self._serial = serial
         self._sites: dict[tuple[int, int, Memory], Site] = {}
+        self._in_gm: dict[int, tuple[bytes, bool, set[Site]]] = {}
+        """By address: the latest data, whether it was stored here, and the sites that moved it."""
 
     def site(self, frame: FrameType, memory: Memory, writes: bool) -> Site:
         key = (id(frame.f_code), frame.f_lasti, memory)
@@ -73,15 +79,26 @@ class VectorFunction:
             site = self._sites[key] = Site(step, memory, writes)
         return site
 
-    def scalar_access(self, site: Site, span: Span, changed: bool) -> None:
-        site.spans.add(span)
-        if changed:
-            site.changed.append(span[0])
+    def scalar_access(self, site: Site, start: int, data: bytes) -> None:
+        self._add(site, start, data)
         loads_ub = not site.writes and site.memory is self.ub
-        if loads_ub and any(start <= span[0] < stop for start, stop in self.unfenced):
+        if loads_ub and any(low <= start < high for low, high in self.unfenced):
             self.unfenced.clear()
             message = "This reads a vector store with no local_mem_bar in between."
             self.core.launch.findings.note("local-barrier", message)
+
+    def _add(self, site: Site, start: int, data: bytes) -> None:
+        site.spans.add((start, start + len(data)))
+        if site.memory is self.ub:
+            return
+        address = site.memory.base + start
+        latest, stored, sites = self._in_gm.get(address) or (data, False, set())
+        # Sites are logged in no order of time, so a store must not seem to precede such a load.
+        if latest != data or (site.writes and not stored):
+            while sites:
+                sites.pop().steady = False
+        sites.add(site)
+        self._in_gm[address] = data, stored or site.writes, sites
 
     def allocations(self) -> list[Allocation]:
         """The UB buffers that the function has touched."""
@@ -95,22 +112,69 @@ class VectorFunction:
             if any(start < buffer.stop and buffer.start < stop for start, stop in spans)
         ]
 
-    def commit(self, pipe: Pipe) -> None:
+    def finish(self) -> Callable[[Pipe], None]:
+        """Call it once the body has run. It gives the action that logs the accesses on a pipe."""
+        records = []
         for site in self._sites.values():
-            memory = site.memory
-            if memory.watch is not None:
-                judged = site.writes and memory.space is AddressSpace.gm
-                memory.watch.record(
-                    memory,
-                    pipe.begin(site.step),
-                    "write" if site.writes else "read",
-                    as_regions(site.spans),
-                    (lambda site=site: np.array(site.changed, np.int64)) if judged else None,  # type: ignore[misc]
-                )
+            memory, regions = site.memory, as_regions(site.spans)
+            contents = (
+                [memory.contents(each) for each in regions] if memory is not self.ub else None
+            )
+            records.append((site, regions, contents))
+
+        def commit(pipe: Pipe) -> None:
+            for site, regions, contents in records:
+                if (watch := site.memory.watch) is not None:
+                    operation, use = pipe.begin(site.step), _USES[site.writes]
+                    watch.record(site.memory, operation, use, regions, contents, steady=site.steady)
+
+        return commit
+
+
+class _Touch(NamedTuple):
+    thread: Triple
+    site: Site
+    data: bytes
+
+
+class _Witnesses(list[_Touch]):
+    """Enough accesses to one address to find one by another thread with other data, if any was."""
+
+    def add(self, touch: _Touch) -> None:
+        alike = [(each.thread == touch.thread, each.data == touch.data) for each in self]
+        # Two with one thread, or with one value, answer for a third; and of any five, one answers.
+        is_new = (True, True) not in alike and len(self) < 5
+        if is_new and max(alike.count((True, False)), alike.count((False, True))) < 2:
+            self.append(touch)
+
+    def against(self, touch: _Touch) -> _Touch | None:
+        return next((t for t in self if t.thread != touch.thread and t.data != touch.data), None)
+
+
+class _Cell:
+    """One address between two barriers, once it has had a second access."""
+
+    def __init__(self, initial: bytes, first: _Touch) -> None:
+        self.last_writes: dict[Triple, _Touch] = {}
+        self._initial = initial
+        self._reads, self._writes = _Witnesses(), _Witnesses()
+        self.add(first)
+
+    def add(self, touch: _Touch) -> _Touch | None:
+        """Give an earlier access of another thread that races with this one."""
+        if touch.site.writes:
+            self._writes.add(touch)
+            self.last_writes[touch.thread] = touch
+            return self._reads.against(touch)
+        own = self.last_writes.get(touch.thread)
+        alone = _Touch(touch.thread, touch.site, self._initial if own is None else own.data)
+        self._reads.add(alone)
+        return self._writes.against(alone)
 
 
 class ThreadFunction(VectorFunction):
-    """A SIMT body. Between two barriers nothing orders its threads, so any conflict is a race."""
+    """A SIMT body. Between two barriers nothing orders its threads, so they race wherever their
+    order decides what one of them reads, or what is left at the barrier."""
 
     def __init__(self, core: Core, serial: int, dims: Triple) -> None:
         super().__init__(core, serial)
@@ -118,37 +182,37 @@ class ThreadFunction(VectorFunction):
         self.thread: Triple = (0, 0, 0)
         self.pause: Callable[[], None] = lambda: None
         """Stops the current thread at a barrier that a helper function reaches."""
-        self._readers: dict[tuple[Memory, int], list[tuple[Triple, Site]]] = {}
-        self._writers: dict[tuple[Memory, int], tuple[Triple, Site, bool]] = {}
+        self._firsts: dict[tuple[Memory, int], tuple[bytes, Triple, Site, bytes]] = {}
+        """For each address, what it held at the last barrier, and the first access since."""
+        self._cells: dict[tuple[Memory, int], _Cell] = {}
 
     def next_phase(self) -> None:
-        self._readers.clear()
-        self._writers.clear()
+        for (_, start), cell in self._cells.items():
+            for first, second in itertools.pairwise(cell.last_writes.values()):
+                if first.data != second.data:
+                    self._raise(first, second, start)
+        self._firsts.clear()
+        self._cells.clear()
 
-    def scalar_access(self, site: Site, span: Span, changed: bool) -> None:
-        site.spans.add(span)
-        key, thread = (site.memory, span[0]), self.thread
-        writer = self._writers.get(key)
-        foreign = writer is not None and writer[0] != thread
-        if writer is not None and foreign and (changed if site.writes else writer[2]):
-            self._raise(writer[:2], (thread, site), span)
-        if not site.writes:
-            readers = self._readers.setdefault(key, [])
-            if not readers or (len(readers) == 1 and readers[0][0] != thread):
-                readers.append((thread, site))
+    def scalar_access(self, site: Site, start: int, data: bytes) -> None:
+        self._add(site, start, data)
+        key = site.memory, start
+        if key not in self._firsts:
+            initial = bytes(site.memory.raw[start : start + len(data)]) if site.writes else data
+            self._firsts[key] = initial, self.thread, site, data
             return
-        if changed:
-            site.changed.append(span[0])
-            for reader in self._readers.get(key, ()):
-                if reader[0] != thread:
-                    self._raise(reader, (thread, site), span)
-        self._writers[key] = (thread, site, changed or bool(writer and not foreign and writer[2]))
+        if key not in self._cells:
+            self._cells[key] = _Cell(self._firsts[key][0], _Touch(*self._firsts[key][1:]))
+        touch = _Touch(self.thread, site, data)
+        if (rival := self._cells[key].add(touch)) is not None:
+            self._raise(rival, touch, start)
 
-    def _raise(self, first: tuple[Triple, Site], second: tuple[Triple, Site], span: Span) -> None:
+    def _raise(self, first: _Touch, second: _Touch, start: int) -> None:
         one, other = (
             Access(Operation(Pipe(f"thread {thread}", self.core.name), 0, site.step), site.writes)
-            for thread, site in (first, second)
+            for thread, site, _ in (first, second)
         )
-        memory = first[1].memory
-        race = Race(memory.name, range(span[0] + memory.base, span[1] + memory.base), one, other)
+        memory = first.site.memory
+        start += memory.base
+        race = Race(memory.name, range(start, start + len(first.data)), one, other)
         raise race_error(self.core.launch, memory, race, "tla.arch.sync_threads()")

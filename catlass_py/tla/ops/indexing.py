@@ -12,8 +12,9 @@ from catlass_py.device.regions import Region
 from catlass_py.errors import HazardError
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core, PipeId
-from catlass_py.tla.machine.hazards import Leak, Step
+from catlass_py.tla.machine.hazards import Leak
 from catlass_py.tla.machine.memory import UNSET, Memory
+from catlass_py.tla.machine.steps import Step
 from catlass_py.tla.ops.flags import refuse_auto_sync
 from catlass_py.tla.ops.operands import overrun, range_error
 from catlass_py.tla.scope import Scope, doubt, in_kernel
@@ -70,21 +71,22 @@ def _outside(
 
 
 def _log(
-    core: Core, memory: Memory, start: int, stop: int, writes: bool, changed: bool, frame: FrameType
+    core: Core, memory: Memory, start: int, data: bytes, writes: bool, frame: FrameType
 ) -> None:
+    """Log a load of `data`, or a store of it that is about to happen."""
     function = core.scope.function
     if memory.watch is None:
         return
     if function is not None:
-        function.scalar_access(function.site(frame, memory, writes), (start, stop), changed)
+        function.scalar_access(function.site(frame, memory, writes), start, data)
         return
     step = core.step("store" if writes else "load", SourceLine.of(frame))
     memory.watch.record(
         memory,
         core.lanes[PipeId.SCALAR].pipe.begin(step),
         "write" if writes else "read",
-        [Region(start, stop - start)],
-        lambda: np.array([start] * changed, np.int64),
+        [Region(start, len(data))],
+        [data],
     )
 
 
@@ -98,7 +100,7 @@ def read(view: View, index: Any, frame: FrameType) -> Numeric:
         scope.findings.doubt("past-the-buffer", error)
         if start < 0 or stop > memory.size:
             return make(kind, kind.convert(float("nan")), UNWRITTEN)
-    _log(core, memory, start, stop, False, False, frame)
+    _log(core, memory, start, bytes(memory.raw[start:stop]), False, frame)
     value = np.frombuffer(memory.raw, kind.storage, 1, start).item()
     level = UNWRITTEN if memory.has_unset(start, stop) else RUNTIME
     return make(kind, bool(value) if kind is Bool else value, level)
@@ -130,7 +132,7 @@ def write(view: View, index: Any, value: Any, frame: FrameType) -> None:
         raise error
     memory.prepare_write()
     core.writes += 1
-    _log(core, memory, start, stop, True, memory.raw[start:stop] != data, frame)
+    _log(core, memory, start, data, True, frame)
     memory.raw[start:stop] = data
     if scalar.level == UNWRITTEN:
         memory.unset_plane()[start:stop] = bytes([UNSET]) * len(data)

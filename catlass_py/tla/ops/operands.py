@@ -13,9 +13,11 @@ from catlass_py.device.regions import Region
 from catlass_py.errors import BudgetError, HazardError
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core
-from catlass_py.tla.machine.hazards import Leak, Step
+from catlass_py.tla.machine.hazards import Leak
+from catlass_py.tla.machine.ledger import Use
 from catlass_py.tla.machine.memory import Memory
 from catlass_py.tla.machine.patches import Pair, Patch, Tile
+from catlass_py.tla.machine.steps import step_of
 from catlass_py.tla.values.layouts import Axis, LayoutTag, tagged_layout
 from catlass_py.tla.values.pointers import AddressSpace, Allocation, Pointer
 from catlass_py.tla.values.views import View
@@ -100,17 +102,16 @@ class Operand(NamedTuple):
 
     def write(self, core: Core, operation: Operation, tile: Tile, *, atomic: bool = False) -> None:
         patch, memory = self.patch, self.patch.memory
-        if memory.watch is not None:
-            if atomic:
-                memory.watch.record(memory, operation, "update", self.regions)
-            else:
-                memory.watch.record(
-                    memory, operation, "write", self.regions, lambda: patch.changes(tile)
-                )
-            if tile.unset is not None and memory.space is AddressSpace.gm:
-                assert isinstance(operation.label, Step)
-                core.launch.leaks.append(Leak(operation.label, memory, self.regions))
+        if memory.watch is None:
+            patch.write(tile)
+            return
+        use: Use = "update" if atomic else "write"
+        changes = None if atomic else lambda: patch.changes(tile)
+        memory.watch.check_order(memory, operation, use, self.regions, changes)
         patch.write(tile)
+        memory.watch.check_values(memory, operation, use, self.regions)
+        if tile.unset is not None and memory.space is AddressSpace.gm:
+            core.launch.leaks.append(Leak(step_of(operation), memory, self.regions))
 
 
 def operand(

@@ -98,7 +98,7 @@ class FunctionRegion:
 
         def later(pipe: Pipe) -> None:
             self._execute(function, body)
-            function.commit(pipe)
+            function.finish()(pipe)
 
         in_ub = [buffer for buffer in scope.program.allocations if buffer.space is AddressSpace.ub]
         with auto_locked(scope, PipeId.VECTOR, in_ub):
@@ -146,10 +146,10 @@ def _reach(core: Core, *, patient: bool) -> bool:
 def _finish(function: VectorFunction) -> None:
     core = function.core
     if not core.scope.program.auto_sync:
-        core.run_now(PipeId.VECTOR, function.commit)
+        core.run_now(PipeId.VECTOR, function.finish())
         return
     with auto_locked(core.scope, PipeId.VECTOR, function.allocations()):
-        core.issue(PipeId.VECTOR, function.commit)
+        core.issue(PipeId.VECTOR, function.finish())
 
 
 def _as_steps(body: FunctionType) -> Generator[None]:
