@@ -28,6 +28,7 @@ from catlass_py.errors import ArgumentError
 from catlass_py.testing import values
 from catlass_py.testing.faults import explain, failure
 from catlass_py.testing.op_report import CYCLE_LANES, OpReport, OpResult
+from catlass_py.testing.op_rounding import is_proportional
 from catlass_py.testing.op_rules import check_aggregate, record_soundly
 from catlass_py.testing.op_values import Judge
 from catlass_py.testing.reference import Reference, arity, check_callable, evaluate, with_keywords
@@ -59,7 +60,7 @@ def check_compute_fn(
         dtypes: The types to check.
         domain: (low, high), the limits of every input.
         max_ulp: The largest error allowed. By default the steps must be within 2 ulp of the
-            reference before rounding, and rounding may cost what it costs a stable formula.
+            reference before rounding, and rounding may cost only what no better steps avoid.
         arch: The chip that must have the instructions.
         atol: An error up to this counts as none. By default, the vendor's floor for small values.
         input_count: How many inputs a variadic op gets; by default as many as the reference takes.
@@ -151,8 +152,10 @@ def _check_values(subject: str, judge: Judge, domain: values.Domain | None, arch
     arrays = values.inputs_to_try(dtype, count, domain, _scalars_of(program))
     if not len(arrays[0]):
         raise ArgumentError(f"The domain {domain} holds no value of {dtype}.")
-    expected = evaluate(judge.reference, [values.widened(array) for array in arrays])
-    judge = attrs.evolve(judge, peak=np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    inputs = [values.widened(array) for array in arrays]
+    expected = evaluate(judge.reference, inputs)
+    peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    judge = attrs.evolve(judge, peak=peak, is_proportional=is_proportional(inputs, expected))
     trial = judge.run(arrays, expected)
     if trial.wrong.any():
         simplest = judge.simplest(trial, values.simple_values(dtype, domain))

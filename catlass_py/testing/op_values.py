@@ -13,16 +13,21 @@ import numpy as np
 from catlass_py._support.source import SourceLine
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, Array, DType, is_integer
-from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.program import Program
+from catlass_py.testing.op_rounding import (
+    count_roundings,
+    exact_steps,
+    function_shift,
+    reference_noise,
+)
 from catlass_py.testing.reference import Reference, evaluate, leaves_float64
 from catlass_py.testing.values import complexity, range_of, spell, ulp, widened
 
 FORMULA_ULP = 2
 """How far the steps, computed without rounding, may be from the reference."""
-ROUNDING_ULP = 16
-"""How far rounding may then take a right formula."""
-FLOAT32_ROUNDING_ULP = 256
+MOST_ULP = 16
+"""The limit of what rounding may then cost, even where it cannot be avoided."""
+MOST_FLOAT32_ULP = 256
 """The same in float32, where `exp` multiplies the relative error of its operand by up to 88."""
 
 # The vendor's rule for small values: below the first figure, an error up to the second is none.
@@ -63,6 +68,8 @@ class Judge:
     """In a fold of many inputs, the steps that end the op on fewer."""
     peak: float = np.inf
     """The largest result in the domain, which the absolute floor must not drown."""
+    is_proportional: bool = False
+    """Whether the reference is so plain that nothing need be approximated, even near zero."""
 
     @property
     def dtype(self) -> DType:
@@ -74,7 +81,7 @@ class Judge:
             expected = evaluate(self.reference, inputs)
         steps = [widened(result) for _, result in self.program.run_steps(arrays)]
         with np.errstate(all="ignore"):
-            exact = list(_exact_steps(self.program, inputs))
+            exact = list(exact_steps(self.program, inputs))
             errors = self._errors(steps[-1], expected)
             judged = self._has_answer(inputs, steps[-1], expected)
             trial = Trial(inputs, steps, exact, expected, errors, judged, judged)
@@ -233,34 +240,49 @@ class Judge:
             return trial.errors > self.max_ulp
         if is_integer(self.dtype):
             return trial.errors >= 1
-        far = trial.errors > FORMULA_ULP
-        rows = np.flatnonzero(far & trial.judged & self._has_right_formula(trial))
-        if len(rows):
-            distance = trial.errors[rows] * ulp(trial.expected[rows], self.dtype)
-            far[rows] = distance > self._rounding_allowance(trial, rows)
+        is_right = self._has_right_formula(trial)
+        distance = trial.errors * ulp(trial.expected, self.dtype)
+        far = np.where(
+            is_right,
+            trial.errors > FORMULA_ULP,
+            self._formula_errors(trial.steps[-1], trial.expected) > 1,
+        )
+        if len(rows := np.flatnonzero(far & trial.judged & is_right)):
+            far[rows] = distance[rows] > self._rounding_allowance(trial, rows)
         return far
 
     def _has_right_formula(self, trial: Trial) -> Array:
         noise = _FLOAT64_NOISE * _scale(trial.inputs)
-        errors = self._errors(trial.exact_steps[-1], trial.expected, noise)
-        return errors < 1 if is_integer(self.dtype) else errors <= FORMULA_ULP
+        errors = self._formula_errors(trial.exact_steps[-1], trial.expected, noise)
+        if is_integer(self.dtype):
+            return errors < 1
+        return errors <= (1 if self.is_proportional else FORMULA_ULP)
+
+    def _formula_errors(self, actual: Array, expected: Array, noise: Array | float = 0.0) -> Array:
+        judge = attrs.evolve(self, atol=self.atol or 0) if self.is_proportional else self
+        return judge._errors(actual, expected, noise)
 
     def _rounding_allowance(self, trial: Trial, rows: Array) -> Array:
-        """A few ulp of the result, of the inputs as they show in the result, or of 1."""
+        """For each rounding, an ulp of the result or of whatever must show in it."""
         inputs, expected = [each[rows] for each in trial.inputs], trial.expected[rows]
         unit, at_pole = ulp(expected, self.dtype), np.zeros(len(rows), bool)
         for moved in self._nudged(inputs):
             shift = np.abs(self._clipped(moved) - self._clipped(expected))
             unit = np.fmax(unit, np.where(np.isfinite(moved), shift, 0))
             at_pole |= ~(np.abs(moved - expected) <= np.abs(expected) / 4)
+        inherent = 2 * reference_noise(self.reference, inputs, self.dtype)
+        if not self.is_proportional:
+            inherent = np.fmax(inherent, function_shift(self.program, inputs))
         # An overflow may only flush a result that is negligible, as in a sigmoid's tail.
         overflowed = np.any(list(self._overflows(trial)), axis=0)[rows]
-        floor = ulp(_scale(inputs), self.dtype) * np.where(overflowed, 1, ROUNDING_ULP)
-        floor = np.minimum(floor, self.peak / 4)
-        allowance = unit * (FLOAT32_ROUNDING_ULP if self.dtype == FLOAT32 else ROUNDING_ULP)
+        least = ulp(_scale(inputs), self.dtype)
+        floor = np.minimum(least * np.where(overflowed, 1, MOST_ULP), self.peak / 4)
+        most = np.maximum(floor, unit * (MOST_FLOAT32_ULP if self.dtype == FLOAT32 else MOST_ULP))
+        allowance = count_roundings(self.program) * np.fmax(unit, inherent)
+        allowance = np.where(overflowed, np.maximum(allowance, floor), allowance)
         # Rounding a scalar can move a pole onto the input beside it, or off it.
         hits_pole = at_pole & (~np.isfinite(trial.steps[-1][rows]) | self._out_of_range(expected))
-        return np.where(hits_pole, np.inf, np.maximum(allowance, floor))
+        return np.where(hits_pole, np.inf, np.minimum(allowance, most))
 
 
 def spell_row(row: Sequence[float], dtype: DType) -> str:
@@ -274,18 +296,6 @@ def _scale(inputs: Sequence[Array]) -> Array:
     if len(inputs) == 1:
         return np.ones(len(inputs[0]))
     return np.asarray(np.max(np.abs(inputs), axis=0, initial=1, where=np.isfinite(inputs)))
-
-
-def _exact_steps(program: Program, inputs: Sequence[Array]) -> Iterator[Array]:
-    data = dict(zip(program.inputs, inputs, strict=True))
-    for step in program.steps:
-        operands = [
-            data[each] if isinstance(each, LocalTensor) else np.float64(each)
-            for each in step.operands
-        ]
-        data[program.dst] = result = np.empty_like(inputs[0])
-        step.instruction.execute(result, operands)
-        yield result
 
 
 def _simplest_wrong(trial: Trial) -> list[float]:

@@ -190,6 +190,66 @@ def test_needless_cancellation_fails():
     assert (error.rule, error.inputs) == ("precision", (0.25,))
 
 
+def detour(source, size):
+    return [("adds", source, size), ("adds", "d", -size)]
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, "bfloat16"])
+@pytest.mark.parametrize(
+    ("steps", "reference", "domain", "rule"),
+    [
+        (detour("a", 10), lambda x: x, None, "precision"),
+        (detour("a", 1), lambda x: x, (-8, 8), "precision"),
+        (detour("a", 10), lambda x: x, (1, 4), "precision"),
+        ([("add", "a", "b"), ("sub", "d", "b")], lambda a, b: a, (-8, 8), "precision"),
+        ([("mul", "a", "b"), *detour("d", 4)], np.multiply, (-8, 8), "precision"),
+        ([("adds", "a", 1), ("mul", "d", "a"), ("sub", "d", "a")], np.square, (-8, 8), "precision"),
+        ([("adds", "a", 1e-7)], lambda x: x, None, "values"),
+        ([("muls", "a", 1.005)], lambda x: x, None, "values"),
+        ([("maxs", "a", 1e-6)], lambda x: np.maximum(x, 0), None, "values"),
+    ],
+)
+def test_small_faults_fail_in_every_type(steps, reference, domain, rule, dtype):
+    assert failure(chain(*steps), reference, dtype, domain=domain).rule == rule
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("steps", "reference"),
+    [
+        ([("tanh", "a"), *detour("d", 1)], np.tanh),
+        ([("sigmoid", "a"), *detour("d", 1)], lambda x: 1 / (1 + np.exp(-x))),
+        ([("exp", "a"), ("ln", "d")], lambda x: x),
+    ],
+)
+def test_an_elementary_function_excuses_no_other_loss(steps, reference, dtype):
+    assert failure(chain(*steps), reference, dtype, domain=(-8, 8)).rule == "precision"
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_cancellation_passes_if_the_reference_has_it_too(dtype):
+    horner = chain(("adds", "a", -2), ("mul", "d", "a"), ("adds", "d", 1))
+    check_compute_fn(horner, lambda x: x * x - 2 * x + 1, dtypes=dtype, domain=(0, 2))
+    assert failure(horner, lambda x: (x - 1) ** 2, dtype, domain=(0, 2)).rule == "precision"
+
+
+@pytest.mark.parametrize(
+    ("steps", "reference"),
+    [
+        ([("exp", "a"), ("adds", "d", -1)], np.expm1),
+        ([("adds", "a", 8), ("exp", "d")], lambda x: np.exp(x + 8)),
+        ([("erf", "a"), ("adds", "d", 1), ("mul", "d", "a")], lambda x: x * (1 + erf(x))),
+        (
+            [("sub", "a", "b"), ("muls", "d", 0.3), ("add", "d", "b")],
+            lambda a, b: 0.3 * a + 0.7 * b,
+        ),
+    ],
+)
+def test_loss_that_a_chip_cannot_avoid_passes(steps, reference):
+    report = check_compute_fn(chain(*steps), reference, dtypes=FLOATS, domain=(-8, 2))
+    assert report.max_ulp > 2
+
+
 def test_the_floor_does_not_hide_a_small_domain():
     assert failure(ops.Muls(2), dtypes="float32", domain=(1e-12, 1e-10)).rule == "values"
     only_zeros = chain(("adds", "a", 1), ("ln", "d"))
