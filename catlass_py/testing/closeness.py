@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from catlass_py._support.source import warn_user
 from catlass_py._support.validate import whole_number
 from catlass_py.blocks.plan import Plan
 from catlass_py.blocks.walk import sub_block_rows
@@ -41,6 +42,8 @@ def assert_close(actual: object, golden: object, *, k: int, plan: Plan | None = 
     else:
         allowed, criterion = _tolerance(widened(wanted), got.dtype, k)
         wrong = differs(got, widened(wanted), allowed)
+        if not wrong.any():
+            _warn_if_drowned(got, widened(wanted), allowed, k)
     if wrong.any():
         if plan is not None and wrong.shape[-2:] != (plan.m, plan.n):
             criterion += f" (plan is not used: its output is {plan.m}x{plan.n})"
@@ -50,6 +53,20 @@ def assert_close(actual: object, golden: object, *, k: int, plan: Plan | None = 
         )
         vars(error).update(mismatches=wrong)
         raise error
+
+
+def _warn_if_drowned(actual: Array, golden: Array, allowed: Array, k: int) -> None:
+    """The criterion's floor suits results near 1. Far smaller ones pass whatever they are."""
+    sizes = np.abs(golden)
+    if not (sizes.size and (sizes <= allowed).all() and sizes.min() < sizes.max()):
+        return
+    peak = sizes.max()
+    if differs(actual, golden, peak * _tolerance(golden / peak, actual.dtype, k)[0]).any():
+        message = (
+            f"actual passes only because the golden is at most {peak:.2g}, so that zeros would "
+            "pass too. For that size it is wrong. Scale the inputs to get results near 1."
+        )
+        warn_user(UserWarning(message))
 
 
 def _tolerance(golden: Array, dtype: DType, k: int) -> tuple[Array, str]:

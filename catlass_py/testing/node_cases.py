@@ -102,6 +102,7 @@ _SHARED = (
     "It is right in a tree, but not when it lies elsewhere in UB and two nodes use its output.",
 )
 _UB_PATH = "acc_in_ub", "It is right only on the GM path. In UB, tile.accumulators holds buffers."
+_DIGITS = "precision", "It is right only on data with few digits, so it loses the others."
 
 # The first case of each shape has the simplest tiling, and stands in for a missing reference.
 CASES = (
@@ -120,3 +121,5 @@ CASES = (
     Case((19, 70), (8, 48), 64, *_SHARED, cores=5, topological=True),
     Case((19, 70), (16, 64), 320, *_UB_PATH, cores=2, acc_in_ub=True),
 )
+FINE_CASE = Case((19, 70), (16, 96), 1024, *_DIGITS)
+"""Run last, on data that uses every digit of its type."""

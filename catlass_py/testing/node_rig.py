@@ -121,8 +121,11 @@ class Rig:
     def dtype(self) -> DType:
         return as_element_type(self.node.element_output)
 
-    def data(self, shape: tuple[int, int], arguments: Any) -> Data:
-        """Seeded values for the inputs, and for each `TensorSpec` among the arguments."""
+    def data(self, shape: tuple[int, int], arguments: Any, *, fine: bool = False) -> Data:
+        """Seeded values for the inputs, and for each `TensorSpec` among the arguments.
+
+        They have few digits, so that rounding cannot hide a misplaced one, unless `fine`.
+        """
         rng = np.random.default_rng(shape)
         # Operands whose accumulator has the node's type, in case it loads that.
         operand = {INT32: INT8, FLOAT16: FLOAT16, BFLOAT16: BFLOAT16}.get(self.dtype, FLOAT32)
@@ -130,7 +133,7 @@ class Rig:
 
         def filled(value: Any) -> Any:
             if isinstance(value, TensorSpec):
-                return self._random(value.shape, value.dtype, rng)
+                return self._random(value.shape, value.dtype, rng, fine)
             return as_array(value, "An argument") if is_array(value) else value
 
         if isinstance(arguments, self.node.Arguments) and not isinstance(arguments, tuple):
@@ -141,7 +144,8 @@ class Rig:
             arguments = tuple(
                 map(filled, arguments if isinstance(arguments, tuple) else [arguments])
             )
-        return Data(a, b, [self._random(shape, each, rng) for each in self.input_types], arguments)
+        inputs = [self._random(shape, each, rng, fine) for each in self.input_types]
+        return Data(a, b, inputs, arguments)
 
     def run(self, case: Case, data: Data) -> Run:
         _check_simple(self.node, data)
@@ -165,11 +169,15 @@ class Rig:
         )
         return Run(call.plan, member, outputs[0], list(outputs[has_output(self.node) :]), commands)
 
-    def _random(self, shape: tuple[int, ...], dtype: DType, rng: np.random.Generator) -> Array:
+    def _random(
+        self, shape: tuple[int, ...], dtype: DType, rng: np.random.Generator, fine: bool
+    ) -> Array:
         if self.domain is not None:
             return cast(rng.uniform(*self.domain, shape), dtype)
         if is_integer(dtype):
             return cast(rng.integers(1, 12, shape) * rng.choice((-1, 1), shape), dtype)
+        if fine:
+            return cast(rng.uniform(1 / 64, 1, shape) * rng.choice((-1, 1), shape), dtype)
         # Sums of these are exact in float32, in any order.
         return cast(rng.integers(1, 257, shape) * rng.choice((-1, 1), shape) / 64, dtype)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -30,9 +31,9 @@ from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.errors import ArgumentError, BudgetError, HazardWarning, UnsupportedError
 from catlass_py.testing.closeness import describe_mismatches, differs
-from catlass_py.testing.compute_fns import as_limit, with_values
+from catlass_py.testing.compute_fns import as_limit, check_compute_fn, with_values
 from catlass_py.testing.faults import explain, failure, is_users, start_of
-from catlass_py.testing.node_cases import CASES, Case
+from catlass_py.testing.node_cases import CASES, FINE_CASE, Case
 from catlass_py.testing.node_rig import (
     Data,
     MakeArguments,
@@ -50,10 +51,12 @@ from catlass_py.testing.reference import (
     wants_shape,
     with_keywords,
 )
-from catlass_py.testing.values import as_domain, widened
+from catlass_py.testing.values import as_domain, ulp, widened
 
 _TOLERANCES = {FLOAT16: 2.0**-8, BFLOAT16: 2.0**-6, FLOAT8_E4M3: 2.0**-3, FLOAT8_E5M2: 2.0**-2}
 _FLOAT32_TOLERANCE = 2.0**-16
+_NUDGES = 8
+_USUAL_DOMAIN = (-4, 4)
 _MOST_INPUTS = 16
 _SMALL_BUFFER = 256
 
@@ -100,7 +103,8 @@ def check_node(
             a value gets an M×N tensor of the node's type.
         input_count: How many inputs to give it; by default what it or its reference declares.
         domain: (low, high), the limits of the random data.
-        tolerance: t in |a - g| <= t * max(1, |g|); by default to suit the node's coarsest type.
+        tolerance: t in |a - g| <= t * max(1, |g|); by default to suit the node's coarsest type,
+            with the usual size of g in place of 1 if that is less.
         arch: The chip.
         scalars: Values for the `Scalar` fields of a `VisitorCompute`'s op. The reference gets those
             that it has a parameter for.
@@ -126,6 +130,7 @@ def check_node(
     check.connect(input_count)
     cases = [case for case in CASES if rig.arch.family == A950 or not case.acc_in_ub]
     runs = [check.run(case) for case in cases]
+    check.check_precision()
     check.check_ub(runs)
     notes = tuple(check.check_duties([command for run in runs for command in run.commands]))
     return NodeReport(check.name, len(cases), reference is not None, notes)
@@ -144,6 +149,7 @@ class _Check:
         self._arguments = arguments
         self._data: dict[tuple[int, int], Data] = {}
         self._first_runs: dict[tuple[int, int], Run] = {}
+        self._usual_size = 0.0
 
     def connect(self, inputs: int | None) -> None:
         """Work out the node's inputs."""
@@ -164,12 +170,7 @@ class _Check:
         if case.shape not in self._data:
             self._data[case.shape] = self._make_data(case.shape)
         data = self._data[case.shape]
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", HazardWarning)
-                run = self._rig.run(case, data)
-        except Exception as error:
-            raise self._raised(error, case) from error
+        run = self._run(case, data)
         node, stores = self._rig.node, any(isinstance(each, CopyOut) for each in run.commands)
         if has_output(node) and not stores:
             problem = "It declares an output, but never calls vec.copy_ub_to_gm in STORE."
@@ -184,6 +185,41 @@ class _Check:
             same = first.result if got is run.result else first.returned[0]
             self._compare(case, run, got, widened(same), "those of a simpler tiling")
         return run
+
+    def check_precision(self) -> None:
+        """Allow for what an ulp of the data does to the reference, as at a step or in a sum."""
+        rig = self._rig
+        if self._reference is None:
+            return
+        is_op = isinstance(rig.node, VisitorCompute) and not wants_shape(self._reference)
+        if is_op and self._tolerance is None:
+            _check_op_precision(rig, self._reference)
+            return
+        data, rng = self._make_data(FINE_CASE.shape, fine=True), np.random.default_rng(0)
+        run = self._run(FINE_CASE, data)
+        expected = self._expected(self._reference, data, run.result.shape)
+
+        def nudged(array: Array, signs: Sequence[int]) -> Array:
+            if array.dtype.kind in "iub":
+                return widened(array)
+            step = rng.choice(signs, array.shape) * ulp(widened(array), array.dtype)
+            return np.asarray(widened(array) + step)
+
+        # All up, all down, and each element its own way.
+        nudges = [functools.partial(nudged, signs=s) for s in [[1], [-1], *[[1, -1]] * _NUDGES]]
+        moved = [self._expected(self._reference, data, expected.shape, each) for each in nudges]
+        with np.errstate(all="ignore"):
+            shift = np.fmax.reduce(np.abs(np.subtract(moved, expected)), initial=0)
+        self._usual_size = 0.0
+        self._compare(FINE_CASE, run, run.result, expected, "the reference", shift)
+
+    def _run(self, case: Case, data: Data) -> Run:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", HazardWarning)
+                return self._rig.run(case, data)
+        except Exception as error:
+            raise self._raised(error, case) from error
 
     def check_ub(self, runs: Sequence[Run]) -> None:
         """Rule N4: it takes only what it needs, and sizes that from `compute_length`."""
@@ -223,13 +259,19 @@ class _Check:
         if (loads or stores) and any(isinstance(each, (Step, Conversion)) for each in commands):
             yield "it both moves data and computes; rule N2 prefers a VisitorCompute beside it"
 
-    def _make_data(self, shape: tuple[int, int]) -> Data:
+    def _make_data(self, shape: tuple[int, int], *, fine: bool = False) -> Data:
         make = self._arguments or usual_arguments(self._rig.node)
-        return self._rig.data(shape, make(*shape))
+        return self._rig.data(shape, make(*shape), fine=fine)
 
-    def _expected(self, reference: Reference, data: Data, shape: tuple[int, ...]) -> Array:
+    def _expected(
+        self,
+        reference: Reference,
+        data: Data,
+        shape: tuple[int, ...],
+        widen: Callable[[Array], Array] = widened,
+    ) -> Array:
         def wide(value: Any) -> Any:
-            return widened(value) if isinstance(value, np.ndarray) else value
+            return widen(value) if isinstance(value, np.ndarray) else value
 
         named = data.arguments if isinstance(data.arguments, dict) else {}
         given = [*data.inputs, *(() if named else data.arguments)]
@@ -252,8 +294,16 @@ class _Check:
                 f"The reference gives shape {expected.shape}, but {self.name} gives {shape}."
             ) from None
 
-    def _compare(self, case: Case, run: Run, got: Array, expected: Array, source: str) -> None:
-        allowed = self._allowed(got, expected)
+    def _compare(
+        self,
+        case: Case,
+        run: Run,
+        got: Array,
+        expected: Array,
+        source: str,
+        slack: Array | float = 0.0,
+    ) -> None:
+        allowed = self._allowed(got, expected) + slack
         wrong = differs(got, expected, allowed)
         if wrong.any():
             problem = (
@@ -265,13 +315,17 @@ class _Check:
             raise self._failure(case, case.rule, problem + (f"\nSee {line}." if line else ""), line)
 
     def _allowed(self, got: Array, expected: Array) -> Array | float:
-        tolerance = self._tolerance
+        tolerance, floor = self._tolerance, 1.0
         if tolerance is None:
             if is_integer(got.dtype):
                 return float(np.nextafter(1.0, 0.0))  # A fraction may round either way.
             types = (got.dtype, self._rig.dtype, *self._rig.input_types)
             tolerance = max(_TOLERANCES.get(each, _FLOAT32_TOLERANCE) for each in types)
-        return np.asarray(tolerance * np.maximum(1, np.abs(expected)))
+            # A floor of 1 would let anything pass for a node whose results are all small.
+            if (sizes := np.abs(expected[np.isfinite(expected) & (expected != 0)])).size:
+                self._usual_size = max(self._usual_size, float(np.quantile(sizes, 0.75)))
+            floor = min(floor, self._usual_size)
+        return np.asarray(tolerance * np.maximum(floor, np.abs(expected)))
 
     def _raised(self, error: Exception, case: Case) -> AssertionError:
         rule, problem, line = explain(error)
@@ -308,6 +362,25 @@ class _Check:
         self, case: Case, rule: str, problem: str, line: SourceLine | None = None
     ) -> AssertionError:
         return failure(self.name, rule, f"{problem}\nThe case: {case}.", line, shape=case.shape)
+
+
+def _check_op_precision(rig: Rig, reference: Reference) -> None:
+    """An op's steps are known, so its own check can tell needless loss from the rest."""
+    assert isinstance(rig.node, VisitorCompute)
+    try:
+        check_compute_fn(
+            rig.node.op,
+            reference,
+            dtypes=rig.dtype,
+            domain=rig.domain or _USUAL_DOMAIN,
+            arch=rig.arch,
+            input_count=len(rig.input_types),
+        )
+    except AssertionError as error:
+        # Any other fault that matters within the node's tolerance has shown already.
+        if vars(error).get("rule") == "precision":
+            vars(error).update(shape=None)
+            raise
 
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:

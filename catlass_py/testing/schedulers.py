@@ -12,13 +12,14 @@ import attrs
 
 from catlass_py._support.integers import ceil_div
 from catlass_py._support.text import counted, printable
-from catlass_py.device.arch import Arch, Ascend950
+from catlass_py.device.arch import CHIPS, Arch, Ascend950
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError, CatlassError, ScheduleError
 from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.scheduler.planning import fill_params, plan_schedule
 from catlass_py.scheduler.problem import Problem, make_problem
-from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
+from catlass_py.scheduler.registry import SchedulerLike, as_scheduler, is_built_in
+from catlass_py.scheduler.schedule import Schedule
 from catlass_py.scheduler.tile_choice import choose_tile
 from catlass_py.testing.faults import place_of
 from catlass_py.testing.watchdog import Stalled, Watchdog
@@ -34,6 +35,7 @@ _GRID_FOR_ANY_CORES = (9, 7)
 _LONG_GRIDS = ((70, 2), (2, 70), (33, 35))
 _GROUP_GRIDS = ((1,), (1, 1), (0, 1), (1, 0), (2, 1), (1, 2), (3, 0, 5), (5, 1, 0, 2), (1, 9, 4, 1))
 _SMALL_CORE_COUNTS = (1, 2, 3, 4, 5, 8)
+_CORES_IN_ANY_ORDER = 2
 _K_STEPS = (1, 2, 3, 7, 16)
 _OBLONG = {"base_m": 48, "base_n": 32}  # A square tile would hide a mix-up of the two.
 
@@ -74,9 +76,10 @@ def check_scheduler(
     """Prove a scheduler exact over a fixed sweep of grids, tails, core counts and groups.
 
     It raises an `AssertionError` for the smallest case in which tiles are missed or repeated, a
-    piece leaves the grid or outgrows the L1 tile, `get_tile_num` disagrees with `get_tile_idx`, or
-    the scheduler raises or spends more than `timeout` seconds. The error has the attributes
-    `shape`, `cores` and `groups`. Cases that `check_params` refuses are counted and left out.
+    piece leaves the grid or outgrows the L1 tile, `get_tile_num` disagrees with `get_tile_idx`, the
+    tiles depend on chance or on the order of the cores, or the scheduler raises or spends more
+    than `timeout` seconds. The error has the attributes `shape`, `cores` and `groups`. Cases that
+    `check_params` refuses are counted and left out.
     """
     configured = as_scheduler(scheduler)
     large = make_problem(_LARGE_SHAPE, dtype=dtype, arch=arch)
@@ -104,6 +107,7 @@ def _sweep(scheduler: ConfiguredScheduler, large: Problem) -> Iterator[_Case]:
     variants = [scheduler, scheduler.configure(**free_sides)]
     tiles = [_tile_of(variant, large) for variant in variants]
     core_counts = sorted({*_SMALL_CORE_COUNTS, large.cores})
+    most_cores = max(chip.cores for chip in (large.arch, *CHIPS.values()))
     grouped = [(True, heights, columns) for heights in _GROUP_GRIDS for columns in (1, 3)]
     draw = random.Random(0)
 
@@ -116,7 +120,7 @@ def _sweep(scheduler: ConfiguredScheduler, large: Problem) -> Iterator[_Case]:
 
     for (in_groups, heights, columns), cores in itertools.chain(
         itertools.product(plain(sorted(_GRIDS, key=math.prod)), core_counts),
-        itertools.product(plain([_GRID_FOR_ANY_CORES]), range(1, large.cores + 1)),
+        itertools.product(plain([_GRID_FOR_ANY_CORES]), range(1, most_cores + 1)),
         itertools.product(plain(_LONG_GRIDS), (1, large.cores)),
         itertools.product(grouped, core_counts),
     ):
@@ -148,10 +152,30 @@ def _attempt(case: _Case, watchdog: Watchdog) -> BaseException | _Refusal | None
             fill_params(case.scheduler, case.problem)
         except (ArgumentError, ScheduleError) as error:
             return _Refusal(error)
-        plan_schedule(case.scheduler, case.problem)
+        schedule = plan_schedule(case.scheduler, case.problem)
+        if case.problem.groups is None and case.problem.cores == _CORES_IN_ANY_ORDER:
+            _check_independence(case, schedule)
     except (Exception, Stalled) as error:
         return error
     return None
+
+
+def _check_independence(case: _Case, schedule: Schedule) -> None:
+    """The proof runs the cores one after another, which a device does not."""
+    cls, problem = case.scheduler.cls, case.problem
+
+    def tiles(core: int) -> list[object]:
+        scheduler = cls(problem.shape, schedule.params, core, problem.cores)
+        return [scheduler.get_tile_idx() for _ in range(scheduler.get_tile_num())]
+
+    if is_built_in(cls) or cls._always_grouped:
+        return
+    cores = range(problem.cores)
+    if [tiles(core) for core in cores] != [tiles(core) for core in reversed(cores)][::-1]:
+        raise ScheduleError(
+            "A core's tiles change when the cores run again in another order. On a device they "
+            "share no state: derive them from shape, params, block_idx and block_num alone."
+        )
 
 
 def _shrink(case: _Case, fault: BaseException, watchdog: Watchdog) -> tuple[_Case, BaseException]:

@@ -298,3 +298,53 @@ def test_a_compute_node_takes_values_for_its_scalars():
         check_node(node, lambda x: 0.25 * x, scalars={"alpha": 0.5})
     with pytest.raises(ArgumentError, match="a value for each Scalar"):
         check_node(node)
+
+
+@attrs.frozen
+class Steps(VisitorImpl):
+    """Multiplies by `scale`, and then adds and takes away `detour`."""
+
+    element_output: str
+    scale: float = 1
+    detour: float = 0
+
+    def get_callbacks(self, resource, compute_length, params):
+        own = resource.allocate(self.element_output, compute_length)
+
+        def visit(stage, tile, aligned, offset, x):
+            if stage is COMPUTE:
+                vec.muls(own, x, self.scale, compute_length)
+                for addend in (self.detour, -self.detour):
+                    vec.pipe_barrier()
+                    vec.adds(own, own, addend, compute_length)
+                vec.pipe_barrier()
+            return own
+
+        return visit
+
+
+@attrs.frozen
+class Detour(ops.ComputeFn):
+    def __call__(self, dst, compute_length, x):
+        vec.adds(dst, x, 1, compute_length)
+        vec.pipe_barrier()
+        vec.adds(dst, dst, -1, compute_length)
+
+
+@pytest.mark.parametrize(
+    ("node", "reference", "rule"),
+    [
+        (Steps("float16", detour=10), same, "precision"),
+        (Steps("float32", detour=10_000), same, "precision"),
+        (Steps("float16", scale=0), lambda x: x / 2048, "values"),
+        (nodes.VisitorCompute(Detour(), "float32"), same, "precision"),
+    ],
+)
+def test_a_node_that_loses_digits_or_small_results_fails(node, reference, rule):
+    with pytest.raises(AssertionError) as caught:
+        check_node(node, reference)
+    assert caught.value.rule == rule
+
+
+def test_a_node_with_small_results_passes():
+    assert check_node(Steps("float16", scale=0.001), lambda x: x / 1000).has_reference

@@ -121,3 +121,10 @@ def test_a_reduction_that_overflows():
 def test_an_integer_mismatch_shows_every_digit():
     with pytest.raises(AssertionError, match="16777217, expected 16777216"):
         assert_close(np.int32([2**24 + 1]), np.int32([2**24]), k=1)
+
+
+def test_a_golden_too_small_to_judge_by_gives_a_warning():
+    golden = np.linspace(-1e-3, 1e-3, 50)
+    assert_close(golden.astype(np.float16), golden, k=8)
+    with pytest.warns(UserWarning, match="zeros would pass too"):
+        assert_close(np.zeros(50, np.float16), golden, k=8)

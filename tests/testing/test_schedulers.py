@@ -100,3 +100,22 @@ def test_faults_on_one_core_count_and_on_long_grids():
 def test_refusing_everything_is_no_pass():
     with pytest.raises(AssertionError, match="refuses every case"):
         check_scheduler(SplitKScheduler.configure(split_k_factor=1000))
+
+
+def test_cores_that_share_a_queue_fail():
+    queue = []
+
+    def coord(self, number):
+        queue[:] = queue or range(self.m_cnt * self.n_cnt)
+        return RoundRobin.coord(self, queue.pop())
+
+    error = failure(coord=coord)
+    assert error.cores == 2
+    assert "share no state" in str(error)
+
+
+def test_the_cores_of_the_largest_chip_are_tried():
+    def numbers(self):
+        return range(self.block_idx % 32, self.m_cnt * self.n_cnt, self.block_num)
+
+    assert failure(numbers=numbers).cores == 33
