@@ -13,8 +13,8 @@ import time
 import numpy as np
 
 from catlass_py._support.text import format_table
-from catlass_py.blocks.workers import usable_cores
 from catlass_py.broadcast import Elementwise
+from catlass_py.host.workers import usable_cores
 
 TARGET = 3.0
 RATES = (1e-3, 0.9, 0.1, 0.999, 0.001, 1e-8)

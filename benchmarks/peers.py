@@ -19,7 +19,7 @@ from peer_cases import CASES, F32, in_numpy, reference, tolerance
 from peer_routes import Jax, Torch
 from timing import at_least, at_most, figure, print_table, race, seconds_of
 
-from catlass_py.blocks.workers import usable_cores
+from catlass_py.host.workers import usable_cores
 
 OURS, BARE = "catlass_py", "bare f32 `a @ b`"
 PEERS = ("NumPy", "torch eager", "torch.compile", "jax.jit")

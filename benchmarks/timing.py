@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import threadpoolctl
 
-from catlass_py.blocks.workers import usable_cores
+from catlass_py.host.workers import usable_cores
 
 PAUSE = 0.12  # Seconds. OpenBLAS's idle threads spin for about a tenth of a second.
 

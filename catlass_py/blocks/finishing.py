@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from catlass_py.blocks.planner import Call, Planner
+from catlass_py.blocks.pipeline import Call, Planner
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import Array
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from catlass_py._support.cache import BoundedCache
-from catlass_py.blocks.arguments import by_name, kinds_of, unlike_frozen
-from catlass_py.blocks.operands import as_matrix
-from catlass_py.blocks.planner import Call, Planner, Runner, take_inputs, warned
+from catlass_py.blocks.call.arguments import by_name, kinds_of, unlike_frozen
+from catlass_py.blocks.call.operands import as_matrix
+from catlass_py.blocks.pipeline import Call, Planner, Runner, take_inputs, warned
 from catlass_py.scheduler.problem import group_counts
 
 _RUNNERS_KEPT = 32

@@ -7,15 +7,15 @@ from typing import Any
 
 import attrs
 
-from catlass_py.blocks.arguments import by_name
-from catlass_py.blocks.destinations import check_destinations
+from catlass_py.blocks.call.arguments import by_name
+from catlass_py.blocks.call.operands import as_matrix
+from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.frozen import FrozenCall
-from catlass_py.blocks.operands import as_matrix
-from catlass_py.blocks.options import Options
-from catlass_py.blocks.plan import Plan
-from catlass_py.blocks.planner import Call, Planner
-from catlass_py.blocks.planning import with_layouts
+from catlass_py.blocks.pipeline import Call, Planner
+from catlass_py.blocks.plan.checks import with_layouts
+from catlass_py.blocks.plan.plan import Plan
 from catlass_py.errors import ArgumentError
+from catlass_py.host.destinations import check_destinations
 
 
 @attrs.frozen(eq=False)

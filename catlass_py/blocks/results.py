@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from catlass_py.blocks.destinations import check_destinations, detach_input, threats_to
-from catlass_py.blocks.plan import Plan
-from catlass_py.blocks.segment import Matrix
+from catlass_py.blocks.fast.stack import Matrix
+from catlass_py.blocks.plan.plan import Plan
 from catlass_py.device import reductions
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array, wide_type
 from catlass_py.device.mx import MxTensor
 from catlass_py.epilogue.nodes import VisitorReduce
+from catlass_py.host.destinations import check_destinations, detach_input, threats_to
 
 
 class Results:

@@ -8,13 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catlass_py.blocks.arguments import as_input, kinds_of, mask_as_int8
+from catlass_py.blocks.call.arguments import as_input, kinds_of, mask_as_int8
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.casts import scalar_as
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT32, Array, Number
 from catlass_py.device.layouts import stand_in
-from catlass_py.epilogue.tracing.capture import InputSpec, check_names, name_of, parameters_of
-from catlass_py.epilogue.tracing.trace import unused_name
+from catlass_py.epilogue.tracing.language.capture import (
+    InputSpec,
+    check_names,
+    name_of,
+    parameters_of,
+)
+from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.errors import ArgumentError
 
 _Parameter = inspect.Parameter

@@ -12,7 +12,6 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_TILES
 from catlass_py._support.source import user_line
-from catlass_py.blocks.workers import Progress
 from catlass_py.broadcast.dataflow import Expand, Value
 from catlass_py.broadcast.events import Units
 from catlass_py.broadcast.plan import ElementwisePlan
@@ -28,9 +27,10 @@ from catlass_py.device.formats import Array, DType
 from catlass_py.device.ordering import AccessLog
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
 from catlass_py.device.vector_core import VectorCore
-from catlass_py.epilogue.program import Program
-from catlass_py.epilogue.tracing.expressions import Cast
+from catlass_py.epilogue.compute.program import Program
+from catlass_py.epilogue.tracing.language.expressions import Cast
 from catlass_py.errors import UnsupportedError
+from catlass_py.host.workers import Progress
 
 
 @attrs.frozen(eq=False)

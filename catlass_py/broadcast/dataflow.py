@@ -10,21 +10,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import attrs
 
 from catlass_py._support.cache import BoundedCache
-from catlass_py.blocks.destinations import output_name
 from catlass_py.broadcast.profiles import Profile
 from catlass_py.broadcast.shapes import Shape, full_shape
 from catlass_py.device.arch import Arch
 from catlass_py.device.chip_casts import casts_in_place
 from catlass_py.device.formats import Array, DType, Number
-from catlass_py.epilogue.compute_fn import ComputeFn, bind, scalar_names
-from catlass_py.epilogue.folding import rehearse
-from catlass_py.epilogue.program import Program, record
-from catlass_py.epilogue.tracing.capture import Capture
-from catlass_py.epilogue.tracing.expressions import Cast, Expr, Input, Pool, in_order
-from catlass_py.epilogue.tracing.legalise import legalise
-from catlass_py.epilogue.tracing.operations import is_number, promote
-from catlass_py.epilogue.tracing.trace import unused_name
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, scalar_names
+from catlass_py.epilogue.compute.program import Program, record
+from catlass_py.epilogue.graph.folding import rehearse
+from catlass_py.epilogue.tracing.chip.legalise import legalise
+from catlass_py.epilogue.tracing.language.capture import Capture
+from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Input, Pool, in_order
+from catlass_py.epilogue.tracing.language.operations import is_number, promote
+from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.errors import UnsupportedError
+from catlass_py.host.destinations import output_name
 
 _NOT_ELEMENTWISE = {"reduce": "A reduction", "half": "fn.split"}
 

@@ -10,15 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from catlass_py._support.cache import BoundedCache
-from catlass_py.blocks.workers import Progress, run_batches
 from catlass_py.broadcast.chunks import Access, Chunking, plan_chunks
 from catlass_py.broadcast.dataflow import Dataflow, Expand
-from catlass_py.codegen.kernel import Kernel, compile_loop
+from catlass_py.codegen.backends import Kernel, compile_loop
 from catlass_py.codegen.loop import Convert, Load, Loop, Store
 from catlass_py.codegen.lowering import LoopBuilder
 from catlass_py.device.formats import Array
-from catlass_py.epilogue.program import Program
-from catlass_py.epilogue.tracing.expressions import Cast
+from catlass_py.epilogue.compute.program import Program
+from catlass_py.epilogue.tracing.language.expressions import Cast
+from catlass_py.host.workers import Progress, run_batches
 
 _Index: TypeAlias = tuple[Any, ...]
 _SHORT_RUN = (

@@ -10,7 +10,7 @@ from catlass_py.broadcast.profiles import Profile
 from catlass_py.device.formats import FLOAT16, FLOAT32, INT8
 from catlass_py.device.rounding import NEAREST_EVEN
 from catlass_py.epilogue import ops
-from catlass_py.epilogue.tracing.expressions import Cast
+from catlass_py.epilogue.tracing.language.expressions import Cast
 
 
 class Fusion(NamedTuple):

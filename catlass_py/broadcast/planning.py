@@ -17,10 +17,10 @@ from catlass_py.broadcast.profiles import Profile, unknown_among
 from catlass_py.broadcast.review import Review
 from catlass_py.broadcast.steps import CHAIN, Step, Work, buffer_count, check_steps
 from catlass_py.broadcast.tiling import EFFICIENT_BUFFER_BYTES, Tiling, plan_tiling
-from catlass_py.codegen.kernel import resolve_backend
+from catlass_py.codegen.backends import resolve_backend
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.rules import CHIP
-from catlass_py.epilogue.tracing.capture import name_of
+from catlass_py.epilogue.tracing.language.capture import name_of
 from catlass_py.errors import Finding, HazardWarning, ScheduleError
 
 _MOST_ADDED_BY_CHAINS = 3

@@ -21,7 +21,7 @@ from catlass_py.cli.user_code import files_of, load_object
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import Number, as_format
-from catlass_py.epilogue.tracing.capture import named_parameters
+from catlass_py.epilogue.tracing.language.capture import named_parameters
 from catlass_py.errors import ArgumentError
 
 _INPUT_HELP = (

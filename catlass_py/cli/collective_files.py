@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from catlass_py import collective
-from catlass_py.blocks.segment import Matrix
+from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.cli.inputs import Tensor, check_sizes
 from catlass_py.collective.kinds import ALL_GATHER, ALL_TO_ALL
 from catlass_py.device import MxTensor, TensorSpec, quantize_mx

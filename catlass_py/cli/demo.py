@@ -9,9 +9,9 @@ import numpy as np
 
 from catlass_py import Gemm
 from catlass_py._support.text import format_table
-from catlass_py.blocks.blas_threads import SingleThreadedBlas
 from catlass_py.cli.demo_cases import Case, catlass_examples, mlp_layer
 from catlass_py.device.formats import Array
+from catlass_py.host.blas_threads import SingleThreadedBlas
 
 _HEADER = ("epilogue", "M x N x K", "type", "error", "compute_length", "UB KiB", "ms")
 _TOLERANCE = 2**-8  # What CATLASS's examples allow.

@@ -20,14 +20,14 @@ from catlass_py.cli.reports import tell
 from catlass_py.cli.user_code import files_of, load_object
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import FLOAT16, FLOAT32, Number, as_tensor_format
-from catlass_py.epilogue.building import build_graph
-from catlass_py.epilogue.compute_fn import with_fields
+from catlass_py.epilogue.compute.compute_fn import with_fields
 from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
-from catlass_py.epilogue.nesting import inside_out
+from catlass_py.epilogue.graph.building import build_graph
+from catlass_py.epilogue.graph.nesting import inside_out
+from catlass_py.epilogue.graph.visitors import Composite, TopologicalVisitor, TreeVisitor, Visitor
 from catlass_py.epilogue.nodes.loads import TensorLoad
 from catlass_py.epilogue.tracing import FusedFunction
-from catlass_py.epilogue.tracing.capture import named_parameters
-from catlass_py.epilogue.visitors import Composite, TopologicalVisitor, TreeVisitor, Visitor
+from catlass_py.epilogue.tracing.language.capture import named_parameters
 from catlass_py.errors import ArgumentError, HazardWarning
 
 _DEFAULT_SHAPE = (1024, 512, 256)

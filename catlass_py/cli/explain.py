@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from catlass_py._support.validate import warn_unused
-from catlass_py.blocks.report import as_text
+from catlass_py.blocks.plan.report import as_text
 from catlass_py.cli.epilogue_call import add_call_arguments, read_call, tell_warnings
 from catlass_py.cli.reports import STDOUT, add_report, put
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from catlass_py._support.text import printable, shortened
-from catlass_py.epilogue.graph import Graph
-from catlass_py.epilogue.ub_plan import UbPlan, ub_summary
+from catlass_py.epilogue.graph.graph import Graph
+from catlass_py.epilogue.graph.ub_plan import UbPlan, ub_summary
 
 _LONGEST_LINE = 60
 _LOAD, _COMPUTE, _OUTPUT = "#dbe9f6", "#f4f4f4", "#dff0d8"

@@ -10,7 +10,8 @@ from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Parameter, Reduc
 from catlass_py.device.casts import scalar_as
 from catlass_py.device.formats import DType
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.graph import Graph
+from catlass_py.epilogue.compute.program import Program
+from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.nodes import (
     VisitorAccLoad,
     VisitorAuxStore,
@@ -19,7 +20,6 @@ from catlass_py.epilogue.nodes import (
     VisitorReduce,
 )
 from catlass_py.epilogue.nodes.loads import TensorLoad
-from catlass_py.epilogue.program import Program
 
 
 class Lowered(NamedTuple):

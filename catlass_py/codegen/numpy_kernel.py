@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catlass_py._support.integers import ceil_div
+from catlass_py.codegen.kernel import Kernel, operands_of, window
 from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Parameter, Reduce, Value
-from catlass_py.codegen.staging import Kernel, operands_of, window
 from catlass_py.device import reductions
 from catlass_py.device.casts import cast_into
 from catlass_py.device.formats import Array, DType, wide_type

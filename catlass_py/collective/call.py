@@ -10,12 +10,12 @@ import numpy as np
 
 from catlass_py._support.text import counted
 from catlass_py._support.validate import did_you_mean
-from catlass_py.blocks.arguments import by_name
+from catlass_py.blocks.call.arguments import by_name
+from catlass_py.blocks.call.operands import as_matrix, product_of, spec_of
+from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.blocks.finishing import Finisher
 from catlass_py.blocks.gemm import Gemm
-from catlass_py.blocks.operands import as_matrix, product_of, spec_of
-from catlass_py.blocks.planner import Planner
-from catlass_py.blocks.segment import Matrix
+from catlass_py.blocks.pipeline import Planner
 from catlass_py.collective.acting import Omit, as_omit
 from catlass_py.collective.kernel import Kernel, check_ranks, make_kernel
 from catlass_py.collective.kinds import ALL_GATHER, ALL_TO_ALL, Operator

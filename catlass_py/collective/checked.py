@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from catlass_py.blocks.segment import Matrix
+from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.collective import wire
 from catlass_py.collective.acting import Omit, act_out, check_omitted
 from catlass_py.collective.protocol import Protocol, Rows, Step, Work

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from catlass_py.blocks.operands import spec_of
-from catlass_py.blocks.segment import Matrix
-from catlass_py.blocks.segmenting import batch_item
+from catlass_py.blocks.call.operands import spec_of
+from catlass_py.blocks.fast.segments import batch_item
+from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.collective import wire
 from catlass_py.collective.acting import act_out, check_omitted
 from catlass_py.collective.call import Call, Request, check_equal, describe, take_own_rank

@@ -11,7 +11,7 @@ from catlass_py._support.integers import ceil_div, round_up
 from catlass_py._support.limits import MAX_WINDOW_OFFSET
 from catlass_py._support.validate import whole_number
 from catlass_py.blocks.gemm import Gemm
-from catlass_py.blocks.plan import Plan
+from catlass_py.blocks.plan.plan import Plan
 from catlass_py.collective.kinds import (
     ALL_GATHER,
     ALL_TO_ALL,

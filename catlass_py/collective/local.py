@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from catlass_py.blocks.segmenting import batch_item
+from catlass_py.blocks.fast.segments import batch_item
 from catlass_py.collective.call import Call
 from catlass_py.collective.checked import Cluster
 from catlass_py.collective.kinds import ALL_GATHER

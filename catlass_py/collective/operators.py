@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from catlass_py.blocks.options import Epilogue
+from catlass_py.blocks.call.options import Epilogue
 from catlass_py.collective.acting import Omit
 from catlass_py.collective.call import Request, take_all_ranks
 from catlass_py.collective.distributed import run_own_rank

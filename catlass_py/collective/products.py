@@ -5,14 +5,14 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from catlass_py.blocks.multiplier import aligned_empty
-from catlass_py.blocks.segment import Matrix
-from catlass_py.blocks.widening import Widener, elements_of, lay_out
-from catlass_py.codegen.kernel import resolve_backend
+from catlass_py.blocks.fast.blas.multiplier import aligned_empty
+from catlass_py.blocks.fast.stack import Matrix
+from catlass_py.codegen.backends import resolve_backend
 from catlass_py.collective.kernel import Kernel, shared
 from catlass_py.collective.rounds import rows_of
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT32, Array
+from catlass_py.host.widening import Widener, elements_of, lay_out
 
 
 class Products:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from catlass_py.blocks.block_mmad import BlockMmad
+from catlass_py.blocks.plan.block_mmad import BlockMmad
 from catlass_py.collective.kernel import Kernel
 from catlass_py.collective.kinds import ALL_GATHER, ATOMIC_ADD, DEFERRED_SYNC
 from catlass_py.collective.rounds import rows_of

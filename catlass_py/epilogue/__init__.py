@@ -1,7 +1,8 @@
 """Epilogue graphs: ops, nodes, the two kinds of visitor, and their plan in UB."""
 
 from catlass_py.epilogue import ops
-from catlass_py.epilogue.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.epilogue.contract import (
     Callbacks,
     ProblemShape,
@@ -10,6 +11,8 @@ from catlass_py.epilogue.contract import (
     VisitorImpl,
     VisitStage,
 )
+from catlass_py.epilogue.graph.ub_plan import plan_ub
+from catlass_py.epilogue.graph.visitors import TopologicalVisitor, TreeVisitor
 from catlass_py.epilogue.nodes import (
     VisitorAccLoad,
     VisitorAuxLoad,
@@ -21,9 +24,6 @@ from catlass_py.epilogue.nodes import (
     VisitorRowBroadcast,
     VisitorScalarBroadcast,
 )
-from catlass_py.epilogue.scalar import Scalar
-from catlass_py.epilogue.ub_plan import plan_ub
-from catlass_py.epilogue.visitors import TopologicalVisitor, TreeVisitor
 
 __all__ = [
     "Callbacks",

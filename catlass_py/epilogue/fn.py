@@ -15,7 +15,7 @@ from typing import Any
 from catlass_py._support.validate import one_of
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, DTypeLike, as_format
 from catlass_py.device.rounding import RoundMode, as_round_mode
-from catlass_py.epilogue.compute_fn import (
+from catlass_py.epilogue.compute.compute_fn import (
     ComputeFn,
     as_compute_fn,
     check_input_count,
@@ -23,10 +23,10 @@ from catlass_py.epilogue.compute_fn import (
     scalar_names,
     with_fields,
 )
-from catlass_py.epilogue.scalar import Scalar
-from catlass_py.epilogue.tracing.expressions import Cast, Reduction
-from catlass_py.epilogue.tracing.operations import is_number
-from catlass_py.epilogue.tracing.values import Value, apply, as_truth, as_value, refusal
+from catlass_py.epilogue.compute.scalar import Scalar
+from catlass_py.epilogue.tracing.language.expressions import Cast, Reduction
+from catlass_py.epilogue.tracing.language.operations import is_number
+from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value, refusal
 from catlass_py.errors import ArgumentError, UnsupportedError
 
 __all__ = [

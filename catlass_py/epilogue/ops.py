@@ -12,7 +12,7 @@ from catlass_py._support.validate import one_of
 from catlass_py.device import vec
 from catlass_py.device.formats import FLOAT16
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.compute_fn import ComputeFn
 
 __all__ = [
     "Abs",

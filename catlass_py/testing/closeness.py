@@ -10,8 +10,8 @@ import numpy as np
 
 from catlass_py._support.source import warn_user
 from catlass_py._support.validate import whole_number
-from catlass_py.blocks.plan import Plan
-from catlass_py.blocks.walk import sub_block_rows
+from catlass_py.blocks.plan.plan import Plan
+from catlass_py.blocks.plan.walk import sub_block_rows
 from catlass_py.device.arrays import as_array
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, Array, DType

@@ -15,7 +15,7 @@ from catlass_py.device.arch import Arch, Ascend950, AtlasA2, get_arch
 from catlass_py.device.arrays import as_number
 from catlass_py.device.formats import DType, DTypeLike, as_element_type
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute_fn import (
+from catlass_py.epilogue.compute.compute_fn import (
     ComputeFn,
     as_compute_fn,
     bind,
@@ -23,7 +23,7 @@ from catlass_py.epilogue.compute_fn import (
     input_counts,
     scalar_names,
 )
-from catlass_py.epilogue.program import Program, record
+from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.errors import ArgumentError
 from catlass_py.testing import values
 from catlass_py.testing.faults import explain, failure

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 import numpy as np
 
-from catlass_py.blocks.options import Options
-from catlass_py.blocks.plan import Plan
-from catlass_py.blocks.planner import Call
+from catlass_py.blocks.call.options import Options
+from catlass_py.blocks.pipeline import Call
+from catlass_py.blocks.plan.plan import Plan
 from catlass_py.device import vec
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec, as_array, is_array
@@ -32,12 +32,12 @@ from catlass_py.device.formats import (
     is_integer,
 )
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute_fn import ComputeFn, fields_of, input_counts
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, fields_of, input_counts
 from catlass_py.epilogue.contract import ProblemShape, Resource, VisitorImpl
+from catlass_py.epilogue.graph.visitors import TopologicalVisitor, TreeVisitor, Visitor
 from catlass_py.epilogue.nodes import VisitorAuxLoad, VisitorAuxStore, VisitorCompute
 from catlass_py.epilogue.nodes.base import TensorNode
-from catlass_py.epilogue.tracing.generated_ops import Copy
-from catlass_py.epilogue.visitors import TopologicalVisitor, TreeVisitor, Visitor
+from catlass_py.epilogue.tracing.chip.generated_ops import Copy
 from catlass_py.errors import GraphError
 from catlass_py.testing.node_cases import Case
 from catlass_py.testing.reference import Reference, arity, wants_shape

@@ -26,7 +26,7 @@ from catlass_py.device.formats import (
     as_element_type,
     is_integer,
 )
-from catlass_py.epilogue.compute_fn import with_fields
+from catlass_py.epilogue.compute.compute_fn import with_fields
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.errors import ArgumentError, BudgetError, HazardWarning, UnsupportedError

@@ -8,13 +8,13 @@ import attrs
 import numpy as np
 
 from catlass_py._support.text import printable
+from catlass_py.blocks.checked.sub_block import Traversal
 from catlass_py.blocks.gemm import Gemm, GroupedGemm
-from catlass_py.blocks.planner import Call
-from catlass_py.blocks.sub_block import Traversal
+from catlass_py.blocks.pipeline import Call
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array
 from catlass_py.epilogue.contract import VisitorImpl, VisitStage
-from catlass_py.epilogue.graph import Graph
+from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorCompute
 from catlass_py.errors import ArgumentError
 from catlass_py.testing.faults import is_users

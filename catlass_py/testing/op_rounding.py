@@ -14,7 +14,7 @@ import numpy as np
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT64, Array, DType
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.program import Program
+from catlass_py.epilogue.compute.program import Program
 from catlass_py.testing.reference import Reference, evaluate
 from catlass_py.testing.values import ulp
 

@@ -21,9 +21,9 @@ from catlass_py.device.arch import Arch
 from catlass_py.device.commands import Step
 from catlass_py.device.formats import DType
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute_fn import ComputeFn, fields_of
-from catlass_py.epilogue.program import RECORDED_LENGTH, Program, record
-from catlass_py.epilogue.scalar import Scalar
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, fields_of
+from catlass_py.epilogue.compute.program import RECORDED_LENGTH, Program, record
+from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.errors import GraphError
 from catlass_py.testing.faults import start_of
 

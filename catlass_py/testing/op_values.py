@@ -13,7 +13,7 @@ import numpy as np
 from catlass_py._support.source import SourceLine
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, Array, DType, is_integer
-from catlass_py.epilogue.program import Program
+from catlass_py.epilogue.compute.program import Program
 from catlass_py.testing.op_rounding import (
     count_roundings,
     exact_steps,

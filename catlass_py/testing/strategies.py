@@ -24,12 +24,12 @@ from catlass_py.device.formats import (
 )
 from catlass_py.device.rounding import as_round_mode
 from catlass_py.epilogue import nodes, ops
-from catlass_py.epilogue.building import build_graph
-from catlass_py.epilogue.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.program import record
 from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
+from catlass_py.epilogue.graph.building import build_graph
+from catlass_py.epilogue.graph.visitors import TopologicalVisitor, TreeVisitor, Visitor
 from catlass_py.epilogue.nodes.loads import TensorLoad
-from catlass_py.epilogue.program import record
-from catlass_py.epilogue.visitors import TopologicalVisitor, TreeVisitor, Visitor
 from catlass_py.errors import UnsupportedError
 from catlass_py.scheduler.configured import ConfiguredScheduler
 from catlass_py.scheduler.registry import SCHEDULERS

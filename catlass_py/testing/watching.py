@@ -7,11 +7,11 @@ from typing import Any
 
 import attrs
 
-from catlass_py.blocks.launch import TileRunner
-from catlass_py.blocks.operands import as_matrix
-from catlass_py.blocks.options import Options
-from catlass_py.blocks.planner import Call, Planner
-from catlass_py.blocks.sub_block import Traversal
+from catlass_py.blocks.call.operands import as_matrix
+from catlass_py.blocks.call.options import Options
+from catlass_py.blocks.checked.sub_block import Traversal
+from catlass_py.blocks.fast.runner import TileRunner
+from catlass_py.blocks.pipeline import Call, Planner
 
 
 class WatchedCall:

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from catlass_py.blocks.options import Epilogue
+from catlass_py.blocks.call.options import Epilogue
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array, DTypeLike
 from catlass_py.errors import ArgumentError

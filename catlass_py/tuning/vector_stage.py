@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_up
-from catlass_py.blocks.plan import Plan
+from catlass_py.blocks.plan.plan import Plan
 from catlass_py.device.arch import A950, SUB_BLOCKS, Arch
 from catlass_py.device.cube import LANE_ALIGNMENT
 from catlass_py.device.formats import FLOAT32, INT32, Array

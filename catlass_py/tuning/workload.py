@@ -9,8 +9,8 @@ from typing import Any
 import attrs
 
 from catlass_py._support.validate import flag, one_of
+from catlass_py.blocks.call.options import Epilogue
 from catlass_py.blocks.gemm import Gemm, GroupedGemm
-from catlass_py.blocks.options import Epilogue
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import FORMATS, DTypeLike, Format, as_format

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from catlass_py import Gemm, TensorSpec
-from catlass_py.codegen import kernel
+from catlass_py.codegen import backends as kernel
 from catlass_py.epilogue import Scalar, TreeVisitor, VisitorCast, ops
 from catlass_py.errors import ArgumentError, UnsupportedError
 from tests.graphs import acc, aux, compute, on_every_path, operands, row, store, whole_numbers

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from catlass_py import Gemm, GroupedGemm, TensorSpec, fn, fuse
-from catlass_py.blocks import planner
+from catlass_py.blocks import pipeline as planner
 from catlass_py.broadcast import Elementwise
 from catlass_py.device import vec
 from catlass_py.epilogue import ComputeFn, Scalar, ops
@@ -138,7 +138,7 @@ def test_a_global_of_a_helper_and_a_helper_defined_again(monkeypatch):
 def test_the_function_runs_once_a_call_and_is_planned_once():
     runs = []
     gemm = Gemm(lambda acc: acc * (runs.append(0) or 2.0))
-    with mock.patch("catlass_py.blocks.planner.graph_of", wraps=planner.graph_of) as graph_of:
+    with mock.patch("catlass_py.blocks.pipeline.graph_of", wraps=planner.graph_of) as graph_of:
         for _ in range(3):
             np.testing.assert_array_equal(gemm(A, B), 2 * PRODUCT)
     assert (len(runs), graph_of.call_count) == (3, 1)

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from catlass_py import Gemm
-from catlass_py.blocks import fast_engine, panels
-from catlass_py.blocks.fast_engine import FastEngine
-from catlass_py.blocks.segment import Segment
+from catlass_py.blocks.fast.blas import engine as fast_engine
+from catlass_py.blocks.fast.blas import panels
+from catlass_py.blocks.fast.blas.engine import FastEngine
+from catlass_py.blocks.fast.stack import Segment
 from catlass_py.codegen.loop import Load, Loop, Parameter, Reduce, Store
 from catlass_py.device.arch import Ascend950
 from catlass_py.device.casts import round_to_hf32

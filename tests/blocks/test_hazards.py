@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from catlass_py import AtlasA2, Gemm, TensorSpec
-from catlass_py.blocks.sub_block import SubBlock
+from catlass_py.blocks.checked.sub_block import SubBlock
 from catlass_py.device import vec
 from catlass_py.device.ordering import Flag
 from catlass_py.epilogue import (

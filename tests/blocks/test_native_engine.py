@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from catlass_py import Gemm, fn
-from catlass_py.blocks.segment import Stack
+from catlass_py.blocks.fast.stack import Stack
 from catlass_py.codegen.loop import Load, Loop, Reduce, Store
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import BFLOAT16, FLOAT32, INT8, as_format
@@ -19,8 +19,11 @@ from tests.codegen.loops import target_named
 
 binding = pytest.importorskip("llvmlite.binding")
 
-from catlass_py.blocks import native_engine, tasks  # noqa: E402
-from catlass_py.codegen.llvm import dots, jit, matmul, packing, product, tiles  # noqa: E402
+from catlass_py.blocks.fast.native import engine as native_engine  # noqa: E402
+from catlass_py.blocks.fast.native import tasks  # noqa: E402
+from catlass_py.codegen.llvm import jit  # noqa: E402
+from catlass_py.codegen.llvm.matmul import call as matmul  # noqa: E402
+from catlass_py.codegen.llvm.matmul import dots, packing, product, tiles  # noqa: E402
 
 DTYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "int8"]
 # Ragged in every axis; several blocks along K, thin and not; several tasks across and down.

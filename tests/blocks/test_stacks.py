@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from catlass_py import Gemm, GroupedGemm, fn
-from catlass_py.blocks import segmenting
+from catlass_py.blocks.fast import segments as segmenting
 from catlass_py.device import quantize_mx
 from tests.blocks.test_fast_engine import backend, exact, small  # noqa: F401
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from catlass_py.blocks import blas_threads
-from catlass_py.blocks.blas_threads import SingleThreadedBlas
-from catlass_py.blocks.workers import far_apart, run_batches
+from catlass_py.host import blas_threads
+from catlass_py.host.blas_threads import SingleThreadedBlas
+from catlass_py.host.workers import far_apart, run_batches
 
 PATIENCE = 20
 

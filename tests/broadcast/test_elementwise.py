@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from catlass_py import TensorSpec, fn, fuse
 from catlass_py.broadcast import Elementwise, fast_engine
-from catlass_py.codegen.kernel import compile_loop
-from catlass_py.codegen.staging import Kernel
+from catlass_py.codegen.backends import compile_loop
+from catlass_py.codegen.kernel import Kernel
 from catlass_py.device import vec
 from catlass_py.epilogue import ComputeFn
 from catlass_py.errors import ArgumentError, UnsupportedError

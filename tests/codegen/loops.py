@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from catlass_py.codegen.kernel import compile_loop
+from catlass_py.codegen.backends import compile_loop
 from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Store
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT32, is_integer
 from catlass_py.device.instructions import INSTRUCTIONS
@@ -37,7 +37,7 @@ def kernel_for(loop, name):
     if name == "numpy":
         return compile_loop(loop, name)
     target = target_named(name)
-    from catlass_py.codegen.llvm.kernel import LlvmKernel
+    from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 
     return LlvmKernel(loop, target)
 

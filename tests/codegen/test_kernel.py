@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from catlass_py._support import extras
-from catlass_py.codegen.kernel import compile_loop, resolve_backend
+from catlass_py.codegen.backends import compile_loop, resolve_backend
 from catlass_py.codegen.loop import Convert, Load, Loop, Parameter, Reduce, Store
 from catlass_py.device import reductions
 from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, wide_type
@@ -234,7 +234,7 @@ def test_backend_names(monkeypatch):
 
 def test_choosing_a_backend_loads_no_compiler():
     program = (
-        "import sys, catlass_py.blocks.fast_engine, catlass_py.codegen.kernel as kernel;"
+        "import sys, catlass_py.blocks.fast.blas.engine, catlass_py.codegen.backends as kernel;"
         "kernel.resolve_backend('auto'); sys.exit('llvmlite' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0

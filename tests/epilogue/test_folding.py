@@ -17,8 +17,8 @@ from catlass_py.epilogue import (
     ops,
     plan_ub,
 )
-from catlass_py.epilogue.building import build_graph
-from catlass_py.epilogue.folding import fold_chains
+from catlass_py.epilogue.graph.building import build_graph
+from catlass_py.epilogue.graph.folding import fold_chains
 from catlass_py.errors import ArgumentError, GraphError, HazardError
 from tests.epilogue.tracing.running import (
     as_tuple,

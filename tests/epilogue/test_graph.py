@@ -15,7 +15,7 @@ from catlass_py.epilogue import (
     VisitorReduce,
     ops,
 )
-from catlass_py.epilogue.building import build_graph
+from catlass_py.epilogue.graph.building import build_graph
 from catlass_py.errors import GraphError
 from tests.graphs import acc, aux, compute, on_every_path, operands, row, store
 

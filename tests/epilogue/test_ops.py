@@ -8,7 +8,7 @@ from catlass_py import Ascend950, AtlasA2
 from catlass_py.device import vec
 from catlass_py.device.formats import FLOAT16, FLOAT32
 from catlass_py.epilogue import ComputeFn, Scalar, VisitorCompute, ops
-from catlass_py.epilogue.program import record
+from catlass_py.epilogue.compute.program import record
 from catlass_py.errors import ArgumentError, GraphError, HazardError, UnsupportedError
 
 erf = np.vectorize(math.erf)

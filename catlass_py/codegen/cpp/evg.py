@@ -22,17 +22,17 @@ from catlass_py.device.formats import is_integer
 from catlass_py.device.layouts import Layout
 from catlass_py.device.rounding import NEAREST_EVEN, RoundMode
 from catlass_py.epilogue import nodes, ops
-from catlass_py.epilogue.compute_fn import input_counts
+from catlass_py.epilogue.compute.compute_fn import input_counts
+from catlass_py.epilogue.compute.program import Program
+from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.epilogue.contract import VisitorImpl
-from catlass_py.epilogue.folding import rehearse
-from catlass_py.epilogue.graph import Graph
-from catlass_py.epilogue.nesting import inside_out
+from catlass_py.epilogue.graph.folding import rehearse
+from catlass_py.epilogue.graph.graph import Graph
+from catlass_py.epilogue.graph.nesting import inside_out
+from catlass_py.epilogue.graph.ub_plan import UbPlan
+from catlass_py.epilogue.graph.visitors import Composite, TopologicalVisitor
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorCast, VisitorCompute
 from catlass_py.epilogue.nodes.base import TensorNode
-from catlass_py.epilogue.program import Program
-from catlass_py.epilogue.scalar import Scalar
-from catlass_py.epilogue.ub_plan import UbPlan
-from catlass_py.epilogue.visitors import Composite, TopologicalVisitor
 from catlass_py.errors import UnsupportedError
 
 _DEEPEST_INDENT = 12

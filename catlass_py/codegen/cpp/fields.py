@@ -13,9 +13,9 @@ from catlass_py.device.commands import Command, Step, issuing_to
 from catlass_py.device.formats import DType
 from catlass_py.device.issuing import Sealed
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute_fn import ComputeFn
-from catlass_py.epilogue.folding import Chain
-from catlass_py.epilogue.program import Program, record
+from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.program import Program, record
+from catlass_py.epilogue.graph.folding import Chain
 
 
 class FieldUse(NamedTuple):

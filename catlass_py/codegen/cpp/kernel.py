@@ -15,9 +15,9 @@ from catlass_py.device.cube import CubeTile, Operands
 from catlass_py.device.formats import DType
 from catlass_py.device.layouts import Layout
 from catlass_py.device.rules import CHIP
-from catlass_py.epilogue.graph import Graph
+from catlass_py.epilogue.graph.graph import Graph
+from catlass_py.epilogue.graph.ub_plan import UbPlan
 from catlass_py.epilogue.nodes import VisitorAuxLoad, VisitorRowBroadcast
-from catlass_py.epilogue.ub_plan import UbPlan
 from catlass_py.errors import Finding
 from catlass_py.scheduler.planning import fill_params
 from catlass_py.scheduler.problem import Problem

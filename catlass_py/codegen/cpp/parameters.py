@@ -9,12 +9,12 @@ from typing import NamedTuple
 from catlass_py.codegen.cpp.fields import FieldUse
 from catlass_py.codegen.cpp.spelling import camel_case, constant, type_name, unused
 from catlass_py.device.layouts import COLUMN, DENSE, ROW, Layout
+from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.epilogue.contract import VisitorImpl
-from catlass_py.epilogue.graph import Graph
-from catlass_py.epilogue.nesting import inside_out
+from catlass_py.epilogue.graph.graph import Graph
+from catlass_py.epilogue.graph.nesting import inside_out
 from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.epilogue.nodes.base import TensorNode
-from catlass_py.epilogue.scalar import Scalar
 
 
 class Parameter(NamedTuple):

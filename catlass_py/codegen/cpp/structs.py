@@ -13,9 +13,9 @@ from catlass_py.device.commands import Step
 from catlass_py.device.headroom import SCRATCH, Area
 from catlass_py.device.instructions import Instruction
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute_fn import ComputeFn
-from catlass_py.epilogue.folding import Chain
-from catlass_py.epilogue.program import Program
+from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.program import Program
+from catlass_py.epilogue.graph.folding import Chain
 
 NAMESPACE = "Ops"
 _LINKS_IN_A_NAME = 4

@@ -8,8 +8,8 @@ import attrs
 
 from catlass_py.device.formats import DType, as_element_type
 from catlass_py.device.tensors import GlobalTensor
+from catlass_py.epilogue.compute.scalar import check_name
 from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
-from catlass_py.epilogue.scalar import check_name
 from catlass_py.errors import ArgumentError
 
 

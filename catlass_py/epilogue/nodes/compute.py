@@ -13,10 +13,10 @@ from catlass_py.device.commands import Command, issue
 from catlass_py.device.formats import DType, as_element_type
 from catlass_py.device.rounding import RoundMode, as_round_mode
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute_fn import ComputeFn, as_compute_fn, check_input_count
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, as_compute_fn, check_input_count
+from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.epilogue.contract import Callbacks, Resource, TileView, VisitorImpl, VisitStage
 from catlass_py.epilogue.nodes.base import name_field
-from catlass_py.epilogue.program import Program, record
 from catlass_py.errors import GraphError
 
 

@@ -13,19 +13,25 @@ import numpy as np
 
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.arrays import TensorSpec, is_array
-from catlass_py.epilogue.building import build_graph
-from catlass_py.epilogue.folding import fold_members
-from catlass_py.epilogue.graph import Graph
+from catlass_py.epilogue.graph.building import build_graph
+from catlass_py.epilogue.graph.folding import fold_members
+from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.nodes import VisitorAccLoad
-from catlass_py.epilogue.tracing.capture import Capture, InputSpec, capture, name_of, parameters_of
-from catlass_py.epilogue.tracing.expressions import in_order
-from catlass_py.epilogue.tracing.layout import Layout
-from catlass_py.epilogue.tracing.legalise import legalise
-from catlass_py.epilogue.tracing.operations import exact_type
-from catlass_py.epilogue.tracing.placement import place
-from catlass_py.epilogue.tracing.rooting import with_one_root
-from catlass_py.epilogue.tracing.trace import unused_name
-from catlass_py.epilogue.tracing.values import Value, as_value
+from catlass_py.epilogue.tracing.chip.legalise import legalise
+from catlass_py.epilogue.tracing.language.capture import (
+    Capture,
+    InputSpec,
+    capture,
+    name_of,
+    parameters_of,
+)
+from catlass_py.epilogue.tracing.language.expressions import in_order
+from catlass_py.epilogue.tracing.language.operations import exact_type
+from catlass_py.epilogue.tracing.language.trace import unused_name
+from catlass_py.epilogue.tracing.language.values import Value, as_value
+from catlass_py.epilogue.tracing.matmul.outputs import Layout
+from catlass_py.epilogue.tracing.matmul.placement import place
+from catlass_py.epilogue.tracing.matmul.rooting import with_one_root
 from catlass_py.errors import ArgumentError
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from catlass_py.blocks.blas_threads import SingleThreadedBlas
 from catlass_py.device.arch import A950, CHIPS, SUB_BLOCKS
 from catlass_py.device.formats import Array
 from catlass_py.device.ordering import Pipe
 from catlass_py.errors import DeadlockError
+from catlass_py.host.blas_threads import SingleThreadedBlas
 from catlass_py.tla.machine.core import Block, Core, Lane, PipeId, Wait
 from catlass_py.tla.machine.hazards import Leak, Watch
 from catlass_py.tla.machine.memory import GlobalBuffer, Memory

@@ -110,7 +110,7 @@ def test_code_for_a_plain_cpu_calls_nothing_outside_itself(triple):
     from llvmlite import binding
 
     from catlass_py.codegen.llvm.jit import Target
-    from catlass_py.codegen.llvm.sweep import write_module
+    from catlass_py.codegen.llvm.loop.sweep import write_module
 
     def outside_calls(text):
         module = binding.parse_assembly(text)

@@ -5,7 +5,7 @@ import pytest
 
 from catlass_py import Ascend950, Gemm, GroupedGemm, fn, fuse
 from catlass_py.epilogue import plan_ub
-from catlass_py.epilogue.review import review
+from catlass_py.epilogue.graph.review import review
 from tests.epilogue.tracing.running import (
     M,
     N,

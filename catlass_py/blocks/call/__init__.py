@@ -1,0 +1,1 @@
+"""Taking a call: its options, its operands, and the arguments of its epilogue."""

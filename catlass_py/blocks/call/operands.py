@@ -1,0 +1,87 @@
+"""Takes A and B from a call, and derives the problem from their shapes and types."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from catlass_py.blocks.fast.stack import Matrix
+from catlass_py.device.arch import Arch
+from catlass_py.device.arrays import TensorSpec, as_array
+from catlass_py.device.cube import Operands
+from catlass_py.device.mx import MxTensor
+from catlass_py.errors import ArgumentError
+
+
+def as_matrix(value: object, name: str) -> Matrix:
+    """An operand with its data."""
+    if not isinstance(value, MxTensor):
+        return as_array(value, name)
+    k_axis = -1 if name == "a" else -2
+    if value.axis != k_axis:
+        raise ArgumentError(
+            f"The MX scales of {name} must run along K: use quantize_mx(x, dtype, axis={k_axis})."
+        )
+    return value
+
+
+def spec_of(value: object, name: str) -> TensorSpec:
+    """An operand's shape and type."""
+    if isinstance(value, TensorSpec):
+        return value
+    matrix = as_matrix(value, name)
+    if isinstance(matrix, MxTensor):
+        return TensorSpec(matrix.shape, matrix.format, mx=True)
+    if matrix.dtype == bool:
+        raise ArgumentError(f'{name} is bool: cast first, as in {name}.astype("int8").')
+    spec = TensorSpec(matrix.shape, matrix.dtype)
+    if spec.mx:
+        raise ArgumentError(f"{name} is {spec.format}, which needs scales: pass an MxTensor.")
+    return spec
+
+
+class Product(NamedTuple):
+    """What `a @ b` is, before any epilogue."""
+
+    operands: Operands
+    batch: tuple[int, ...]
+    m: int
+    n: int
+    k: int
+    group_count: int | None
+    accumulator: TensorSpec
+
+    def __str__(self) -> str:
+        b = (self.k, self.n) if self.group_count is None else (self.group_count, self.k, self.n)
+        return f"{self.operands.a} {(*self.batch, self.m, self.k)} and {self.operands.b} {b}"
+
+
+def product_of(a: TensorSpec, b: TensorSpec, arch: Arch, *, hf32: bool, grouped: bool) -> Product:
+    if a.mx != b.mx:
+        raise ArgumentError(
+            "One of a and b is an MxTensor; the cube needs scales on both or neither."
+        )
+    operands = Operands(a.format, b.format, mx=a.mx, hf32=hf32)
+    operands.check(arch)
+    shapes = f"a has shape {a.shape} and b {b.shape}"
+    if grouped and (a.ndim, b.ndim) != (2, 3):
+        raise ArgumentError(f"A grouped matmul takes a as (M, K) and b as (G, K, N); {shapes}.")
+    if min(a.ndim, b.ndim) < 2:
+        raise ArgumentError(f"A matmul takes a as (M, K) and b as (K, N); {shapes}.")
+    (m, k), (depth, n) = a.shape[-2:], b.shape[-2:]
+    if k != depth:
+        hint = " If b is stored as (N, K), pass its transpose." if k == n else ""
+        raise ArgumentError(f"K differs: {shapes}, so {k} meets {depth}.{hint}")
+    batch = () if grouped else joint_batch({"a": a.shape, "b": b.shape})
+    accumulator = TensorSpec((*batch, m, n), operands.accumulator)
+    return Product(operands, batch, m, n, k, b.shape[0] if grouped else None, accumulator)
+
+
+def joint_batch(shapes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """The leading axes of the result, broadcast as `np.matmul` does."""
+    try:
+        return np.broadcast_shapes(*{shape[:-2] for shape in shapes.values()})
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if len(shape) > 2)
+        raise ArgumentError(f"The batch axes do not broadcast: {listed}.") from None

@@ -1,0 +1,1 @@
+"""Fast mode: the same answer at the speed of the host's matmul."""

@@ -1,0 +1,257 @@
+"""Fast mode through BLAS: each thread multiplies a panel, and finishes it while it is in cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from catlass_py._support.integers import ceil_div
+from catlass_py.blocks.fast.blas import panels
+from catlass_py.blocks.fast.blas.multiplier import (
+    EXACT_INT8_DEPTH,
+    Multiplier,
+    aligned_empty,
+    place_of,
+)
+from catlass_py.blocks.fast.stack import Matrix, Segment
+from catlass_py.codegen.backends import Kernel, compile_loop
+from catlass_py.codegen.kernel import window
+from catlass_py.codegen.loop import Loop
+from catlass_py.device import reductions
+from catlass_py.device.arch import Arch
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import FLOAT32, Array, wide_type
+from catlass_py.host.blas_threads import SingleThreadedBlas
+from catlass_py.host.widening import Widener, elements_of, is_column_major, lay_out
+from catlass_py.host.workers import Progress, run_batches, usable_cores
+
+# Elements of a resident operand that each thread converts for itself, rather than all together:
+# when several threads work on the segment, and when one does.
+_PRIVATE_AMONG_SEVERAL = 128 * 1024
+_PRIVATE_ALONE = 4 * 1024 * 1024
+# Multiply-adds. Threads with less to do in each panel would only queue for the GIL.
+_LEAST_THREADED_PANEL = 1024 * 1024
+
+
+class _Panel(NamedTuple):
+    number: int
+    segment: Segment
+    cuts: panels.Cuts
+    rows: slice
+    cols: slice
+    resident: Array | None
+    """The smaller operand in float32, if the threads share one copy."""
+
+
+class _Phase(NamedTuple):
+    """Segments whose panels can run in any order."""
+
+    segments: list[tuple[Segment, panels.Cuts]]
+    shared: Matrix | None
+    """The resident operand of them all, if it is to be converted first."""
+
+
+class FastEngine:
+    """Runs the segments of one plan. It holds no state of a call, so threads may share it.
+
+    Panels are cut for the machine's cores whatever `threads` is, so that `threads` changes no bit
+    of a result.
+    """
+
+    def __init__(
+        self, loop: Loop, operands: Operands, arch: Arch, *, backend: str, threads: int | None
+    ) -> None:
+        self._loop = loop
+        self._backend = backend
+        self._halves = operands.b_panels
+        self._accumulator = operands.accumulator
+        self._deepest = EXACT_INT8_DEPTH if operands.a.is_integer else None
+        self._widener = Widener(backend, arch if operands.hf32 else None)
+        self._cores = usable_cores()
+        self._threads = threads or self._cores
+        self._kernel: Kernel | None = None  # Compiled by the first run: planning alone needs none.
+
+    def run(
+        self,
+        segments: Sequence[Segment],
+        parameters: Sequence[np.generic],
+        progress: Progress | None = None,
+    ) -> None:
+        """Fill the segments' outputs. `progress(done, total)` counts panels, in this thread."""
+        sized = [
+            (segment, shape) for segment in segments if all((shape := self._shape(segment))[:2])
+        ]
+        if not sized:
+            return
+        costs = [panels.cost(m, n * self._halves, k) for _, (m, n, k) in sized]
+        work = sum(costs)
+        cores = panels.shares(work, self._cores)
+        phases = self._phases(sized, [ceil_div(cores * cost, work) for cost in costs])
+        total = sum(len(c.rows) * len(c.cols) for phase in phases for _, c in phase.segments)
+        threads = panels.shares(work, self._threads) if work >= total * _LEAST_THREADED_PANEL else 1
+        if self._kernel is None:
+            self._kernel = compile_loop(self._loop, self._backend)
+        folder = _OrderedFolder()
+        new_worker = functools.partial(self._worker, self._kernel, parameters, folder)
+        done = 0
+        for phase in phases:
+            batches = self._batches(phase, done, threads)
+            report = progress and functools.partial(_report, progress, done, total)
+            run_batches(batches, new_worker, threads, report)
+            done += sum(map(len, batches))
+            del batches  # Frees the shared operand before the next is converted.
+
+    def _shape(self, segment: Segment) -> tuple[int, int, int]:
+        m, k = segment.a.shape
+        return m, segment.b.shape[-1] // self._halves, k
+
+    def _phases(
+        self, sized: Sequence[tuple[Segment, tuple[int, int, int]]], cores: Sequence[int]
+    ) -> list[_Phase]:
+        phases: list[_Phase] = []
+        last_place = None
+        for (segment, shape), share in zip(sized, cores, strict=True):
+            cuts, shared = self._cut(segment, shape, share)
+            place = None if shared is None else (cuts.streams_a, place_of(shared))
+            if not phases or place != last_place:
+                phases.append(_Phase([], shared))
+            phases[-1].segments.append((segment, cuts))
+            last_place = place
+        return phases
+
+    def _cut(
+        self, segment: Segment, shape: tuple[int, int, int], cores: int
+    ) -> tuple[panels.Cuts, Matrix | None]:
+        """The panels, and the resident operand if the threads are to share one copy of it."""
+        if segment.groups:
+            return panels.whole(shape), None
+        of_a = panels.streams_a(shape[0], segment.b.shape[1])
+        streamed, resident = (segment.a, segment.b) if of_a else (segment.b, segment.a)
+        runs_along_k = is_column_major(streamed) != of_a
+        cuts = panels.cut(shape, self._halves, cores, self._deepest, runs_along_k)
+        private = _PRIVATE_ALONE if cores == 1 else _PRIVATE_AMONG_SEVERAL
+        is_shared = elements_of(resident).size > private and not self._widener.is_ready(resident)
+        return cuts, resident if is_shared and cuts.keeps_resident(shape[2]) else None
+
+    def _batches(self, phase: _Phase, number: int, threads: int) -> list[list[_Panel]]:
+        """The panels, numbered from `number`. Those that convert the same strip go together."""
+        shared = None if phase.shared is None else self._widen_together(phase.shared, threads)
+        batches: list[list[_Panel]] = []
+        for segment, cuts in phase.segments:
+            if cuts.streams_a:
+                strips = [[(rows, cols) for cols in cuts.cols] for rows in cuts.rows]
+            else:
+                strips = [[(rows, cols) for rows in cuts.rows] for cols in cuts.cols]
+            streamed = segment.a if cuts.streams_a else segment.b
+            together = cuts.keeps_strips and not self._widener.is_ready(streamed)
+            together = together and len(strips) * len(phase.segments) >= threads
+            for strip in strips:
+                for place, (rows, cols) in enumerate(strip):
+                    if not (together and place):
+                        batches.append([])
+                    batches[-1].append(_Panel(number, segment, cuts, rows, cols, shared))
+                    number += 1
+        return batches
+
+    def _widen_together(self, matrix: Matrix, threads: int) -> Array:
+        result = out = lay_out(aligned_empty(elements_of(matrix).size, FLOAT32), matrix)
+        if is_column_major(matrix):
+            out, matrix = out.T, matrix.T
+
+        def widen(rows: slice) -> None:
+            with np.errstate(all="ignore"):
+                self._widener.widen(out[rows], matrix[rows])
+
+        strips = panels.split(len(out), ceil_div(_PRIVATE_AMONG_SEVERAL * 2, out.shape[1]))
+        run_batches([[rows] for rows in strips], lambda: contextlib.nullcontext(widen), threads)
+        return result
+
+    @contextlib.contextmanager
+    def _worker(
+        self, kernel: Kernel, parameters: Sequence[np.generic], folder: _OrderedFolder
+    ) -> Iterator[Callable[[_Panel], None]]:
+        multiplier = Multiplier(self._widener, self._accumulator)
+
+        def finish(panel: _Panel) -> None:
+            arrays = self._accumulate(multiplier, panel)
+            rows, cols = arrays[0].shape
+            for tensor in panel.segment.tensors:
+                if tensor.ndim == 3:  # A row for each item of a bundle.
+                    tensor = tensor[:, 0].repeat(panel.segment.groups or 1, axis=0)
+                arrays.append(window(tensor, panel.rows, panel.cols))
+            partials = self._detach_reductions(arrays, rows, cols)
+            kernel.run(rows, cols, arrays, parameters)
+            if partials:
+                folder.add(panel.number, partials)
+
+        with SingleThreadedBlas(), np.errstate(all="ignore"):
+            yield finish
+
+    def _accumulate(self, multiplier: Multiplier, panel: _Panel) -> list[Array]:
+        _, (a, b, _, given, groups), cuts, rows, cols, resident = panel
+        if groups:
+            return np.hsplit(multiplier.bundle(a, b, groups), self._halves)
+        if given is not None:
+            return [half[rows, cols].copy() for half in np.hsplit(given, self._halves)]
+        if resident is None and cuts.keeps_resident(a.shape[1]):
+            resident = multiplier.widened("resident", b if cuts.streams_a else a)
+        if resident is not None:
+            a, b = (a, resident) if cuts.streams_a else (resident, b)
+        n = b.shape[1] // self._halves
+        a = a[rows]
+        if cuts.keeps_strips and cuts.streams_a:
+            a = multiplier.widened("a", a)
+        done = cuts.keeps_strips, resident is not None
+        converted = done if cuts.streams_a else done[::-1]
+        products = []
+        for half in range(self._halves):
+            part = b[:, half * n + cols.start : half * n + cols.stop]
+            if cuts.keeps_strips and not cuts.streams_a:
+                part = multiplier.widened(("b", half), part)
+            products.append(multiplier.product(a, part, cuts.depth, half, converted))
+        return products
+
+    def _detach_reductions(self, arrays: list[Array], rows: int, cols: int) -> list[_Partial]:
+        """Put a fresh partial result in place of each running one, which threads would race on."""
+        partials = []
+        for slot, value, op, axis in self._loop.reductions:
+            dtype = self._loop.values[value].dtype
+            shape = (rows, 1) if axis else (1, cols)
+            partial = np.full(shape, reductions.identity(op, dtype), wide_type(dtype))
+            partials.append(_Partial(op, arrays[slot], partial))
+            arrays[slot] = partial
+        return partials
+
+
+def _report(progress: Progress, before: int, total: int, done: int, _: int) -> None:
+    progress(before + done, total)
+
+
+class _Partial(NamedTuple):
+    op: str
+    running: Array
+    result: Array
+
+
+class _OrderedFolder:
+    """Folds the panels' partial results in the order of their numbers, however they arrive."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: dict[int, list[_Partial]] = {}
+        self._next = 0
+
+    def add(self, number: int, partials: list[_Partial]) -> None:
+        with self._lock:
+            self._waiting[number] = partials
+            while self._next in self._waiting:
+                for op, running, result in self._waiting.pop(self._next):
+                    if running.shape != result.shape:  # A reduction over both axes.
+                        result = reductions.reduce(op, result, None)
+                    reductions.accumulate(op, running, result)
+                self._next += 1

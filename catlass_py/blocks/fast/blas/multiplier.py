@@ -1,0 +1,117 @@
+"""One thread's part of a matmul: from the operands to a panel of the accumulator, through BLAS."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from catlass_py.blocks.fast.stack import Matrix
+from catlass_py.device.formats import FLOAT32, INT32, Array, DType
+from catlass_py.device.mx import MxTensor
+from catlass_py.host.widening import Widener, elements_of, lay_out
+
+_LARGEST_INT8_PRODUCT = 128 * 128
+EXACT_INT8_DEPTH = 2**24 // _LARGEST_INT8_PRODUCT
+"""The K up to which every partial sum of int8 products is a float32."""
+INT32_DEPTH = (2**31 - 1) // _LARGEST_INT8_PRODUCT
+"""The K up to which no sum of them saturates."""
+_INT64 = np.dtype(np.int64)
+_CACHE_LINE = 64
+
+
+def aligned_empty(count: int, dtype: DType) -> Array:
+    """Flat memory that starts on a cache line, so that no vector straddles two."""
+    memory = np.empty(count + _CACHE_LINE // dtype.itemsize, dtype)
+    start = -memory.ctypes.data % _CACHE_LINE // dtype.itemsize
+    return memory[start : start + count]
+
+
+def place_of(matrix: Matrix) -> Hashable:
+    """Equal for two views of the same elements."""
+    parts = (matrix.codes, matrix.scales) if isinstance(matrix, MxTensor) else (matrix,)
+    return tuple((part.ctypes.data, part.shape, part.strides) for part in parts)
+
+
+class Multiplier:
+    """The buffers of one thread for one call. A result is valid until the next in its `half`."""
+
+    def __init__(self, widener: Widener, accumulator: DType) -> None:
+        self._widener = widener
+        self._is_integer = accumulator == INT32
+        self._memory: dict[Hashable, Array] = {}
+        self._widened: dict[Hashable, tuple[Hashable, Array]] = {}
+
+    def _flat(self, role: Hashable, count: int, dtype: DType = FLOAT32) -> Array:
+        memory = self._memory.get(role)
+        if memory is None or len(memory) < count:
+            is_small = count <= 16 * 1024  # Aligning would cost more than it saves.
+            memory = self._memory[role] = (np.empty if is_small else aligned_empty)(count, dtype)
+        return memory[:count]
+
+    def widened(self, role: Hashable, matrix: Matrix) -> Array:
+        """`matrix` for BLAS. It is converted unless it was the last one in this `role`."""
+        if self._widener.is_ready(matrix):
+            return elements_of(matrix)
+        place = place_of(matrix)
+        held = self._widened.get(role)
+        if held is None or held[0] != place:
+            out = lay_out(self._flat(role, elements_of(matrix).size), matrix)
+            self._widener.widen(out, matrix)
+            held = self._widened[role] = place, out
+        return held[1]
+
+    def product(
+        self, a: Matrix, b: Matrix, depth: int, half: int, converted: tuple[bool, bool]
+    ) -> Array:
+        """`a @ b` in the accumulator's type, summed over chunks of K that are `depth` long.
+
+        `converted` tells which of them is widened already. Under HF32 its type does not show that,
+        and `widened` would take a buffer that was refilled for the one it saw before.
+        """
+        shape = rows, cols = a.shape[0], b.shape[1]
+        k = a.shape[1]
+        dtype = INT32 if self._is_integer else FLOAT32
+        result = total = self._flat(half, rows * cols, dtype).reshape(shape)
+        if not k:
+            result.fill(0)
+        if self._is_integer and k > INT32_DEPTH:
+            total = self._flat("int64", rows * cols, _INT64).reshape(shape)
+        for start in range(0, k, depth):
+            chunk = slice(start, start + depth)
+            left, right = (a, b) if k <= depth else (a[:, chunk], b[chunk])
+            is_first = not start
+            is_direct = is_first and not self._is_integer
+            part = total if is_direct else self._flat("part", rows * cols).reshape(shape)
+            left = elements_of(left) if converted[0] else self.widened("a", left)
+            right = elements_of(right) if converted[1] else self.widened(("b", half), right)
+            np.matmul(left, right, out=part)
+            if not is_first:
+                np.add(total, part, out=total, dtype=total.dtype, casting="unsafe")
+            elif not is_direct:
+                np.copyto(total, part, casting="unsafe")
+        if total is not result:
+            # The cube saturates.
+            result[...] = np.clip(total, -(2**31), 2**31 - 1, out=total)
+        return result
+
+    def bundle(self, a: Matrix, b: Matrix, groups: Sequence[int]) -> Array:
+        """Each group of the rows of `a` times its own item of `b`, for a K that needs no chunks."""
+        (items, k, n), elements = b.shape, elements_of(b)
+        left, rows = self.widened("a", a), groups[0]
+        flat: Array = elements.reshape(-1, n)
+        right = flat
+        if not self._widener.is_ready(flat):
+            # Not through `widened`: `flat` may be a copy, whose address says nothing.
+            right = lay_out(self._flat("bundle", flat.size), flat)
+            self._widener.widen(right, flat)
+        right = right.reshape(items, k, n)
+        total = self._flat("part", len(left) * n).reshape(-1, n)
+        if all(count == rows for count in groups):
+            np.matmul(left.reshape(items, rows, k), right, out=total.reshape(items, rows, n))
+        else:
+            bounds = itertools.pairwise(itertools.accumulate(groups, initial=0))
+            for (first, end), item in zip(bounds, right, strict=True):
+                np.matmul(left[first:end], item, out=total[first:end])
+        return total.astype(INT32) if self._is_integer else total

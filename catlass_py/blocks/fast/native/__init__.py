@@ -1,0 +1,1 @@
+"""The engine that multiplies in generated machine code."""

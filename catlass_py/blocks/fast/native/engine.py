@@ -1,0 +1,152 @@
+"""Fast mode as machine code throughout: conversion, matmul and epilogue, a few rows at a time.
+
+It needs llvmlite. Calls that it does not take go to `FastEngine`, which multiplies through BLAS.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from catlass_py._support.cache import BoundedCache
+from catlass_py.blocks.fast.blas import panels
+from catlass_py.blocks.fast.blas.multiplier import INT32_DEPTH
+from catlass_py.blocks.fast.native import tasks
+from catlass_py.blocks.fast.stack import Matrix, Stack
+from catlass_py.codegen.backends import compile_loop
+from catlass_py.codegen.kernel import slots_of
+from catlass_py.codegen.llvm.jit import Target, host
+from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
+from catlass_py.codegen.llvm.matmul.call import Layout, Matmul, tiling_for
+from catlass_py.codegen.llvm.matmul.packing import Packer
+from catlass_py.codegen.loop import Loop
+from catlass_py.device import reductions
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import Array
+from catlass_py.device.mx import MxTensor
+from catlass_py.host.workers import Progress, run_batches, usable_cores
+
+_LAYOUTS_KEPT = 4
+_NARROW = 8  # With fewer rows or columns most of a tile is padding, so BLAS is quicker on float32.
+_SMALL = 256 * 1024  # Elements of the larger operand, up to which the padding does not matter.
+
+
+class NativeEngine:
+    """Runs the calls of one plan. It holds no state of a call, so threads may share it.
+
+    Tasks are cut for the machine's cores whatever `threads` is, so that `threads` changes no bit
+    of a result.
+    """
+
+    def __init__(
+        self, loop: Loop, operands: Operands, *, threads: int | None, target: Target | None = None
+    ) -> None:
+        self._loop, self._operands, self._halves = loop, operands, operands.b_panels
+        self._target = target or host()
+        self._slots = [slot for slot in slots_of(loop) if slot.position >= self._halves]
+        self._cores = usable_cores()
+        self._threads = threads or self._cores
+        self._tiling = tiling_for(operands, self._target)
+        self._prepared: BoundedCache[tuple[Matmul, tasks.Tasks]] = BoundedCache(_LAYOUTS_KEPT)
+
+    def takes(self, stack: Stack) -> bool:
+        """Whether the machine code is the quicker, and can use the arrays where they lie."""
+        a, b, tensors, batch, groups, _ = stack
+        m, n, k = shape = self._shape(stack)
+        if self._tiling is None or not all((*batch, *shape, groups is None or any(groups))):
+            return False
+        if self._operands.a.is_integer and k > INT32_DEPTH:
+            return False
+        if self._operands.a.name == "float32" and min(m, n) < _NARROW and max(m, n) * k > _SMALL:
+            return False
+        for position, dtype, per_row, _, _ in self._slots:
+            tensor = tensors[position - self._halves]
+            width = 1 if per_row else n
+            if tensor.dtype != dtype or tensor.shape[-1] != width or not _is_dense(tensor, -1):
+                return False
+        return _runs_along(a, -1) and (_runs_along(b, -1) or _runs_along(b, -2))
+
+    def run(
+        self, stack: Stack, parameters: Sequence[np.generic], progress: Progress | None = None
+    ) -> None:
+        """Fill the outputs of a stack that `takes` accepts."""
+        operands, tensors = [*_parts(stack.a), *_parts(stack.b)], list(stack.tensors)
+        key = stack.batch, stack.groups, *[(x.shape, x.strides) for x in (*operands, *tensors)]
+        matmul, (_, runs, counts, work) = self._prepared.get(key, lambda: self._prepare(stack))
+        folds = [(fold, fold.slot - self._halves) for fold in self._loop.reductions]
+        for fold, place in folds:
+            # A result of its own for each task along the reduced axis, so that no threads race.
+            identity = reductions.identity(fold.op, self._loop.values[fold.value].dtype)
+            shape = counts[fold.axis], *tensors[place].shape
+            tensors[place] = np.full(shape, identity, tensors[place].dtype)
+        inputs, slots = ([x.ctypes.data for x in arrays] for arrays in (operands, tensors))
+        new_worker = functools.partial(matmul.worker, inputs, slots, parameters)
+        threads = panels.shares(work, self._threads)
+        run_batches(runs, lambda: contextlib.nullcontext(new_worker()), threads, progress)
+        for fold, place in folds:
+            with np.errstate(all="ignore"):
+                total = reductions.reduce(fold.op, tensors[place], 0)[0]
+                reductions.accumulate(fold.op, stack.tensors[place], total)
+
+    def _prepare(self, stack: Stack) -> tuple[Matmul, tasks.Tasks]:
+        a, b, tensors, batch, groups, _ = stack
+        tiling, epilogue = self._tiling, compile_loop(self._loop, "llvm")
+        assert tiling is not None
+        assert isinstance(epilogue, LlvmKernel)
+        _, n, k = shape = self._shape(stack)
+        is_transposed = not _runs_along(b, -1)
+        cut = tasks.cut(
+            batch, shape, groups, is_transposed, tiling, halves=self._halves, cores=self._cores
+        )
+        rank = 2 + (len(batch) if groups is None else 1)
+        of_tensors = [_strides(tensor, rank) for tensor in tensors]
+        for fold in self._loop.reductions:
+            place = fold.slot - self._halves
+            of_tensors[place] = _partial_strides(tensors[place], rank, fold.axis)
+        # No coordinate moves along K.
+        of_a = [[*_strides(part, rank)[:-1], 0] for part in _parts(a)]
+        of_b = [[*(own := _strides(part, rank))[:-2], 0, own[-1]] for part in _parts(b)]
+        b_stride, scale_stride = (part.strides[-1 if is_transposed else -2] for part in _parts(b))
+        layout = Layout(
+            n, k, self._halves, b_stride, scale_stride, cut.blocking, of_a + of_b, of_tensors
+        )
+        left = Packer(tiling, self._operands.a, self._operands.mx, runs_along_k=True)
+        right = Packer(tiling, self._operands.b, self._operands.mx, runs_along_k=is_transposed)
+        return Matmul(left, right, epilogue, layout, self._target), cut
+
+    def _shape(self, stack: Stack) -> tuple[int, int, int]:
+        m, k = stack.a.shape[-2:]
+        return m, stack.b.shape[-1] // self._halves, k
+
+
+def _strides(array: Array, rank: int) -> list[int]:
+    """For the coordinates of a task, with `array` broadcast to `rank` axes."""
+    own = [
+        stride if extent > 1 else 0
+        for extent, stride in zip(array.shape, array.strides, strict=True)
+    ]
+    return [*[0] * (rank - array.ndim), *own[:-2], 0, 0, *own[-2:]]
+
+
+def _partial_strides(running: Array, rank: int, axis: int) -> list[int]:
+    """Of dense copies of `running`, one for each number of a task down (axis 0) or across."""
+    *items, _, _, down, across = _strides(np.empty(running.shape, running.dtype), rank)
+    numbers = (0, running.nbytes) if axis else (running.nbytes, 0)
+    return [*items, *numbers, down, across]
+
+
+def _parts(matrix: Matrix) -> tuple[Array, Array]:
+    """The elements and the scales. A plain array stands in for scales that are never read."""
+    return (matrix.codes, matrix.scales) if isinstance(matrix, MxTensor) else (matrix, matrix)
+
+
+def _runs_along(matrix: Matrix, axis: int) -> bool:
+    elements, scales = _parts(matrix)
+    return elements.dtype.isnative and _is_dense(elements, axis) and _is_dense(scales, axis)
+
+
+def _is_dense(array: Array, axis: int) -> bool:
+    return array.shape[axis] == 1 or array.strides[axis] == array.itemsize

@@ -1,0 +1,119 @@
+"""Cutting a call into the tasks of a generated matmul, and those into the runs that threads take.
+
+A task packs one block of B after another into a core's second-level cache, and multiplies all of
+its rows of A by each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from catlass_py._support.integers import ceil_div, round_up
+from catlass_py.blocks.fast.blas import panels
+from catlass_py.codegen.llvm.matmul.call import Blocking
+from catlass_py.codegen.llvm.matmul.tiles import MOST_CELLS, TILE_ROWS, Tiling
+from catlass_py.device.cube import MX_BLOCK
+from catlass_py.device.formats import Array
+from catlass_py.host.workers import far_apart
+
+_BLOCK_CELLS_A_LANE = 8 * 1024  # CPUs with wider vectors also have larger caches.
+_USUAL_CELLS_A_LANE = 16  # Along K.
+_THIN = 48  # With so few rows, the time goes into reading B, which is quickest in long runs.
+_THIN_CELLS = 32
+_WIDEST = 2048
+_TALLEST = 1026  # Rows, in whole strips. Their sums wait in cache between blocks.
+_RUNS_A_CORE = 8
+_SHORTEST_RUN = 4 * 1024 * 1024  # Multiply-adds of cells.
+_LONGEST_RUN = 1024 * 1024 * 1024  # Likewise: Ctrl-C waits for a run.
+_LONGEST_TASK = 16 * _LONGEST_RUN  # A run holds at least one task, which spans all of K.
+
+
+class Tasks(NamedTuple):
+    """A task's coordinates are its item's, its number down and across, its row and its column."""
+
+    blocking: Blocking
+    runs: list[list[Array]]
+    """Rows of the table of tasks, as batches of one."""
+    counts: tuple[int, int]
+    """How many numbers there are down and across."""
+    work: int
+
+
+def cut(
+    batch: tuple[int, ...],
+    shape: tuple[int, int, int],
+    groups: Sequence[int] | None,
+    b_is_transposed: bool,
+    tiling: Tiling,
+    *,
+    halves: int,
+    cores: int,
+) -> Tasks:
+    """Tasks for `cores` threads. A group is an item whose rows follow those of the one before."""
+    m, n, k = shape
+    heights = [m] if groups is None else groups
+    cells, items = ceil_div(k, tiling.dot.group), math.prod(batch)
+    work = items * sum(panels.cost(rows, n * halves, cells) for rows in heights if rows)
+    cores = panels.shares(work, cores)
+    sharing = ceil_div(cores, items * sum(map(bool, heights)))
+    blocking = _blocking((max(heights), n, cells), halves, b_is_transposed, tiling, sharing)
+    down = _spans(heights, blocking.rows, TILE_ROWS)
+    across = _spans([n], blocking.cols, tiling.cols)
+    *item, above, left = np.indices((*batch, len(down), len(across))).reshape(len(batch) + 2, -1)
+    (group, row, rows), (_, col, cols) = down[above].T, across[left].T
+    item = item if groups is None else [group]
+    table = np.stack([rows, cols, *item, above, left, row, col], axis=1, dtype=np.int64)
+    length = min(max(work // (cores * _RUNS_A_CORE), _SHORTEST_RUN), _LONGEST_RUN)
+    costs = panels.cost(rows, cols * halves, cells)
+    ends = np.flatnonzero(np.diff((np.cumsum(costs) - costs // 2) // length)) + 1
+    runs = [[run] for run in np.split(np.ascontiguousarray(table), ends)]
+    return Tasks(blocking, far_apart(runs, cores), (len(down), len(across)), work)
+
+
+def _blocking(
+    shape: tuple[int, int, int], halves: int, b_is_transposed: bool, tiling: Tiling, cores: int
+) -> Blocking:
+    """For an item whose K is counted in cells, and that `cores` threads share."""
+    m, n, k = shape
+    deepest = _USUAL_CELLS_A_LANE * tiling.lanes
+    if m <= _THIN:
+        deepest = MOST_CELLS if b_is_transposed else _THIN_CELLS
+    depth = _even(k, deepest, MX_BLOCK)
+    widest = min(_BLOCK_CELLS_A_LANE * tiling.lanes // depth, _WIDEST) // halves
+    across = ceil_div(n, max(widest, tiling.cols))
+    down = ceil_div(m, _TALLEST)
+    rows, cols = ceil_div(m, down), ceil_div(n, across)
+    while panels.cost(rows, cols * halves, k) > _LONGEST_TASK:
+        if rows > (cols if cols > tiling.cols else TILE_ROWS):
+            rows, down = ceil_div(rows, 2), down * 2
+        elif cols > tiling.cols:
+            cols, across = ceil_div(cols, 2), across * 2
+        else:
+            break
+    # Every core gets as many tasks, as nearly square as may be.
+    while down * across < cores * _RUNS_A_CORE and down * across % cores:
+        if m // down > n // across:
+            down += 1
+        else:
+            across += 1
+    rows, cols = round_up(ceil_div(m, down), TILE_ROWS), round_up(ceil_div(n, across), tiling.cols)
+    return Blocking(rows, cols, depth * tiling.dot.group)
+
+
+def _even(extent: int, most: int, multiple: int) -> int:
+    """The size of near-equal parts of `extent`: a `multiple`, and at most `most`, which is one."""
+    return round_up(ceil_div(extent, ceil_div(extent, most)), multiple)
+
+
+def _spans(extents: Sequence[int], most: int, multiple: int) -> Array:
+    """For extents laid end to end: which one each part is in, its start and its length."""
+    spans, first = [], 0
+    for number, extent in enumerate(extents):
+        size = _even(extent, most, multiple) if extent else 1
+        spans += [(number, first + at, min(size, extent - at)) for at in range(0, extent, size)]
+        first += extent
+    return np.array(spans, np.int64)

@@ -1,0 +1,158 @@
+"""A plan for people to read: as text, and as HTML for a notebook."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from catlass_py._support.text import counted, format_table, printable, shortened
+from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.layouts import DENSE
+from catlass_py.epilogue.graph.ub_plan import RESIDENT, UB_HEADER, UB_NUMERIC, ub_rows, ub_used
+
+if TYPE_CHECKING:
+    from catlass_py.blocks.plan.plan import Plan
+
+_FIRST_ROWS, _LAST_ROWS = 30, 10
+_LONGEST_CELL = 72
+_COLOURS = ("#4e79a7", "#f28e2b", "#59a14f", "#b07aa1", "#76b7b2", "#e15759")
+
+
+class _Section(NamedTuple):
+    """A heading with its summary, over a table, or over plain lines if there is no `header`."""
+
+    title: str
+    summary: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
+
+
+def headline(plan: Plan) -> str:
+    operands = plan.operands
+    types = " x ".join(dict.fromkeys((operands.a.name, operands.b.name)))
+    kind = "MX " if operands.mx else "HF32 " if operands.hf32 else ""
+    batch = f", batch {plan.batch}" if plan.batch else ""
+    shape = plan.m, plan.n * operands.b_panels, plan.k
+    pairs = (("A", plan.layout_a), ("B", plan.layout_b))
+    layouts = "".join(f", {name} {layout}" for name, layout in pairs if layout != DENSE)
+    return printable(f"(M, N, K) = {shape}{batch}, {kind}{types}{layouts}, on {plan.arch}")
+
+
+def as_text(plan: Plan, *, whole: bool = False) -> str:
+    """Unless `whole`, the middle of a long table and the end of a long cell are left out."""
+    parts = [f"Plan for {headline(plan)}"]
+    for section in _sections(plan):
+        rows = _cells(section, whole)
+        lines = [f"{section.title}: {printable(section.summary)}"]
+        if section.header and rows:
+            table = format_table(section.header, rows, right=UB_NUMERIC)
+            lines += [f"  {line}" for line in table.splitlines()]
+        else:
+            lines += [f"  {text}" for (text,) in rows]
+        parts.append("\n".join(lines))
+    return "\n\n".join(parts)
+
+
+def as_html(plan: Plan) -> str:
+    parts = [f"<p><b>Plan</b> for {html.escape(headline(plan))}</p>"]
+    for section in _sections(plan):
+        rows = _cells(section, whole=False)
+        parts.append(f"<p><b>{section.title}</b>: {html.escape(printable(section.summary))}</p>")
+        if section.title == "UB":
+            parts.append(_ub_bar(plan))
+        if section.header and rows:
+            body = "".join(_html_row("td", section.header, row) for row in rows)
+            parts.append(f"<table>{_html_row('th', section.header, section.header)}{body}</table>")
+        elif rows:
+            parts.append(f"<ul>{''.join(f'<li>{html.escape(text)}</li>' for (text,) in rows)}</ul>")
+    # The classes keep a notebook from typesetting a name that holds dollar signs.
+    return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
+
+
+def _sections(plan: Plan) -> Iterator[_Section]:
+    yield _graph(plan)
+    yield _ub(plan)
+    yield _Section("Schedule", str(plan.schedule))
+    yield _Section("Workspace", f"{plan.workspace_size} bytes")
+    findings = sorted(plan.findings, key=lambda finding: finding.severity != "warning")
+    warnings = sum(finding.severity == "warning" for finding in findings)
+    summary = f"{counted(warnings, 'warning')}, {counted(len(findings) - warnings, 'note')}"
+    yield _Section("Findings", summary if findings else "none", (), [[each] for each in findings])
+
+
+def _graph(plan: Plan) -> _Section:
+    graph = plan.graph
+    running = set(graph.order)
+    results: dict[int, TensorSpec] = {
+        member: spec
+        for output, spec in zip(graph.outputs, plan.outputs, strict=True)
+        for member in output.members
+    }
+    rows = [
+        (
+            member,
+            node,
+            graph.types[member],
+            ", ".join(map(str, graph.operands[member])) if member in running else "never runs",
+            results[member].shape if member in results else "",
+        )
+        for member, node in enumerate(graph.nodes)
+    ]
+    summary = f"{counted(len(graph), 'node')}, {counted(len(graph.outputs), 'output')}"
+    return _Section("Graph", summary, ("#", "node", "type", "inputs", "writes"), rows)
+
+
+def _ub(plan: Plan) -> _Section:
+    ub = plan.ub
+    summary = (
+        f"compute_length {ub.compute_length}, {counted(len(ub.buffers[0]), 'buffer')} in each of "
+        f"two sets, {ub_used(ub)} of {ub.budget} bytes"
+    )
+    return _Section("UB", summary, UB_HEADER, ub_rows(ub, plan.graph.nodes))
+
+
+def _cells(section: _Section, whole: bool) -> list[list[str]]:
+    rows, header = section.rows, section.header
+    hidden = len(rows) - _FIRST_ROWS - _LAST_ROWS
+    if not whole and hidden > 1:
+        note = f"... {hidden} more"
+        gap = [note if title == "node" else "" for title in header] or [note]
+        rows = [*rows[:_FIRST_ROWS], gap, *rows[-_LAST_ROWS:]]
+    cells = [[printable(cell) for cell in row] for row in rows]
+    if whole or not header:
+        return cells
+    return [[shortened(cell, _LONGEST_CELL) for cell in row] for row in cells]
+
+
+def _html_row(tag: str, header: Sequence[str], row: Sequence[str]) -> str:
+    sides = ("right" if title in UB_NUMERIC else "left" for title in header)
+    cells = (
+        f'<{tag} style="padding:0.1em 0.6em;text-align:{side}">{html.escape(cell)}</{tag}>'
+        for side, cell in zip(sides, row, strict=True)
+    )
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+def _ub_bar(plan: Plan) -> str:
+    """The UB to scale, in which a node has one colour in both sets."""
+    ub = plan.ub
+    spans = [(ub.base, "#888888", "C", RESIDENT)] if ub.base else []
+    for number, buffers in enumerate(ub.buffers):
+        if len(buffers) > _FIRST_ROWS + _LAST_ROWS:
+            size = sum(each.nbytes for each in buffers)
+            spans.append((size, _COLOURS[number], f"set {number}", f"set {number}"))
+            continue
+        for index, each in enumerate(buffers):
+            title = f"set {number}, {plan.graph.label(each.member)}"
+            spans.append((each.nbytes, _COLOURS[index % len(_COLOURS)], str(each.member), title))
+    if ub.areas:
+        spans.append((ub.areas[0].offset - ub.end, "none", "", "free"))
+        spans += [(area.nbytes, "#888888", "", str(area)) for area in ub.areas]
+    boxes = (
+        f'<div title="{html.escape(printable(title))}: {size} bytes" style="width:'
+        f'{size / ub.budget:.2%};background:{colour};overflow:hidden">{text}</div>'
+        for size, colour, text, title in spans
+    )
+    style = "display:flex;margin:0.5em 0;border:1px solid #888;color:#fff;text-align:center"
+    return f'<div style="{style}">{"".join(boxes)}</div>'

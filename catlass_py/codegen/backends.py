@@ -1,0 +1,43 @@
+"""Choosing a backend, and compiling a `Loop` with it."""
+
+from __future__ import annotations
+
+import functools
+
+from catlass_py._support import extras
+from catlass_py._support.validate import one_of
+from catlass_py.codegen.kernel import Kernel
+from catlass_py.codegen.loop import Loop
+from catlass_py.codegen.numpy_kernel import NumpyKernel
+
+__all__ = ["BACKENDS", "Kernel", "compile_loop", "resolve_backend"]
+
+BACKENDS = ("auto", "llvm", "numpy")
+_KERNELS_KEPT = 256
+
+
+def resolve_backend(backend: str) -> str:
+    """`"llvm"` or `"numpy"`. `"auto"` takes llvm where llvmlite is installed."""
+    name = one_of("backend", backend, BACKENDS)
+    if name == "numpy":
+        return name
+    if extras.is_installed("llvmlite"):
+        return "llvm"
+    if name == "llvm":
+        _require_llvmlite()
+    return "numpy"
+
+
+def _require_llvmlite() -> None:
+    extras.require("llvmlite.binding", extra="jit", feature='backend="llvm"')
+
+
+@functools.lru_cache(maxsize=_KERNELS_KEPT)
+def compile_loop(loop: Loop, backend: str) -> Kernel:
+    """The kernel that runs `loop`. Recent ones are kept, and an evicted one stays usable."""
+    if resolve_backend(backend) == "numpy":
+        return NumpyKernel(loop)
+    _require_llvmlite()
+    from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
+
+    return LlvmKernel(loop)

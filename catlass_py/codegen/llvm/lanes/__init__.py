@@ -1,0 +1,1 @@
+"""Instructions and casts on the lanes of a vector."""

@@ -1,0 +1,93 @@
+"""The instructions of `device.instructions`, on vectors."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+
+from catlass_py.codegen.llvm.ir.vectors import DOUBLE, I32, Vec, where
+from catlass_py.codegen.llvm.lanes import elementary
+from catlass_py.codegen.llvm.lanes.conversions import narrow, round_to_whole, widen
+from catlass_py.device.formats import DType, is_integer
+from catlass_py.device.instructions import COMPARISONS, Instruction
+from catlass_py.device.rounding import TO_WHOLE
+
+
+def _divide(x: Vec, y: Vec) -> Vec:
+    if x.is_float:
+        return x / y
+    # No CPU here divides integer vectors, but a float64 quotient truncates to the right one.
+    quotient = (
+        (x.to("sitofp", DOUBLE) / y.to("sitofp", DOUBLE)).to("fptosi", I32).to("trunc", x.kind)
+    )
+    return where(y.compare("eq", 0), 0, where(y.compare("eq", -1), -x, quotient))
+
+
+def _maximum(x: Vec, y: Vec) -> Vec:
+    if not x.is_float:
+        return x.at_least(y)
+    # The two choices differ only for zeros of both signs, and for NaN.
+    larger = (x.at_least(y).bits() & y.at_least(x).bits()).as_float()
+    return where(x.is_nan() | y.is_nan(), math.nan, larger)
+
+
+def _minimum(x: Vec, y: Vec) -> Vec:
+    if not x.is_float:
+        return x.at_most(y)
+    # Merging the bits of the two choices keeps a -0, and keeps a NaN.
+    return (x.at_most(y).bits() | y.at_most(x).bits()).as_float()
+
+
+def _leaky_relu(x: Vec, slope: Vec) -> Vec:
+    return where(x.bits() < 0, x * slope, x)
+
+
+def _compare(x: Vec, y: Vec, mode: str) -> Vec:
+    return where(x.compare(mode, y), x.like(1), 0)
+
+
+FOLDS: Mapping[str, Callable[[Vec, Vec], Vec]] = MappingProxyType(
+    {"sum": operator.add, "max": _maximum, "min": _minimum}
+)
+
+_MEANINGS: Mapping[str, Callable[..., Vec]] = MappingProxyType(
+    {
+        **dict.fromkeys(("add", "adds"), operator.add),
+        **dict.fromkeys(("mul", "muls"), operator.mul),
+        **dict.fromkeys(("div", "divs"), _divide),
+        **dict.fromkeys(("max", "maxs"), _maximum),
+        **dict.fromkeys(("min", "mins"), _minimum),
+        **dict.fromkeys(("leaky_relu", "prelu"), _leaky_relu),
+        "sub": operator.sub,
+        "bitwise_and": operator.and_,
+        "bitwise_or": operator.or_,
+        "bitwise_not": operator.invert,
+        "abs": abs,
+        "relu": lambda x: where(x <= 0, 0, x),
+        "sqrt": lambda x: x.intrinsic("sqrt"),
+        "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
+        "reciprocal": lambda x: 1 / x,
+        "select": lambda mask, x, y: where(mask.compare("ne", 0), x, y),
+        "exp": elementary.exp,
+        "ln": elementary.ln,
+        "silu": elementary.silu,
+        "sigmoid": elementary.sigmoid,
+        "tanh": elementary.tanh,
+        "erf": elementary.erf,
+        **{f"compare_{mode}": functools.partial(_compare, mode=mode) for mode in COMPARISONS},
+        **{f"cast_{mode.value}": functools.partial(round_to_whole, mode=mode) for mode in TO_WHOLE},
+    }
+)
+
+
+def apply(instruction: Instruction, dtype: DType, operands: Sequence[Vec]) -> Vec:
+    """As `Instruction.execute`: floats compute in float32, and round once to `dtype`."""
+    if instruction.only_moves:
+        return operands[0]
+    if is_integer(dtype):
+        return _MEANINGS[instruction.name](*operands)
+    wide = [widen(operand, dtype) for operand in operands]
+    return narrow(_MEANINGS[instruction.name](*wide), dtype)

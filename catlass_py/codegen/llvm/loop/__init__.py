@@ -1,0 +1,1 @@
+"""An element-wise loop as machine code."""

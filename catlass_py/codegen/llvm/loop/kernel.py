@@ -1,0 +1,50 @@
+"""Calling the machine code of a `Loop`."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from catlass_py.codegen.kernel import Kernel
+from catlass_py.codegen.llvm.jit import MachineCode, Target, host
+from catlass_py.codegen.llvm.loop.sweep import ENTRY_POINT, write_module
+from catlass_py.codegen.llvm.loop.table import parameters_of
+from catlass_py.codegen.loop import Loop
+from catlass_py.device.formats import Array
+
+# ctypes lets go of the GIL for the call.
+_SWEEP = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+
+
+class LlvmKernel(Kernel):
+    """One SIMD loop for `target`, which is this CPU or one with a subset of its features."""
+
+    def __init__(self, loop: Loop, target: Target | None = None) -> None:
+        super().__init__(loop)
+        target = target or host()
+        self._parameters = parameters_of(loop)
+        self._table = struct.Struct("Qq" * len(self.slots) + "8s" * len(self._parameters))
+        self.table_bytes = self._table.size
+        text = write_module(loop, target.lanes, target.has_half)
+        self._code = MachineCode(text, ENTRY_POINT, target)
+        self.address = self._code.address
+        self._function = _SWEEP(self.address)
+
+    def table(self, places: Sequence[int], parameters: Sequence[np.generic]) -> bytes:
+        """The loop's table. `places` holds an address and a row stride for each of `slots`."""
+        scalars = (
+            np.array(parameters[each.index], each.dtype).tobytes() for each in self._parameters
+        )
+        return self._table.pack(*places, *scalars)
+
+    def _sweep(
+        self, rows: int, cols: int, arrays: Sequence[Array], parameters: Sequence[np.generic]
+    ) -> None:
+        places: list[int] = []
+        for slot in self.slots:
+            array = arrays[slot.position]
+            places += array.ctypes.data, array.strides[0] if len(array) > 1 else 0
+        self._function(rows, cols, self.table(places, parameters))

@@ -1,0 +1,1 @@
+"""A blocked matmul as machine code."""

@@ -1,0 +1,137 @@
+"""Calling a generated matmul."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from catlass_py._support.integers import ceil_div, round_up
+from catlass_py.codegen.llvm.ir.scalars import WORD_BYTES
+from catlass_py.codegen.llvm.jit import MachineCode, Target
+from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
+from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, dot_for
+from catlass_py.codegen.llvm.matmul.packing import Packer
+from catlass_py.codegen.llvm.matmul.product import ENTRY_POINT, Scratch, Setting, write_module
+from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import Array
+
+# ctypes lets go of the GIL for the call.
+_PRODUCT = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
+
+Strides = Sequence[int]
+"""Of an array, for each coordinate of a task."""
+
+
+class Blocking(NamedTuple):
+    """The most that a task spans, with `cols` in each half, and how much of K is packed at once."""
+
+    rows: int
+    cols: int
+    depth: int
+
+
+class Layout(NamedTuple):
+    """A call, apart from its addresses, its scalars and its tasks."""
+
+    n: int
+    k: int
+    halves: int
+    b_stride: int
+    b_scale_stride: int
+    blocking: Blocking
+    operands: Sequence[Strides]
+    """A, its scales, B and its scales."""
+    tensors: Sequence[Strides]
+    """The epilogue's slots after those of the accumulator."""
+
+
+def tiling_for(operands: Operands, target: Target) -> Tiling | None:
+    """How `target` multiplies these types, or None if that is left to BLAS."""
+    dot = dot_for(operands, target)
+    return None if dot is None else Tiling(dot, target.lanes)
+
+
+@functools.lru_cache(maxsize=64)
+def _compile(a: Packer, b: Packer, target: Target) -> MachineCode:
+    return MachineCode(write_module(a, b), ENTRY_POINT, target)
+
+
+class Matmul:
+    """The machine code of a matmul and its epilogue, set up for a layout. Threads may share it."""
+
+    def __init__(
+        self, a: Packer, b: Packer, epilogue: LlvmKernel, layout: Layout, target: Target
+    ) -> None:
+        self._code, self._epilogue = _compile(a, b, target), epilogue
+        self._function = _PRODUCT(self._code.address)
+        tiling, halves, rank = a.tiling, layout.halves, len(layout.operands[0])
+        half = round_up(layout.blocking.cols, tiling.cols) * CELL_BYTES
+        sizes = _scratch_sizes(tiling, layout, epilogue, halves * half)
+        *starts, self._scratch_bytes = itertools.accumulate(
+            (round_up(size, CACHE_LINE) for size in sizes), initial=0
+        )
+        self._offsets = Scratch(*starts)
+        self._accumulators = [self._offsets.result + each * half for each in range(halves)]
+        result_stride = halves * half + CACHE_LINE
+        by_position = [*[[0] * rank] * halves, *layout.tensors]
+        strides = list(layout.operands)
+        self._places: list[int] = []
+        for slot in epilogue.slots:
+            strides.append(by_position[slot.position])
+            self._places += 0, result_stride if slot.position < halves else strides[-1][-2]
+        setting = Setting(
+            n=layout.n,
+            k=layout.k,
+            halves=halves,
+            block_depth=layout.blocking.depth,
+            b_stride=layout.b_stride,
+            b_scale_stride=layout.b_scale_stride,
+            result_half=half,
+            result_stride=result_stride,
+            sweep=epilogue.address,
+            rank=rank,
+            array_count=len(strides),
+        )
+        self._setting = _words([*setting, *self._offsets, *itertools.chain(*strides)])
+
+    def worker(
+        self, operands: Sequence[int], tensors: Sequence[int], parameters: Sequence[np.generic]
+    ) -> Callable[[Array], None]:
+        """A function, with memory of its own, that runs rows of tasks on these addresses."""
+        memory = np.empty(self._scratch_bytes + CACHE_LINE, np.uint8)
+        scratch = round_up(memory.ctypes.data, CACHE_LINE)
+        table = self._epilogue.table(self._places, parameters)
+        ctypes.memmove(scratch + self._offsets.table, table, len(table))
+        by_position = [*(scratch + offset for offset in self._accumulators), *tensors]
+        addresses = [*operands, *(by_position[slot.position] for slot in self._epilogue.slots)]
+        return functools.partial(self._run, _words(addresses), memory, scratch)
+
+    def _run(self, addresses: bytes, memory: Array, scratch: int, tasks: Array) -> None:
+        """`memory` is here to keep `scratch` alive."""
+        self._function(self._setting, addresses, scratch, tasks.ctypes.data, len(tasks))
+
+
+def _scratch_sizes(
+    tiling: Tiling, layout: Layout, epilogue: LlvmKernel, row_bytes: int
+) -> Scratch[int]:
+    rows, _, depth = layout.blocking
+    return Scratch(
+        corners=(len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
+        table=epilogue.table_bytes,
+        zeros=tiling.sum_bytes,
+        strip=max(TILE_ROWS, tiling.lanes) * PITCH,
+        result=TILE_ROWS * (row_bytes + CACHE_LINE),
+        block=round_up(ceil_div(depth, tiling.dot.group), tiling.lanes) * row_bytes,
+        partial=round_up(rows, TILE_ROWS) * row_bytes if depth < layout.k else 0,
+    )
+
+
+def _words(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(numbers)}q", *numbers)

@@ -1,0 +1,108 @@
+"""The ways in which a CPU multiplies and adds: in float32, bfloat16 pairs or int8 quadruples.
+
+Each packs `group` neighbours along K into a 32-bit *cell*, and adds the dot product of a cell of A
+and a cell of B to each lane of a sum. So one blocking and one layout serve them all.
+"""
+
+from __future__ import annotations
+
+import attrs
+
+from catlass_py.codegen.llvm.ir.vectors import EXPONENT_BIAS, FLOAT, I16, I32, Vec
+from catlass_py.codegen.llvm.jit import Target
+from catlass_py.codegen.llvm.lanes.conversions import widen
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import BFLOAT16, DType
+
+CELL_BYTES = 4
+
+
+@attrs.frozen
+class FloatDot:
+    """Any float type, widened to float32."""
+
+    group = 1
+    sum_kind = FLOAT
+
+    def element(self, x: Vec, dtype: DType) -> Vec:
+        """Stored elements as parts of cells."""
+        return widen(x, dtype).bits()
+
+    def of_b(self, cells: Vec) -> Vec:
+        """Cells as they are packed for B."""
+        return cells
+
+    def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
+        return a.as_float().multiply_add(b.as_float(), total)
+
+
+class UnpackedPairDot(FloatDot):
+    """Pairs of bfloat16, one at a time in float32. It stands in for `PairDot` on tiny numbers."""
+
+    group = 2
+
+    def element(self, x: Vec, dtype: DType) -> Vec:
+        return x if dtype == BFLOAT16 else (widen(x, dtype).bits() >> 16).to("trunc", I16)
+
+    def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
+        return super().add(super().add(total, a << 16, b << 16), a & -0x10000, b & -0x10000)
+
+
+class PairDot(UnpackedPairDot):
+    """AVX-512's bfloat16 instruction, which also holds every fp8 value.
+
+    It flushes subnormal operands and sums to zero. None can arise while all operands but zeros
+    are at least `SAFE`: every product and every sum is then a multiple of 2**-126.
+    """
+
+    SAFE = EXPONENT_BIAS - 56 << 7
+    """The bits of 2**-56."""
+
+    def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
+        pairs = total.code.with_lanes(2 * total.code.lanes)
+        a, b = (pairs.vector("bfloat", f"bitcast {x} to {pairs.type_of('bfloat')}") for x in (a, b))
+        return _instruction("avx512bf16.dpbf16ps", total, b, a)
+
+
+class QuadDot(FloatDot):
+    """VNNI's product of unsigned and signed bytes.
+
+    B is packed with 128 added, so a sum starts at -128 times the sum of its row of A. Sums wrap,
+    which leaves the result exact whenever it fits.
+    """
+
+    group = 4
+    sum_kind = I32
+
+    def element(self, x: Vec, dtype: DType) -> Vec:
+        return x
+
+    def of_b(self, cells: Vec) -> Vec:
+        return cells ^ 0x8080_8080 - 2**32
+
+    def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
+        return _instruction("avx512.vpdpbusd", total, b, a)
+
+
+def _instruction(stem: str, total: Vec, *operands: Vec) -> Vec:
+    code = total.code
+    name = f"llvm.x86.{stem}.{8 * CELL_BYTES * code.lanes}"
+    types = ", ".join(x.code.type_of(x.kind) for x in (total, *operands))
+    code.declarations[name] = f"declare {code.type_of(total.kind)} @{name}({types})"
+    return code.call(total.kind, name, [total, *operands])
+
+
+def dot_for(operands: Operands, target: Target) -> FloatDot | None:
+    """The fastest way for `target`, or None where BLAS is the better choice."""
+    features = set(target.features)
+    if operands.hf32 or not {"+avx2", "+fma", "+f16c"} <= features:
+        return None
+    if operands.a.is_integer:
+        return (
+            QuadDot() if ("+avx512vnni" if target.lanes == 16 else "+avxvnni") in features else None
+        )
+    # A scale can take an MX element below the range of bfloat16.
+    fits_pairs = operands.a.dtype == BFLOAT16 or (operands.a.bits == 8 and not operands.mx)
+    # Only on AMD's cores is the instruction known to be quicker than float32.
+    has_pairs = "+avx512bf16" in features and target.cpu.startswith("znver")
+    return PairDot() if fits_pairs and has_pairs else FloatDot()

@@ -1,0 +1,271 @@
+"""A blocked matmul that calls an epilogue's loop on each finished strip, as an LLVM module.
+
+The entry point works through *tasks*. A task is a row of words: its rows, its columns (of each
+half), and the coordinates of its corner, which end with its row and its column. Each array has an
+address, and a stride for each coordinate. The arrays are A, its scales, B, its scales, and the
+slots of the epilogue.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import attrs
+from typing_extensions import NamedTuple
+
+from catlass_py.codegen.llvm.ir.scalars import (
+    WORD_BYTES,
+    Int,
+    Whole,
+    any_lane,
+    call,
+    counting,
+    define,
+    when,
+)
+from catlass_py.codegen.llvm.ir.vectors import I16, I32, Code, Vec
+from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
+from catlass_py.codegen.llvm.matmul.packing import Packer, Source
+from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
+from catlass_py.device.formats import BFLOAT16
+
+ENTRY_POINT = "product"
+Word = TypeVar("Word")
+_A, _A_SCALES, _B, _B_SCALES, _FIRST_SLOT = range(5)
+
+
+class Setting(NamedTuple, Generic[Word]):
+    """The first words of a call. The offsets of `Scratch` follow, and then all strides."""
+
+    n: Word
+    k: Word
+    halves: Word
+    """B is this many times N wide."""
+    block_depth: Word
+    b_stride: Word
+    """Along whichever axis of B is not dense."""
+    b_scale_stride: Word
+    result_half: Word
+    result_stride: Word
+    sweep: Word
+    """The address of the epilogue's loop."""
+    rank: Word
+    """The number of coordinates."""
+    array_count: Word
+
+
+class Scratch(NamedTuple, Generic[Word]):
+    """The parts of a thread's own memory."""
+
+    corners: Word
+    """Where the current task begins in each array."""
+    table: Word
+    """That of the epilogue. The caller fills in all but its addresses."""
+    zeros: Word
+    """What the sums of a tile are before the first block."""
+    strip: Word
+    result: Word
+    """A strip of the accumulator, with the halves of a row side by side."""
+    block: Word
+    partial: Word
+    """The task's sums over the blocks so far, tile after tile."""
+
+
+class _Call(NamedTuple):
+    setting: Setting[Int]
+    scratch: Scratch[Int]
+    addresses: Int
+    strides: Int
+
+
+def write_module(a: Packer, b: Packer) -> str:
+    def write(words: Int, addresses: Int, memory: Int, tasks: Int, count: Int) -> None:
+        code, numbers = words.code, itertools.count()
+        setting = Setting(*(words.word(next(numbers)) for _ in Setting._fields))
+        scratch = Scratch(*(memory + words.word(next(numbers)) for _ in Scratch._fields))
+        shared = _Call(setting, scratch, addresses, words + next(numbers) * WORD_BYTES)
+        with counting(code, a.tiling.sum_bytes, code.lanes * CELL_BYTES) as at:
+            (scratch.zeros + at).store(code.constant(I32, 0))
+        size = (setting.rank + 2) * WORD_BYTES
+        with counting(code, count) as number:
+            following = (number + 1).at_most(count - 1)
+            _TaskWriter(a, b, shared, tasks + number * size, tasks + following * size).write()
+
+    module = Code(a.tiling.lanes, has_half=True)
+    define(module, ENTRY_POINT, 5, write, public=True)
+    return "\n".join(module.declarations.values())
+
+
+class _Block(NamedTuple):
+    """A step along K."""
+
+    start: Int
+    depth: Int
+    cells: Int
+    is_last: Int
+    following: Int
+    """The corner in B of the block after this one."""
+
+
+class _TaskWriter:
+    def __init__(self, a: Packer, b: Packer, shared: _Call, task: Int, following: Int) -> None:
+        self._a, self._b, self._tiling = a, b, a.tiling
+        self._setting, self._scratch, self._addresses, self._strides = shared
+        self._task, self._following, self._code = task, following, task.code
+        self._rows, self._cols = task.word(0), task.word(1)
+        self._tiles = self._cols.ceil_div(self._tiling.cols)
+        self._fears_tiny = isinstance(self._tiling.dot, PairDot) and a.format.dtype == BFLOAT16
+
+    def write(self) -> None:
+        code, setting, tiling = self._code, self._setting, self._tiling
+        for_next_task = self._find_corners(self._following).word(_B)
+        corners = self._find_corners(self._task)
+        b = Source(
+            corners.word(_B), setting.b_stride, corners.word(_B_SCALES), setting.b_scale_stride
+        )
+        with counting(code, setting.k, setting.block_depth) as start:
+            depth = (setting.k - start).at_most(setting.block_depth)
+            is_last = start + depth + 1 > setting.k
+            following = is_last.choose(for_next_task, self._b.moved(b, k=start + depth).address)
+            block = _Block(start, depth, depth.ceil_div(tiling.dot.group), is_last, following)
+            self._pack_block(b, block)
+            size = tiling.tile_bytes(block.cells) * self._tiles * setting.halves
+            multiply = self._guarded(self._multiplier(tiling), self._scratch.block, size)
+            with counting(code, self._rows, TILE_ROWS) as row:
+                height = (self._rows - row).at_most(TILE_ROWS)
+                self._multiply_strip(multiply, block, row, height)
+                with when(is_last):
+                    self._finish_strip(row, height)
+
+    def _stride(self, array: Whole, axis: Whole) -> Int:
+        return self._strides.word(self._setting.rank * array + axis)
+
+    def _row_stride(self, array: Whole) -> Int:
+        return self._stride(array, self._setting.rank - 2)
+
+    def _at_row(self, array: Whole, row: Int) -> Int:
+        return self._scratch.corners.word(array) + row * self._row_stride(array)
+
+    def _find_corners(self, task: Int) -> Int:
+        corners = self._scratch.corners
+        with counting(self._code, self._setting.array_count) as array:
+            corner = corners + array * WORD_BYTES
+            corner.set_word(self._addresses.word(array))
+            with counting(self._code, self._setting.rank) as axis:
+                corner.set_word(corner.word() + task.word(axis + 2) * self._stride(array, axis))
+        return corners
+
+    def _call(self, name: str, write: Callable[..., None], *arguments: Whole) -> None:
+        """Inner loops get functions of their own, and so all of the registers."""
+        call(define(self._code, name, len(arguments), write), *arguments)
+
+    def _pack(self, name: str, write: Callable[..., None], source: Source, *rest: Int) -> None:
+        split = len(source)
+        self._call(name, lambda *own: write(Source(*own[:split]), *own[split:]), *source, *rest)
+
+    def _pack_block(self, corner: Source, block: _Block) -> None:
+        setting, b = self._setting, self._b
+        with counting(self._code, setting.halves) as half:
+            source = b.moved(corner, half * setting.n, block.start)
+            target = self._scratch.block + half * self._tiles * self._tiling.tile_bytes(block.cells)
+            self._pack(
+                "pack_block", b.block, source, self._cols, block.depth, target, self._scratch.strip
+            )
+
+    def _multiplier(self, tiling: Tiling) -> Int:
+        return define(self._code, f"multiply.{type(tiling.dot).__name__}", 7, tiling.multiply)
+
+    def _guarded(self, multiply: Int, start: Int, size: Int, rows: int = 1) -> Int:
+        """`multiply`, or its stand-in if these packed bytes hold a number too small for it."""
+        if not self._fears_tiny:
+            return multiply
+        pairs = self._code.with_lanes(2 * self._code.lanes)
+        least = [pairs.constant(I16, PairDot.SAFE)]
+        with counting(pairs, size, 2 * pairs.lanes, least) as at:
+            # One below the magnitude, which sends zeros to the top.
+            sizes = [(at + start + row * PITCH).load(I16) - 1 & 0x7FFF for row in range(rows)]
+            least[0] = functools.reduce(Vec.at_most, sizes + least)
+        careful = self._multiplier(attrs.evolve(self._tiling, dot=UnpackedPairDot()))
+        return any_lane(least[0] < PairDot.SAFE).choose(careful, multiply)
+
+    def _pack_strip(self, block: _Block, row: Int, height: Int) -> Source:
+        places = ((self._at_row(array, row), self._row_stride(array)) for array in (_A, _A_SCALES))
+        source = self._a.moved(Source(*itertools.chain(*places)), k=block.start)
+        write, strip = functools.partial(self._a.strip, TILE_ROWS), self._scratch.strip
+        self._pack("pack_strip", write, source, height, block.depth, strip)
+        if isinstance(self._tiling.dot, QuadDot):
+            self._call("note_starts", self._tiling.note_starts, strip, block.cells)
+        return source
+
+    def _multiply_strip(self, multiply: Int, block: _Block, row: Int, height: Int) -> None:
+        tiling, setting = self._tiling, self._setting
+        source = self._pack_strip(block, row, height)
+        multiply = self._guarded(multiply, self._scratch.strip, block.cells * CELL_BYTES, TILE_ROWS)
+        count, width = self._tiles * setting.halves, tiling.cols * CELL_BYTES
+        with counting(self._code, count) as number:
+            half = number // self._tiles
+            col = (number - half * self._tiles) * tiling.cols
+            # While a tile is multiplied, its share arrives of whatever is needed next.
+            self._prefetch_strip(block, source.address + source.stride * TILE_ROWS, number, count)
+            self._prefetch_block(block, row, half, col)
+            with when(block.is_last):
+                self._prefetch_slots(row, col)
+            partial = self._scratch.partial + (row * count + number * TILE_ROWS) * width
+            result = self._scratch.result + half * setting.result_half + col * CELL_BYTES
+            call(
+                multiply,
+                self._cols - col,
+                self._scratch.strip,
+                self._scratch.block + number * tiling.tile_bytes(block.cells),
+                block.cells,
+                block.start.choose(partial, self._scratch.zeros),
+                block.is_last.choose(result, partial),
+                block.is_last.choose(setting.result_stride, width),
+            )
+
+    def _prefetch(self, corner: Int, stride: Int, rows: Whole, length: Whole) -> None:
+        self._call("prefetch", _write_prefetch, corner, stride, rows, length)
+
+    def _prefetch_strip(self, block: _Block, corner: Int, number: Int, count: Int) -> None:
+        length = block.depth * self._a.itemsize
+        share = length.ceil_div(count * CACHE_LINE) * CACHE_LINE
+        with when(number * share < length):
+            self._prefetch(corner + number * share, self._row_stride(_A), TILE_ROWS, share)
+
+    def _prefetch_block(self, block: _Block, row: Int, half: Int, col: Int) -> None:
+        stride, size = self._setting.b_stride, self._b.itemsize
+        cols = (self._cols - col).at_most(self._tiling.cols)
+        col += half * self._setting.n
+        if self._b.runs_along_k:
+            runs, length, offset = cols, block.depth * size, col * stride
+        else:
+            runs, length, offset = block.depth, cols * size, col * size
+        share = runs.ceil_div(self._rows.ceil_div(TILE_ROWS))
+        first = row // TILE_ROWS * share
+        with when(first < runs):
+            corner = block.following + offset + first * stride
+            self._prefetch(corner, stride, share.at_most(runs - first), length)
+
+    def _prefetch_slots(self, row: Int, col: Int) -> None:
+        setting = self._setting
+        with counting(self._code, setting.array_count - _FIRST_SLOT) as slot:
+            array = slot + _FIRST_SLOT
+            down, across = self._row_stride(array), self._stride(array, setting.rank - 1)
+            with when(down * across):
+                corner = self._at_row(array, row) + col * across
+                self._prefetch(corner, down, TILE_ROWS, across * self._tiling.cols)
+
+    def _finish_strip(self, row: Int, height: Int) -> None:
+        setting = self._setting
+        with counting(self._code, setting.array_count - _FIRST_SLOT) as slot:
+            entry = self._scratch.table + slot * (2 * WORD_BYTES)
+            entry.set_word(self._at_row(slot + _FIRST_SLOT, row))
+        call(setting.sweep, height, self._cols, self._scratch.table)
+
+
+def _write_prefetch(corner: Int, stride: Int, rows: Int, length: Int) -> None:
+    with counting(corner.code, rows) as row, counting(corner.code, length, CACHE_LINE) as line:
+        (corner + row * stride + line).prefetch()

@@ -1,0 +1,1 @@
+"""ComputeFns, their scalars, and the record of what one does."""

@@ -1,0 +1,1 @@
+"""Turning expressions into the ops and casts of one chip."""

@@ -1,0 +1,246 @@
+"""Turns element-wise expressions into the ops and casts of one chip."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import MappingProxyType
+
+from catlass_py.device.arch import Arch
+from catlass_py.device.formats import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    DType,
+    is_integer,
+)
+from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
+from catlass_py.epilogue import ops
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, scalar_names, with_fields
+from catlass_py.epilogue.graph.folding import rehearse
+from catlass_py.epilogue.tracing.chip import generated_ops as generated
+from catlass_py.epilogue.tracing.chip.emitter import Mask
+from catlass_py.epilogue.tracing.chip.routes import Router
+from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, in_order
+from catlass_py.epilogue.tracing.language.formulas import as_field
+from catlass_py.epilogue.tracing.language.operations import BOOL, is_number, promote
+from catlass_py.errors import CatlassError
+
+_ONE_INSTRUCTION = MappingProxyType(
+    {
+        "abs": ops.Abs(),
+        "relu": ops.Relu(),
+        "sqrt": ops.Sqrt(),
+        "rsqrt": ops.RsqrtFast(),
+        "exp": ops.Exp(),
+        "ln": ops.Ln(),
+        "tanh": ops.Tanh(),
+        "silu": ops.Silu(),
+        "erf": generated.Erf(),
+        "sigmoid": generated.Logistic(),
+    }
+)
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def legalise(roots: Sequence[Expr], arch: Arch, *, widen: bool = False) -> list[Expr]:
+    """Each root as expressions of three kinds: `input`, `cast`, and `compute` with a ComputeFn.
+
+    The roots are tensors, and hold no `half` or `reduce`. A truth comes out as int8. Every step
+    rounds to its type; with `widen`, 16-bit arithmetic stays in float32 up to a cast or a root.
+    """
+    legaliser = _Legaliser(arch, widen)
+    for expr in in_order(roots):
+        try:
+            legaliser.add(expr)
+        except CatlassError as error:
+            figures = {**vars(error), "line": expr.line}
+            raise type(error)(f"{error}{expr.citation}", **figures) from None
+    return [legaliser.tensor(root, INT8 if root.dtype == BOOL else root.dtype) for root in roots]
+
+
+class _Legaliser(Router):
+    """Holds a truth as 1 or 0 in float32. What no root comes to need is never placed."""
+
+    def __init__(self, arch: Arch, widen: bool) -> None:
+        super().__init__(arch)
+        self._widens = widen
+        self._done: dict[Expr, Expr] = {}
+
+    def add(self, expr: Expr) -> None:
+        """Legalise an expression whose operands are done."""
+        if is_number(expr.dtype) or expr.op == "input":
+            self._done[expr] = expr
+        elif expr.dtype == BOOL:
+            self._done[expr] = self._truth(expr)
+        elif expr.op == "cast":
+            self._done[expr] = self.convert(self._done[expr.operands[0]], *expr.arg)
+        else:
+            result = self._arithmetic(expr)
+            stays_wide = self._widens and not is_integer(expr.dtype)
+            self._done[expr] = result if stays_wide else self.convert(result, expr.dtype)
+
+    def tensor(self, expr: Expr, dtype: DType) -> Expr:
+        if expr.dtype == BOOL and dtype == INT8:
+            return self.convert(self.tensor(expr, FLOAT16), INT8)
+        return self.convert(self._done[expr], dtype)
+
+    def _operand(self, expr: Expr, dtype: DType, nominal: DType) -> Expr:
+        """An operand of work that is done in `dtype` for a result in `nominal`."""
+        if not is_number(expr.dtype):
+            return self.tensor(expr, dtype)
+        if dtype == nominal or is_integer(nominal) or self._widens:
+            return expr
+        # A chip that had the instruction would round its scalar too.
+        return self.pool.add("cast", FLOAT64, expr, arg=Cast(nominal))
+
+    def _operands(self, expr: Expr, dtype: DType) -> list[Expr]:
+        return [self._operand(each, dtype, expr.dtype) for each in expr.operands]
+
+    def _work_type(self, instruction: str, dtype: DType) -> DType:
+        """Float32 has over twice the bits of a 16-bit type, so a detour rounds as if once."""
+        is_native = self.has(instruction, dtype) and not self._widens
+        return dtype if is_native or is_integer(dtype) else FLOAT32
+
+    def _arithmetic(self, expr: Expr) -> Expr:
+        op, first = expr.op, expr.operands[0]
+        match op:
+            case "where":
+                return self._where(expr)
+            case "call":
+                return self._call(expr)
+            case "leaky_relu":
+                return self._leaky_relu(expr)
+            case "bit_and" | "bit_or" | "bit_xor" | "bit_not":
+                return self._bitwise(expr)
+            case "fill":
+                return self._fill(expr.operands[1], first, expr.dtype)
+            case "round":
+                return self.round_to_whole(self.tensor(first, FLOAT32), expr.arg)
+            case "gelu":
+                return self._gelu(self.tensor(first, FLOAT32))
+            case "gelu_tanh":
+                return self.compute(ops.Gelu("tanh"), self.tensor(first, FLOAT32))
+            case "rsqrt" if self.arch.family in INSTRUCTIONS[op].rough_on:
+                return self.binary("div", 1, self.compute(ops.Sqrt(), self.tensor(first, FLOAT32)))
+        dtype = self._work_type("muls" if op == "neg" else op, expr.dtype)
+        x, *others = self._operands(expr, dtype)
+        if others:
+            return self.binary(op, x, *others)
+        if op == "neg":
+            return self.binary("mul", x, -1)
+        if op == "abs" and not self.has(op, dtype):
+            return self.binary("max", x, self.binary("mul", x, -1))
+        if op == "sigmoid" and dtype == FLOAT32 and self.has("divs", dtype):
+            return self.compute(ops.Sigmoid(), x)
+        return self.compute(_ONE_INSTRUCTION[op], x)
+
+    def _gelu(self, x: Expr) -> Expr:
+        erf = self.compute(generated.Erf(), self.binary("mul", x, math.sqrt(0.5)))
+        return self.binary("mul", self.binary("mul", self.binary("add", erf, 1), 0.5), x)
+
+    def _fill(self, number: Expr, like: Expr, dtype: DType) -> Expr:
+        """A number as a tensor of `dtype`. `like` is any tensor."""
+        work = self._work_type("duplicate", dtype)
+        fill = generated.Fill(as_field(self._operand(number, work, dtype)))
+        return self.compute(fill, self.tensor(like, work))
+
+    def _as_tensors(self, operands: Sequence[Expr], dtype: DType) -> list[Expr]:
+        like = next(each for each in operands if not is_number(each.dtype))
+        return [
+            self.convert(self._fill(each, like, dtype), dtype)
+            if is_number(each.dtype)
+            else self.tensor(each, dtype)
+            for each in operands
+        ]
+
+    def _bitwise(self, expr: Expr) -> Expr:
+        operands = self._as_tensors(expr.operands, INT32 if expr.dtype == INT32 else INT16)
+        if expr.op == "bit_not":
+            return self.compute(generated.Not(), *operands)
+        both, either = (self.compute(op(), *operands) for op in (generated.And, generated.Or))
+        if expr.op == "bit_xor":
+            return self.binary("sub", either, both)
+        return both if expr.op == "bit_and" else either
+
+    def _leaky_relu(self, expr: Expr) -> Expr:
+        dtype = self._work_type("leaky_relu", expr.dtype)
+        if is_number(expr.operands[1].dtype):
+            x, slope = self._operands(expr, dtype)
+            return self.compute(ops.LeakyRelu(as_field(slope)), x)
+        x, slope = self._as_tensors(expr.operands, dtype)
+        if self.has("prelu", dtype):
+            return self.compute(ops.Prelu(), x, slope)
+        return self.select(self.compare("ge", x, 0), x, self.binary("mul", x, slope))
+
+    def _call(self, expr: Expr) -> Expr:
+        names = scalar_names(expr.arg)
+        count = len(expr.operands) - len(names)
+        fields = dict(zip(names, map(as_field, expr.operands[count:]), strict=True))
+        op: ComputeFn = with_fields(expr.arg, fields) if fields else expr.arg
+        program = rehearse(op, expr.dtype, count)
+        types = (
+            {self._work_type(step.name, expr.dtype) for step in program.steps} if program else ()
+        )
+        dtype = FLOAT32 if FLOAT32 in types else expr.dtype
+        return self.compute(op, *self._as_tensors(expr.operands[:count], dtype))
+
+    def _where(self, expr: Expr) -> Expr:
+        condition, *sides = expr.operands
+        # A mask has the type of its comparison, and a select takes one type.
+        is_alike = condition.op in COMPARISONS and _compared_in(condition) == expr.dtype
+        is_direct = (is_alike or expr.dtype == INT32) and self.has("select", expr.dtype)
+        dtype = self._work_type("select", expr.dtype) if is_direct else FLOAT32
+        if is_number(condition.dtype):
+            mask = self.compare("ne", self._as_tensors(expr.operands, dtype)[0], 0)
+        else:
+            mask = self._mask(condition, dtype)
+        if expr.dtype != INT32 or is_direct:
+            return self.select(mask, *(self._operand(each, dtype, expr.dtype) for each in sides))
+        # This chip selects no integers, and float32 would lose their low bits.
+        chosen, other = (self._operand(each, INT32, INT32) for each in sides)
+        taken = self.convert(self.select(mask, 1, 0), INT32)
+        rest = self.binary("mul", self.binary("sub", 1, taken), other)
+        return self.binary("add", self.binary("mul", taken, chosen), rest)
+
+    def _truth(self, expr: Expr) -> Expr:
+        if expr.op in COMPARISONS:
+            return self.select(self._mask(expr, FLOAT32), 1, 0)
+        x, y = (self._done[each] for each in expr.operands)
+        return self.binary("min" if expr.op == "and" else "max", x, y)
+
+    def _mask(self, truth: Expr, dtype: DType) -> Mask:
+        """The mask of a truth, for a select on `dtype`."""
+        nominal = _compared_in(truth) if truth.op in COMPARISONS else None
+        may_overflow = dtype == INT32 and not all(map(_fits_int32, truth.operands))
+        if nominal is None or dtype not in (nominal, FLOAT32) or may_overflow:
+            return self.compare("ne", self.tensor(truth, dtype), 0)
+        if nominal == dtype or nominal != INT32 or _float32_compares_exactly(*truth.operands):
+            x, y = (self._operand(each, dtype, nominal) for each in truth.operands)
+            return self.compare(truth.op, x, y)
+        # A difference may wrap, but it is zero only between equals, and a cast keeps that.
+        x, y = (self._operand(each, INT32, INT32) for each in truth.operands)
+        if truth.op in ("lt", "ge"):
+            x, y = y, x
+        larger = x if truth.op in ("eq", "ne") else self.binary("max", x, y)
+        excess = self.convert(self.binary("sub", larger, y), FLOAT32)
+        return self.compare("ne" if truth.op in ("lt", "gt", "ne") else "eq", excess, 0)
+
+
+def _compared_in(comparison: Expr) -> DType:
+    return promote([each.dtype for each in comparison.operands])
+
+
+def _fits_int32(operand: Expr) -> bool:
+    return abs(operand.arg) < 2**31 if operand.op == "constant" else not is_number(operand.dtype)
+
+
+def _float32_compares_exactly(x: Expr, y: Expr) -> bool:
+    """Rounding keeps the order of any integer and one that float32 holds with room to spare."""
+    return any(
+        abs(each.arg) < _EXACT_IN_FLOAT32 if each.op == "constant" else each.dtype.itemsize <= 2
+        for each in (x, y)
+    )

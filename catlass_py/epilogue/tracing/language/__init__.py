@@ -1,0 +1,1 @@
+"""Running a function on symbolic values. It knows nothing of chips or of matmul."""

@@ -1,0 +1,170 @@
+"""Runs a function on symbolic values, and keeps what it returns as expressions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Hashable, Mapping
+from types import CellType, CodeType, FunctionType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from catlass_py._support.validate import did_you_mean
+from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, FLOAT64, INT8, Array, DType, Number
+from catlass_py.epilogue.compute.compute_fn import behaviour_of, bind, scalar_names, with_fields
+from catlass_py.epilogue.graph.folding import rehearse
+from catlass_py.epilogue.tracing.language.expressions import Expr, Input
+from catlass_py.epilogue.tracing.language.formulas import as_field
+from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, device_type, is_number
+from catlass_py.epilogue.tracing.language.trace import Trace
+from catlass_py.epilogue.tracing.language.values import Value, as_value, expression_of
+from catlass_py.errors import ArgumentError, GraphError
+
+InputSpec: TypeAlias = TensorSpec | Array | type[int] | type[float]
+"""A tensor, of which only the shape and type count, or a number whose value comes with a call."""
+
+
+class Capture(NamedTuple):
+    """What a function computes."""
+
+    outputs: tuple[Expr, ...]
+    returns_tuple: bool
+    trace: Trace
+
+    @property
+    def captured(self) -> dict[str, Array]:
+        """The arrays of its closure and its defaults, by the names of their `input` expressions."""
+        return self.trace.captured
+
+    def record(self, numbers: Mapping[str, Any]) -> Hashable:
+        """Equal for two runs that did the same, to the same kinds of input.
+
+        `numbers` holds those of the call. They count only if the function calls a ComputeFn,
+        whose steps may depend on them.
+        """
+        outputs = tuple([each.number for each in self.outputs])
+        calls = tuple([_behaviour(call, numbers) for call in self.trace.calls])
+        return self.trace.pool.record(), outputs, self.returns_tuple, calls
+
+
+def _behaviour(call: Expr, numbers: Mapping[str, Number]) -> Hashable:
+    names = scalar_names(call.arg)
+    count = len(call.operands) - len(names)
+    fields = dict(zip(names, map(as_field, call.operands[count:]), strict=True))
+    op = bind(with_fields(call.arg, fields), numbers)
+    # A chip that lacks the op's instructions in its own type runs it in float32.
+    types = (FLOAT32,) if is_number(call.dtype) else dict.fromkeys((call.dtype, FLOAT32))
+    return tuple([behaviour_of(op, rehearse(op, dtype, count)) for dtype in types])
+
+
+class Parameters(NamedTuple):
+    """Those of a function."""
+
+    names: tuple[str, ...]
+    """All but `*args` and `**kwargs`."""
+    positional: tuple[str, ...]
+    defaults: Mapping[str, Any]
+    takes_any: bool
+
+
+def parameters_of(function: Callable[..., Any]) -> Parameters:
+    """As they are now: a notebook's autoreload gives a function new code and new defaults."""
+    if type(function) is FunctionType and not (
+        function.__defaults__ or function.__kwdefaults__ or function.__dict__
+    ):
+        return _parameters_of_code(function.__code__)
+    return _inspect(function)
+
+
+@functools.lru_cache(maxsize=256)
+def _parameters_of_code(code: CodeType) -> Parameters:
+    return _inspect(FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars)))
+
+
+def _inspect(function: Callable[..., Any]) -> Parameters:
+    signature = inspect.signature(function)
+    named = named_parameters(signature)
+    return Parameters(
+        names=tuple(each.name for each in named),
+        positional=tuple(each.name for each in named if each.kind is not each.KEYWORD_ONLY),
+        defaults={each.name: each.default for each in named if each.default is not each.empty},
+        takes_any=any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()),
+    )
+
+
+def named_parameters(signature: inspect.Signature) -> list[inspect.Parameter]:
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [each for each in signature.parameters.values() if each.kind not in variadic]
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def capture(function: Callable[..., Any], inputs: Mapping[str, InputSpec]) -> Capture:
+    """Trace `function`, which takes every input by the name of its parameter."""
+    parameters = parameters_of(function)
+    if inputs.keys() != set(parameters.names):
+        check_names(name_of(function), parameters, inputs)
+    trace = Trace((*inputs, *parameters.names))
+    values: dict[str, Any] = {name: _symbol(trace, name, spec) for name, spec in inputs.items()}
+    for name, default in parameters.defaults.items():
+        if name not in values and isinstance(default, np.ndarray):
+            plain = as_value(default)
+            values[name] = Value(expression_of(plain, trace), plain.dtype, trace, name)
+    positional = [values.pop(name, parameters.defaults.get(name)) for name in parameters.positional]
+    result = function(*positional, **values)
+    returns_tuple = isinstance(result, (tuple, list))
+    results = result if returns_tuple else (result,)
+    if not results or not all(isinstance(each, Value) for each in results):
+        raise GraphError(
+            f"{name_of(function)} must return a value computed from its arguments, or a tuple of "
+            f"them; got {', '.join(type(each).__name__ for each in results) or 'an empty one'}."
+        )
+    return Capture(tuple([expression_of(each, trace) for each in results]), returns_tuple, trace)
+
+
+def check_names(function: str, parameters: Parameters, given: Collection[str]) -> None:
+    """Refuse inputs that the function has no parameter for, and name those that are missing."""
+    names = parameters.names
+    missing = [name for name in names if name not in parameters.defaults and name not in given]
+    unknown = [] if parameters.takes_any else [name for name in given if name not in names]
+    problems = [
+        f"{function} has no input {name!r}.{did_you_mean(name, set(names) - set(given))}"
+        for name in unknown
+    ]
+    if missing:
+        problems.append(f"{function} needs {', '.join(map(repr, missing))}, by keyword.")
+    if problems:
+        raise ArgumentError(
+            f"{' '.join(problems)} Its parameters are: {', '.join(names)}.",
+            missing=tuple(missing),
+            unknown=tuple(unknown),
+        )
+
+
+def _symbol(trace: Trace, name: str, spec: InputSpec) -> Value:
+    if isinstance(spec, type):
+        shape: tuple[int, ...] = ()
+        dtype, is_mask = INT64 if issubclass(spec, int) else FLOAT64, False
+    else:
+        dtype, shape, is_mask = _element_type(name, spec), spec.shape, spec.dtype.kind == "b"
+    expr = trace.pool.add("input", dtype, arg=Input(name, None, is_mask), shape=shape)
+    return Value(expr, dtype, trace, name)
+
+
+def _element_type(name: str, spec: TensorSpec | Array) -> DType:
+    dtype = spec.dtype
+    if getattr(spec, "mx", False):
+        raise ArgumentError(f"Input {name!r} is an MX tensor. Pass {name}.dequantize().")
+    if dtype in ELEMENT_TYPES:
+        return dtype
+    if dtype == BOOL:
+        return INT8
+    raise ArgumentError(
+        f"Input {name!r} is {dtype}, which a node cannot hold. "
+        f'Pass {name}.astype("{device_type(dtype)}").',
+        got=dtype,
+    )

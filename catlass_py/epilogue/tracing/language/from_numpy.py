@@ -1,0 +1,191 @@
+"""NumPy's functions and Python's operators, as the language reads them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from catlass_py.device.instructions import COMPARISONS
+from catlass_py.device.rounding import RoundMode
+from catlass_py.epilogue import fn
+from catlass_py.epilogue.tracing.language.expressions import Expr
+from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, is_number, is_whole
+from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value, refusal
+from catlass_py.errors import UnsupportedError
+
+MAX_POWER = 16
+
+
+def _power(x: Any, exponent: Any) -> Any:
+    base, given = as_value(x), as_value(exponent)
+    if is_number(base.dtype) and is_number(given.dtype):
+        return apply("power", x, exponent)
+    is_constant = is_number(given.dtype) and not isinstance(given.content, Expr)
+    power = float(given) if is_constant else np.nan
+    if abs(power) == 0.5:
+        return fn.sqrt(x) if power > 0 else fn.rsqrt(x)
+    if not power.is_integer() or abs(power) > MAX_POWER:
+        raise refusal(
+            UnsupportedError,
+            f"An exponent must be a constant: ±0.5, or a whole number within ±{MAX_POWER}",
+            "For a positive x, write x ** y as fn.exp(y * fn.log(x)).",
+        )
+    if is_whole(base.dtype) and (power < 0 or not is_whole(given.dtype)):
+        base = fn.cast(base, "float32")
+    if power == 0:
+        return apply("fill", base, 1)
+    # From the left, each product reads the one before and the base, so all fold into one buffer.
+    product = functools.reduce(_operation("mul"), [base] * int(abs(power)))
+    return product if power > 0 else apply("div", 1, product)
+
+
+def _operation(op: str) -> Callable[..., Any]:
+    return functools.partial(apply, op)
+
+
+def _logical(op: str) -> Callable[..., Any]:
+    return lambda x, y: apply(op, as_truth(x), as_truth(y))
+
+
+def _logical_not(x: Any) -> Any:
+    return apply("eq", x, 0)
+
+
+def _is_truth(value: Value) -> bool:
+    """A bool array reaches the device as int8, and a comparison of numbers is a number."""
+    content = value.content
+    if not isinstance(content, Expr):
+        return value.dtype == BOOL or (value.dtype == INT64 and content in (0, 1))
+    while content.op == "half":
+        content = content.operands[0]
+    if content.op == "input":
+        return bool(content.arg.is_mask)
+    return content.dtype == BOOL or content.op in (*COMPARISONS, "and", "or")
+
+
+def _bitwise(op: str, logical: Callable[..., Any]) -> Callable[..., Any]:
+    def bitwise(*operands: Any) -> Any:
+        values = [as_value(each) for each in operands]
+        if all(map(_is_truth, values)):
+            return logical(*operands)
+        if not all(is_whole(each.dtype) for each in values):
+            raise refusal(
+                UnsupportedError,
+                "&, |, ^ and ~ take comparisons, masks and integers only",
+                "Put each comparison in brackets: (x > 0) & (x < 1).",
+            )
+        result = apply(op, *operands)
+        limits = np.iinfo(result.dtype)
+        for each in values:
+            is_constant = is_number(each.dtype) and not isinstance(each.content, Expr)
+            if is_constant and not limits.min <= int(each) <= limits.max:
+                problem = f"{int(each)} does not fit {result.dtype}"
+                raise refusal(UnsupportedError, problem, 'Cast first, with .astype("int32").')
+        return result
+
+    return bitwise
+
+
+def _to_whole(mode: RoundMode) -> Callable[..., Any]:
+    return lambda x: x if is_whole(x.dtype) else apply("round", x, arg=mode)
+
+
+def _round(a: Any, decimals: int | None = 0) -> Any:
+    if decimals:
+        raise refusal(UnsupportedError, "A fused function rounds only to whole numbers")
+    return _to_whole(RoundMode.RINT)(a)
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    return fn.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    return fn.split(ary, indices_or_sections, axis)
+
+
+_FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
+    {
+        np.add: _operation("add"),
+        np.subtract: _operation("sub"),
+        np.multiply: _operation("mul"),
+        np.divide: _operation("div"),
+        np.negative: _operation("neg"),
+        np.positive: lambda x: x,
+        np.power: _power,
+        np.square: lambda x: _power(x, 2),
+        np.reciprocal: lambda x: apply("div", 1, x),
+        **{ufunc: _operation(mode) for mode, ufunc in COMPARISONS.items()},
+        np.logical_and: _logical("and"),
+        np.logical_or: _logical("or"),
+        np.logical_xor: _logical("ne"),
+        np.logical_not: _logical_not,
+        np.bitwise_and: _bitwise("bit_and", _logical("and")),
+        np.bitwise_or: _bitwise("bit_or", _logical("or")),
+        np.bitwise_xor: _bitwise("bit_xor", _logical("ne")),
+        np.invert: _bitwise("bit_not", _logical_not),
+        np.isnan: lambda x: apply("ne", x, x),
+        np.isinf: lambda x: apply("eq", fn.abs(x), np.inf),
+        np.isfinite: lambda x: apply("lt", fn.abs(x), np.inf),
+        np.rint: _to_whole(RoundMode.RINT),
+        np.floor: _to_whole(RoundMode.FLOOR),
+        np.ceil: _to_whole(RoundMode.CEIL),
+        np.trunc: _to_whole(RoundMode.TRUNC),
+        np.round: _round,
+        np.around: _round,
+        np.absolute: fn.abs,
+        np.fabs: fn.abs,
+        np.exp: fn.exp,
+        np.log: fn.log,
+        np.sqrt: fn.sqrt,
+        np.tanh: fn.tanh,
+        np.maximum: fn.maximum,
+        np.minimum: fn.minimum,
+        np.where: fn.where,
+        np.clip: _clip,
+        np.split: _split,
+        np.sum: fn.sum,
+        np.max: fn.max,
+        np.amax: fn.max,
+        np.min: fn.min,
+        np.amin: fn.min,
+        np.zeros_like: lambda x: apply("fill", x, 0),
+        np.ones_like: lambda x: apply("fill", x, 1),
+        np.shape: lambda x: x.shape,
+        np.ndim: lambda x: x.ndim,
+        np.ndarray.astype: fn.cast,
+    }
+)
+
+
+def call_numpy(function: Any, args: Sequence[object], options: Mapping[str, object]) -> Any:
+    """What a NumPy function gives when one of its arguments is a value of a fused function."""
+    if function not in _FUNCTIONS:
+        owner = getattr(function, "__self__", None)
+        name = f"{owner.__name__}." if isinstance(owner, np.ufunc) else ""
+        # SciPy's functions are ufuncs too.
+        is_foreign = isinstance(function, np.ufunc) and not hasattr(np, function.__name__)
+        raise refusal(
+            UnsupportedError,
+            f"A fused function cannot use {'' if is_foreign else 'np.'}{name}{function.__name__}",
+            f"Build it from arithmetic and `fn` ({', '.join(fn.__all__)}), or write a ComputeFn "
+            "and use fn.call.",
+        )
+    if not isinstance(function, np.ufunc):
+        try:
+            inspect.signature(_FUNCTIONS[function]).bind(*args, **options)
+        except TypeError as error:
+            problem = f"A fused function cannot call np.{function.__name__} in this way: {error}"
+            raise refusal(UnsupportedError, problem) from None
+    elif options:
+        raise refusal(
+            UnsupportedError,
+            f"A fused function cannot pass {', '.join(options)} to np.{function.__name__}",
+            "Assign the result, as in y = y + x, and cast it with .astype.",
+        )
+    return _FUNCTIONS[function](*args, **options)

@@ -1,0 +1,98 @@
+"""The state of one run of a function on symbolic values."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from catlass_py._support.limits import MAX_NODES
+from catlass_py._support.source import user_line
+from catlass_py.device.formats import INT8, INT32, Array, DType, is_integer
+from catlass_py.epilogue.graph.building import TWO_STEPS
+from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Input, Pool
+from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, is_number
+from catlass_py.errors import ArgumentError, GraphError
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """`name`, with as many underscores after it as keep it out of `taken`."""
+    return next(each for n in itertools.count() if (each := name + "_" * n) not in taken)
+
+
+class Trace:
+    """The expressions that a function has made so far, and the arrays that it brought along."""
+
+    def __init__(self, taken: Sequence[str]) -> None:
+        self.pool = Pool()
+        self.captured: dict[str, Array] = {}
+        """A copy of each array as it was when used, by the name of its `input`."""
+        self.calls: list[Expr] = []
+        self.taken = taken
+        """The names of the inputs, in order, and then those of the parameters."""
+        self._leaves: dict[Hashable, tuple[Array, Expr]] = {}
+        self._constants = 0
+
+    def add(
+        self, op: str, dtype: DType, shape: tuple[int, ...], operands: Sequence[Expr], arg: Any
+    ) -> Expr:
+        line = user_line()
+        if "reduce" in [operand.op for operand in operands]:
+            if op == "cast" and arg == Cast(operands[0].dtype):
+                return operands[0]
+            raise GraphError(
+                f"The result of a reduction is used at {line}. {TWO_STEPS} To scale or cast it, "
+                "do so before the reduction or after the call.",
+                line=line,
+            )
+        if len(self.pool) - self._constants >= MAX_NODES:
+            raise GraphError(
+                f"The function passes the limit of {MAX_NODES} nodes, at {line}.",
+                line=line,
+                nodes=MAX_NODES + 1,
+            )
+        expr = self.pool.add(op, dtype, *operands, arg=arg, shape=shape, line=line)
+        if op == "call":
+            self.calls.append(expr)
+        return expr
+
+    def bring(self, data: Array, dtype: DType) -> Expr:
+        """A number or an array that the function holds itself, rather than takes from the call."""
+        if is_number(dtype):
+            before = len(self.pool)
+            constant = self.pool.add("constant", dtype, arg=data.item(), shape=())
+            self._constants += len(self.pool) - before
+            return constant
+        if dtype == BOOL:
+            zero = self.bring(np.array(0, INT64), INT64)
+            return self.add("ne", BOOL, data.shape, (self.bring(data, INT8), zero), None)
+        _check_range(data)
+        with np.errstate(over="ignore"):
+            copy = data.astype(dtype)
+        # The function may change an array between two uses of it.
+        place = data.ctypes.data, data.shape, data.strides, data.dtype, dtype
+        _, known = self._leaves.get(place, (None, None))
+        if known is None or not _same_bits(self.captured[known.arg.name], copy):
+            name = unused_name(f"captured{len(self.captured)}", self.taken)
+            self.captured[name] = copy
+            known = self.add("input", dtype, data.shape, (), Input(name))
+            self._leaves[place] = data, known  # Holding it keeps its address from being reused.
+        return known
+
+
+def _same_bits(first: Array, second: Array) -> bool:
+    bits = f"u{first.itemsize}"
+    return np.array_equal(first.view(bits), second.view(bits))
+
+
+def _check_range(array: Array) -> None:
+    is_wide = is_integer(array.dtype) and not np.can_cast(array.dtype, INT32)
+    if is_wide and not np.array_equal(array.astype(INT32), array):
+        line = user_line()
+        raise ArgumentError(
+            f"The {array.dtype} array at {line} has values that int32 cannot hold. "
+            'Use .astype("float32").',
+            line=line,
+        )

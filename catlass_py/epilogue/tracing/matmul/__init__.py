@@ -1,0 +1,1 @@
+"""Fitting expressions to a matmul, and making nodes of them."""

@@ -1,0 +1,1 @@
+"""What every runner needs from this computer: threads, and taking and writing arrays."""
