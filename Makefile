@@ -8,7 +8,7 @@ demo: $(VENV)/.with-jit
 	$(BIN)/catlass-py demo
 
 test: $(VENV)/.with-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .

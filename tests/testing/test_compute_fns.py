@@ -143,7 +143,7 @@ def test_sound_ops_pass(steps, reference, domain):
         (ops.Clamp(0, 6), lambda x: np.clip(x, 0, 6.05)),
         (ops.Add(), lambda a, b, c: a + b),
     ],
-    ids=str,
+    ids=lambda value: getattr(value, "__name__", None) or str(value),
 )
 def test_subtly_wrong_formulas_fail(op, reference, dtype):
     assert failure(op, reference, dtype).rule == "values"
