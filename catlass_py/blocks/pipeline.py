@@ -18,9 +18,9 @@ from catlass_py.blocks.plan.checks import make_plan, problem_of
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import Array, Number
-from catlass_py.epilogue.compute.compute_fn import behaviour_of, is_settled
+from catlass_py.epilogue.compute.compute_fn import behaviour_of, is_settled, rehearse
 from catlass_py.epilogue.graph.building import build_graph, in_member_order
-from catlass_py.epilogue.graph.folding import fold_chains, rehearse
+from catlass_py.epilogue.graph.folding import fold_chains
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.ub_plan import UbPlan, plan_ub
 from catlass_py.epilogue.graph.visitors import TreeVisitor, Visitor

@@ -15,9 +15,8 @@ from catlass_py.broadcast.shapes import Shape, full_shape
 from catlass_py.device.arch import Arch
 from catlass_py.device.chip_casts import casts_in_place
 from catlass_py.device.formats import Array, DType, Number
-from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, scalar_names
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, rehearse, scalar_names
 from catlass_py.epilogue.compute.program import Program, record
-from catlass_py.epilogue.graph.folding import rehearse
 from catlass_py.epilogue.tracing.chip.legalise import legalise
 from catlass_py.epilogue.tracing.language.capture import Capture
 from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Input, Pool, in_order

@@ -13,9 +13,8 @@ from catlass_py.device import rules
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import as_format
 from catlass_py.device.headroom import Headroom
-from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse
 from catlass_py.epilogue.compute.program import Program
-from catlass_py.epilogue.graph.folding import rehearse
 from catlass_py.errors import Finding
 
 

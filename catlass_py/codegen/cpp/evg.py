@@ -22,11 +22,10 @@ from catlass_py.device.formats import is_integer
 from catlass_py.device.layouts import Layout
 from catlass_py.device.rounding import NEAREST_EVEN, RoundMode
 from catlass_py.epilogue import nodes, ops
-from catlass_py.epilogue.compute.compute_fn import input_counts
+from catlass_py.epilogue.compute.compute_fn import input_counts, rehearse
 from catlass_py.epilogue.compute.program import Program
 from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.epilogue.contract import VisitorImpl
-from catlass_py.epilogue.graph.folding import rehearse
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.nesting import inside_out
 from catlass_py.epilogue.graph.ub_plan import UbPlan

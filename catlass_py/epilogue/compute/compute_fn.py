@@ -14,10 +14,12 @@ import numpy as np
 from typing_extensions import Self
 
 from catlass_py.device.arrays import as_array, as_number
-from catlass_py.device.formats import ELEMENT_TYPES, FLOAT64, Array, Number, is_integer
+from catlass_py.device.formats import ELEMENT_TYPES, FLOAT64, Array, DType, Number, is_integer
 from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.errors import ArgumentError, GraphError
+
+_STAND_IN = 3
 
 
 def fields_of(value: Any) -> dict[str, Any]:
@@ -118,6 +120,16 @@ def bind(op: ComputeFn, values: Mapping[str, Number]) -> ComputeFn:
     return op.with_scalars(
         [each.evaluate(values) if isinstance(each, Scalar) else each for each in op.scalars]
     )
+
+
+def rehearse(op: ComputeFn, dtype: DType, input_count: int) -> Program | None:
+    """The op's record before its `Scalar` fields have values, or None if that fails."""
+    try:
+        scalars = [_STAND_IN if isinstance(each, Scalar) else each for each in op.scalars]
+        return record(op.with_scalars(scalars), dtype, input_count)
+    except Exception:
+        # Either the stand-in does not suit the op, or planning will report the fault.
+        return None
 
 
 def is_settled(op: ComputeFn) -> bool:

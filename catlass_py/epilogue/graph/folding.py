@@ -13,9 +13,9 @@ from typing_extensions import Self
 from catlass_py._support.limits import MAX_STEPS
 from catlass_py.device import vec
 from catlass_py.device.commands import issue
-from catlass_py.device.formats import DType, Number
+from catlass_py.device.formats import Number
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse
 from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.epilogue.contract import VisitorImpl
@@ -26,7 +26,6 @@ from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.errors import ArgumentError, GraphError
 
 _LINKS_IN_A_NAME = 5
-_STAND_IN = 3
 
 
 class Link(NamedTuple):
@@ -80,16 +79,6 @@ class Chain(ComputeFn):
             return " -> ".join(str(link.op) for link in self.links)
         first, second, *middle, last = self.links
         return f"{first.op} -> {second.op} -> {len(middle)} more -> {last.op}"
-
-
-def rehearse(op: ComputeFn, dtype: DType, input_count: int) -> Program | None:
-    """The op's record before its `Scalar` fields have values, or None if that fails."""
-    try:
-        scalars = [_STAND_IN if isinstance(each, Scalar) else each for each in op.scalars]
-        return record(op.with_scalars(scalars), dtype, input_count)
-    except Exception:
-        # Either the stand-in does not suit the op, or planning will report the fault.
-        return None
 
 
 def _may_be_dst(program: Program, positions: Iterable[int]) -> bool:

@@ -16,9 +16,9 @@ from catlass_py.device.arch import A950, Arch, Ascend950, get_arch
 from catlass_py.device.cube import LANE_ALIGNMENT, resident_size
 from catlass_py.device.headroom import Area, Headroom, Use
 from catlass_py.device.tensors import LocalTensor
+from catlass_py.epilogue.compute.compute_fn import rehearse
 from catlass_py.epilogue.contract import Resource, VisitorImpl
 from catlass_py.epilogue.graph.building import build_graph
-from catlass_py.epilogue.graph.folding import rehearse
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.visitors import Visitor
 from catlass_py.epilogue.nodes import VisitorCompute

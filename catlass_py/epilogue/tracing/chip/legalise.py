@@ -19,8 +19,7 @@ from catlass_py.device.formats import (
 )
 from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
 from catlass_py.epilogue import ops
-from catlass_py.epilogue.compute.compute_fn import ComputeFn, scalar_names, with_fields
-from catlass_py.epilogue.graph.folding import rehearse
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse, scalar_names, with_fields
 from catlass_py.epilogue.tracing.chip import generated_ops as generated
 from catlass_py.epilogue.tracing.chip.emitter import Mask
 from catlass_py.epilogue.tracing.chip.routes import Router

@@ -13,8 +13,13 @@ import numpy as np
 from catlass_py._support.validate import did_you_mean
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, FLOAT64, INT8, Array, DType, Number
-from catlass_py.epilogue.compute.compute_fn import behaviour_of, bind, scalar_names, with_fields
-from catlass_py.epilogue.graph.folding import rehearse
+from catlass_py.epilogue.compute.compute_fn import (
+    behaviour_of,
+    bind,
+    rehearse,
+    scalar_names,
+    with_fields,
+)
 from catlass_py.epilogue.tracing.language.expressions import Expr, Input
 from catlass_py.epilogue.tracing.language.formulas import as_field
 from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, device_type, is_number

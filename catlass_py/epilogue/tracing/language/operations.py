@@ -27,8 +27,7 @@ from catlass_py.device.formats import (
 )
 from catlass_py.device.instructions import COMPARISONS
 from catlass_py.device.rounding import round_to_whole
-from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, scalar_names
-from catlass_py.epilogue.graph.folding import rehearse
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, rehearse, scalar_names
 
 BOOL: DType = np.dtype(bool)
 INT64: DType = np.dtype(np.int64)
