@@ -44,10 +44,22 @@ class ElementwisePlan:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that printing shows, as data for JSON."""
-        return report.plan_data(self, self._work)
+        return {
+            "name": self.name,
+            "arch": self.arch.name,
+            **self.tiling.to_dict(),
+            "output_types": [spec.format.name for spec in self.outputs],
+            "unfused_buffers": self.unfused_buffers,
+            "steps": [
+                {**attrs.asdict(step), "form": each.form, "text": each.text}
+                for step, each in zip(self.steps, self._work, strict=True)
+            ],
+            "findings": [attrs.asdict(each) for each in self.findings],
+            "unknown": list(self.unknown),
+        }
 
     def __str__(self) -> str:
-        return report.plan_text(self, self._work)
+        return report.plan_text(self.to_dict(), self.outputs[0].shape, self.tiling.profile)
 
     def __repr__(self) -> str:
         return f"<ElementwisePlan of {self.name}: P = {self.live_buffers}, {self.tiling!r}>"

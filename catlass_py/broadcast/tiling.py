@@ -23,6 +23,7 @@ from catlass_py.errors import ArgumentError, BudgetError, Finding
 EFFICIENT_BUFFER_BYTES = 48 * KIB
 _SYSTEM_WORKSPACE = 16 * MIB
 _LONGEST_STORE = 2 * MIB
+_CONTEXT = ("shape", "split_axis", "ub_size", "cores", "live_buffers", "core_use", "buffer_fill")
 
 
 class Tile(NamedTuple):
@@ -185,10 +186,27 @@ class Tiling:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that printing shows, as data for JSON."""
-        return report.tiling_data(self)
+        return {
+            **{name: getattr(self, name) for name in (*_CONTEXT, *report.FIGURES)},
+            "inputs": [{**each._asdict(), "transfers": self._loads(each)} for each in self.inputs],
+            "outputs": [each._asdict() for each in self.outputs],
+            "profile": self.profile.name,
+            "findings": [attrs.asdict(each) for each in self.findings],
+            "unknown": list(self.unknown),
+        }
+
+    def _loads(self, tensor: Tensor) -> dict[str, dict[str, Any]]:
+        """The load of an input for the first tile, and for the first tail if that is shorter."""
+        tiles = {"main": 0} if self.total_tiles else {}
+        if self.ub_tail != self.ub_factor:
+            tiles["tail"] = self.ub_outer - 1
+        return {
+            kind: attrs.asdict(self.transfer(tensor, self.tile(number)))
+            for kind, number in tiles.items()
+        }
 
     def __str__(self) -> str:
-        return report.tiling_text(self)
+        return report.tiling_text(self.to_dict(), self.profile)
 
     def __repr__(self) -> str:
         tiles, cores = counted(self.total_tiles, "tile"), counted(self.used_core_num, "core")

@@ -23,7 +23,7 @@ from catlass_py.device.arch import get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import as_format
 from catlass_py.errors import ArgumentError
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.registry import SCHEDULERS, as_scheduler
 from catlass_py.tuning.ranking import WORKLOAD_OPTIONS, built_in_schedulers, parameters_of
 from catlass_py.tuning.workload import LAYOUTS

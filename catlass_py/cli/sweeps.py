@@ -28,7 +28,7 @@ from catlass_py.cli.sweep_jobs import Job, OwnSchedulers, read_jobs
 from catlass_py.cli.user_code import files_of
 from catlass_py.device.arch import core_count
 from catlass_py.errors import ArgumentError, CatlassError
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import Estimate, pictures
 from catlass_py.tuning.ranking import Progress

@@ -11,7 +11,7 @@ from pathlib import Path
 from catlass_py.cli.options import warn_if_given
 from catlass_py.cli.sweep_jobs import OwnSchedulers
 from catlass_py.cli.sweeps import Result, add_options, load_own_schedulers, run_sweep
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.tuning import tune
 
 _INDENT = " " * 4

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
+from catlass_py._support.integers import ceil_div
 from catlass_py._support.text import counted
 from catlass_py._support.validate import flag, optional_flag
 from catlass_py.blocks.gemm import Gemm
@@ -28,8 +29,8 @@ from catlass_py.collective.rules import (
     ub_bytes,
 )
 from catlass_py.device.arch import Arch, Ascend950, get_arch
-from catlass_py.device.cube import FRACTAL, Operands
-from catlass_py.device.formats import FLOAT32, DTypeLike, as_format
+from catlass_py.device.cube import FRACTAL, SCALE_GROUP, Operands
+from catlass_py.device.formats import FLOAT32, DTypeLike, Format, as_format
 from catlass_py.device.mx import MX_FORMATS
 from catlass_py.errors import ArgumentError, Finding
 from catlass_py.scheduler.problem import as_problem_shape
@@ -108,7 +109,7 @@ class Design:
 
     def to_dict(self) -> dict[str, Any]:
         """The design in plain values, ready for JSON."""
-        return sheet.to_dict(self, self._kernel)
+        return _plain_values(self, self._kernel)
 
     def to_markdown(self) -> str:
         """A design sheet, with the cases to test on a device."""
@@ -269,3 +270,63 @@ def _flag_table(kernel: Kernel) -> tuple[FlagUse, ...]:
         return FlagUse(flag, "AIV MTE3", "AIC MTE2", sets[flag], waits[flag], what)
 
     return tuple(use(flag) for flag in sets if flag is not None)
+
+
+def _plain_values(design: Design, kernel: Kernel) -> dict[str, Any]:
+    areas = [*kernel.window, *([kernel.staging] if design.staging_bytes else [])]
+    return {
+        "operator": kernel.operator.name,
+        "shape": list(kernel.shape),
+        "ranks": kernel.ranks,
+        "arch": kernel.arch.name,
+        "cores": kernel.cores,
+        "input_axis": kernel.operator.input_axis,
+        "output_axis": kernel.operator.output_axis,
+        "accumulate": kernel.accumulate,
+        "split_k_num": kernel.split_k_num,
+        "total_jobs": kernel.total_jobs,
+        "rounds": attrs.asdict(kernel.rounds),
+        "tail_rows_multiplied": kernel.rounds.tail_count
+        * kernel.rows_seen(kernel.rounds.count - 1),
+        "tensors": list(_tensors(kernel)),
+        "regions": [
+            {name: getattr(area, name) for name in ("name", "offset", "row_bytes", "nbytes")}
+            for area in areas
+        ],
+        "window_bytes": design.window_bytes,
+        "staging_bytes": design.staging_bytes,
+        "ub_bytes": design.ub_bytes,
+        "l0c_bytes": design.l0c_bytes,
+        "flags": [flag._asdict() for flag in design.flags],
+        "checks": [check._asdict() for check in design.checks],
+        "findings": [attrs.asdict(finding) for finding in design.findings],
+        "overlaps": [
+            {
+                "rounds": attrs.asdict(each.rounds),
+                **{name: getattr(each, name) for name in sheet.TIMES},
+            }
+            for each in design.overlaps
+        ],
+        "test_ranks": sorted({2, kernel.ranks, kernel.operator.upstream_ranks[-1]}),
+    }
+
+
+def _tensors(kernel: Kernel) -> Iterator[dict[str, Any]]:
+    """What one rank holds, as the device stores it."""
+
+    def tensor(name: str, shape: Sequence[int], dtype: object) -> dict[str, Any]:
+        return {"name": name, "shape": list(shape), "dtype": str(dtype)}
+
+    def with_scales(name: str, rows: int, depth: int, dtype: Format) -> Iterator[dict[str, Any]]:
+        yield tensor(name, (rows, depth), dtype)
+        groups = ceil_div(depth, SCALE_GROUP)
+        yield tensor(f"{name[0]} scales", (rows, groups, 2), "float8_e8m0fnu")
+
+    operands, (_, n, k) = kernel.operands, kernel.shape
+    if operands.mx:
+        yield from with_scales("a", *kernel.a_shape, operands.a)
+        yield from with_scales("b, transposed", n, k, operands.b)
+    else:
+        yield tensor("a", kernel.a_shape, operands.a)
+        yield tensor("b", (k, n), operands.b)
+    yield tensor("output", kernel.output_shape, kernel.out_dtype)

@@ -1,85 +1,19 @@
-"""A design as plain values, and those as text or as a Markdown sheet."""
+"""A design's plain values as text, or as a Markdown sheet."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import attrs
-
-from catlass_py._support.integers import ceil_div
 from catlass_py._support.text import counted, format_table, printable
-from catlass_py.collective.kernel import Kernel
 from catlass_py.collective.rounds import Rounds
-from catlass_py.device.cube import SCALE_GROUP
-from catlass_py.device.formats import Format
 from catlass_py.errors import Finding
-
-if TYPE_CHECKING:
-    from catlass_py.collective.design import Design
 
 _CAVEAT = "Times are estimates in microseconds. The overlap model is not validated on a device."
 _NO_LINK = "No link constants were given, so overlap is not estimated."
 _STAGING = "Staging is a local area of its own, outside the window."
-_TIMES = ("transfer_us", "matmul_us", "reduce_us", "serial_us", "time_us")
-
-
-def to_dict(design: Design, kernel: Kernel) -> dict[str, Any]:
-    areas = [*kernel.window, *([kernel.staging] if design.staging_bytes else [])]
-    return {
-        "operator": kernel.operator.name,
-        "shape": list(kernel.shape),
-        "ranks": kernel.ranks,
-        "arch": kernel.arch.name,
-        "cores": kernel.cores,
-        "input_axis": kernel.operator.input_axis,
-        "output_axis": kernel.operator.output_axis,
-        "accumulate": kernel.accumulate,
-        "split_k_num": kernel.split_k_num,
-        "total_jobs": kernel.total_jobs,
-        "rounds": attrs.asdict(kernel.rounds),
-        "tail_rows_multiplied": kernel.rounds.tail_count
-        * kernel.rows_seen(kernel.rounds.count - 1),
-        "tensors": list(_tensors(kernel)),
-        "regions": [
-            {name: getattr(area, name) for name in ("name", "offset", "row_bytes", "nbytes")}
-            for area in areas
-        ],
-        "window_bytes": design.window_bytes,
-        "staging_bytes": design.staging_bytes,
-        "ub_bytes": design.ub_bytes,
-        "l0c_bytes": design.l0c_bytes,
-        "flags": [flag._asdict() for flag in design.flags],
-        "checks": [check._asdict() for check in design.checks],
-        "findings": [attrs.asdict(finding) for finding in design.findings],
-        "overlaps": [
-            {"rounds": attrs.asdict(each.rounds), **{name: getattr(each, name) for name in _TIMES}}
-            for each in design.overlaps
-        ],
-        "test_ranks": sorted({2, kernel.ranks, kernel.operator.upstream_ranks[-1]}),
-    }
-
-
-def _tensors(kernel: Kernel) -> Iterator[dict[str, Any]]:
-    """What one rank holds, as the device stores it."""
-
-    def tensor(name: str, shape: Sequence[int], dtype: object) -> dict[str, Any]:
-        return {"name": name, "shape": list(shape), "dtype": str(dtype)}
-
-    def with_scales(name: str, rows: int, depth: int, dtype: Format) -> Iterator[dict[str, Any]]:
-        yield tensor(name, (rows, depth), dtype)
-        groups = ceil_div(depth, SCALE_GROUP)
-        yield tensor(f"{name[0]} scales", (rows, groups, 2), "float8_e8m0fnu")
-
-    operands, (_, n, k) = kernel.operands, kernel.shape
-    if operands.mx:
-        yield from with_scales("a", *kernel.a_shape, operands.a)
-        yield from with_scales("b, transposed", n, k, operands.b)
-    else:
-        yield tensor("a", kernel.a_shape, operands.a)
-        yield tensor("b", (k, n), operands.b)
-    yield tensor("output", kernel.output_shape, kernel.out_dtype)
+TIMES = ("transfer_us", "matmul_us", "reduce_us", "serial_us", "time_us")
 
 
 class _Section(NamedTuple):
@@ -142,7 +76,7 @@ def _overlap_section(design: dict[str, Any]) -> _Section:
     for each in overlaps:
         rounds = Rounds(**each["rounds"])
         marks = ["chosen"] * (each["rounds"] == design["rounds"]) + ["fastest"] * (each is fastest)
-        times = (f"{each[name]:.1f}" for name in _TIMES)
+        times = (f"{each[name]:.1f}" for name in TIMES)
         rows.append((rounds.count, rounds, *times, ", ".join(marks)))
     header = ("rounds", "cut", "transfer", "matmul", "reduce", "in series", "overlapped", "")
     return _Section("Overlap", [_CAVEAT], header, rows)

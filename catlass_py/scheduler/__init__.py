@@ -1,7 +1,6 @@
 """Block schedulers: which core computes which piece of the output, and in what order."""
 
-from catlass_py.scheduler.base import BlockCoord, BlockScheduler
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import BlockCoord, BlockScheduler, ConfiguredScheduler
 from catlass_py.scheduler.k_split import SplitKScheduler, StreamKScheduler
 from catlass_py.scheduler.planning import make_schedule
 from catlass_py.scheduler.problem import Problem

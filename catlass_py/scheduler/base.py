@@ -1,9 +1,10 @@
-"""The interface that every block scheduler implements."""
+"""The interface that every block scheduler implements, and a scheduler with chosen parameters."""
 
 from __future__ import annotations
 
 import abc
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,9 +12,9 @@ import attrs
 
 from catlass_py._support.integers import ceil_div
 from catlass_py._support.limits import MAX_EXTENT
-from catlass_py._support.validate import whole_number
-from catlass_py.scheduler.configured import ConfiguredScheduler
-from catlass_py.scheduler.params import TILE_SIZES, whole_field
+from catlass_py._support.validate import unknown_name, whole_number
+from catlass_py.errors import ArgumentError
+from catlass_py.scheduler.params import TILE_SIZES, clean_setting, settable_fields, whole_field
 from catlass_py.scheduler.problem import Problem, Shape
 from catlass_py.scheduler.tile_choice import choose_tile
 
@@ -208,3 +209,51 @@ def _remembering(
 
     vars(issue)["_remembers"] = True
     return issue
+
+
+@attrs.frozen(repr=False)
+class ConfiguredScheduler:
+    """What `BlockScheduler.configure` returns: a frozen value whose repr is Python to paste.
+
+    `cls` is the scheduler class and `settings` the chosen (name, value) pairs.
+    """
+
+    cls: type[BlockScheduler]
+    settings: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The variant's name, or the name of the user's class."""
+        return self.cls.name
+
+    def configure(self, **params: Any) -> ConfiguredScheduler:
+        """A copy with these parameters set too. None leaves one to `default_params` again."""
+        fields = _fields_of(self.cls)
+        for name in params:
+            if name not in fields:
+                raise unknown_name(f"{self.name} parameter", name, fields)
+        chosen = dict(self.settings) | params
+        settings = tuple(
+            (name, clean_setting(field, chosen[name]))
+            for name, field in fields.items()
+            if chosen.get(name) is not None
+        )
+        return ConfiguredScheduler(self.cls, settings)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.settings)
+        return f"{self.cls.__name__}.configure({settings})"
+
+
+def _fields_of(cls: type[BlockScheduler]) -> dict[str, attrs.Attribute[Any]]:
+    if inspect.isabstract(cls):
+        missing = " and ".join(sorted(cls.__abstractmethods__))
+        raise ArgumentError(f"{cls.__name__} cannot schedule until it defines {missing}.")
+    # An undecorated subclass inherits the mark of an attrs class, but gains no fields.
+    fields = settable_fields(cls.Params) if "__attrs_attrs__" in vars(cls.Params) else {}
+    if not all(name in fields for name in TILE_SIZES):
+        raise ArgumentError(
+            f"{cls.__name__}.Params must derive from BlockScheduler.Params and be decorated "
+            "with @attrs.frozen."
+        )
+    return fields

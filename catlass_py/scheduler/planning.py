@@ -10,7 +10,7 @@ import attrs
 from catlass_py.device.arch import Arch, Ascend950
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.coverage import prove_coverage
 from catlass_py.scheduler.params import settable_fields
 from catlass_py.scheduler.problem import Problem, make_problem

@@ -8,8 +8,7 @@ from typing import TypeAlias
 
 from catlass_py._support.validate import unknown_name
 from catlass_py.errors import ArgumentError
-from catlass_py.scheduler.base import BlockScheduler
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import BlockScheduler, ConfiguredScheduler
 from catlass_py.scheduler.k_split import SplitKScheduler, StreamKScheduler
 from catlass_py.scheduler.snake import GroupSplitMScheduler, SwatScheduler
 from catlass_py.scheduler.swizzle import (

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from catlass_py._support.text import counted, printable
 from catlass_py._support.validate import whole_number
 from catlass_py.device.cube import CubeTile
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.problem import Shape
 
 Table: TypeAlias = NDArray[np.int64]

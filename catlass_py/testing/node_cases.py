@@ -8,8 +8,7 @@ from typing import Any
 import attrs
 
 from catlass_py._support.text import counted
-from catlass_py.scheduler.base import BlockCoord, BlockScheduler
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import BlockCoord, BlockScheduler, ConfiguredScheduler
 
 
 class _Blocks(BlockScheduler):

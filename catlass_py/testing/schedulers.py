@@ -15,7 +15,7 @@ from catlass_py._support.text import counted, printable
 from catlass_py.device.arch import CHIPS, Arch, Ascend950
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError, CatlassError, ScheduleError
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.planning import fill_params, plan_schedule
 from catlass_py.scheduler.problem import Problem, make_problem
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler, is_built_in

@@ -31,7 +31,7 @@ from catlass_py.epilogue.graph.building import build_graph
 from catlass_py.epilogue.graph.visitors import TopologicalVisitor, TreeVisitor, Visitor
 from catlass_py.epilogue.nodes.loads import TensorLoad
 from catlass_py.errors import UnsupportedError
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.registry import SCHEDULERS
 from catlass_py.testing.values import special_values
 

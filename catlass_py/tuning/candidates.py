@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from catlass_py._support.integers import ceil_div, round_up
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.host_rules import host_merge, host_tail_split
 from catlass_py.scheduler.k_split import SplitKScheduler
 from catlass_py.scheduler.problem import Problem

@@ -12,7 +12,7 @@ from catlass_py.blocks.call.options import Epilogue
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array, DTypeLike
 from catlass_py.errors import ArgumentError
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.planning import plan_schedule
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.scheduler.schedule import CORE, Schedule

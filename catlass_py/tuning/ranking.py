@@ -14,7 +14,7 @@ from catlass_py._support.validate import unknown_name, warn_unused
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.params import settable_fields
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.tuning.estimates import Estimate, estimate_on

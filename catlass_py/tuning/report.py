@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from catlass_py._support.text import format_table, printable
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.params import TILE_SIZES
 from catlass_py.scheduler.planning import fill_params
 from catlass_py.tuning.estimates import Estimate

@@ -12,7 +12,7 @@ from catlass_py._support.validate import whole_number
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import BudgetError, CatlassError, ScheduleError, UnsupportedError
-from catlass_py.scheduler.configured import ConfiguredScheduler
+from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.planning import fill_params
 from catlass_py.scheduler.registry import SCHEDULERS
 from catlass_py.tuning.candidates import (

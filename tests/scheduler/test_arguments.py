@@ -116,3 +116,11 @@ def test_a_torch_group_list():
 def test_bad_group_lists(groups, kind, message):
     with pytest.raises(ArgumentError, match=message):
         group_counts(groups, kind, 8)
+
+
+def test_a_configured_scheduler_loads_under_its_earlier_module():
+    scheduler = SwatScheduler.configure(base_m=64)
+    pickled = pickle.dumps(scheduler, protocol=0)
+    earlier = pickled.replace(b".base\nConfiguredScheduler", b".configured\nConfiguredScheduler")
+    assert earlier != pickled
+    assert pickle.loads(earlier) == scheduler
