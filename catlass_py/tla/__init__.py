@@ -4,15 +4,14 @@ Use `from catlass_py import tla` where a program for the device has `import catl
 """
 
 from catlass_py.tla import arch, params, runtime, utils, vec
-from catlass_py.tla.compiler.ranges import Range as range
-from catlass_py.tla.compiler.ranges import const_expr, range_constexpr
 from catlass_py.tla.errors import DSLOptimizationWarning, TlaCoreAPIError, TlaExecutionError
 from catlass_py.tla.host.arguments import Constexpr
 from catlass_py.tla.host.compiled import CompiledKernel, finalize, get_aicore_num, initialize
 from catlass_py.tla.host.compiled import compile_kernel as compile
 from catlass_py.tla.host.kernels import extern, jit, kernel
 from catlass_py.tla.host.tensors import from_dlpack, make_fake_tensor
-from catlass_py.tla.machine.core import PipeId as pipes
+from catlass_py.tla.machine.pipes import PipeId as pipes
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.ops.arithmetic import absolute as abs
 from catlass_py.tla.ops.arithmetic import (
     add,
@@ -48,7 +47,6 @@ from catlass_py.tla.ops.flags import (
 )
 from catlass_py.tla.ops.lanes import MaskPattern as mask
 from catlass_py.tla.ops.lanes import (
-    ReductionOp,
     arange,
     create_mask,
     deinterleave,
@@ -61,6 +59,8 @@ from catlass_py.tla.ops.loads import gather
 from catlass_py.tla.ops.mmad import mmad, mmad_mx
 from catlass_py.tla.ops.mutexes import mutex, mutex_guard, mutex_lock, mutex_unlock
 from catlass_py.tla.ops.printing import device_print as print
+from catlass_py.tla.ops.ranges import Range as range
+from catlass_py.tla.ops.ranges import const_expr, range_constexpr
 from catlass_py.tla.ops.regions import cube, vector
 from catlass_py.tla.options import settings
 from catlass_py.tla.tensor import Tensor, get_tile, make_tensor, make_tensor_like, tile_view
@@ -71,6 +71,7 @@ from catlass_py.tla.values.layouts import (
     make_shape,
     make_stride,
 )
+from catlass_py.tla.values.masks import MaskSSA
 from catlass_py.tla.values.numeric import (
     BFloat16,
     Bool,
@@ -96,8 +97,8 @@ from catlass_py.tla.values.numeric import (
     cast,
     dtype_size_bytes,
 )
-from catlass_py.tla.values.pointers import AddressSpace, Pointer
-from catlass_py.tla.values.registers import MaskSSA, VectorSSA
+from catlass_py.tla.values.pointers import Pointer
+from catlass_py.tla.values.registers import ReductionOp, VectorSSA
 
 __all__ = [
     "AddressSpace",

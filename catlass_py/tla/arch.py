@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from catlass_py.tla.machine.core import Core, PipeId
+from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.pipes import PipeId
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.ops.buffers import get_capacity_in_bytes, get_dyn_ub
 from catlass_py.tla.ops.regions import sync_threads, thread_block_dim, thread_idx
 from catlass_py.tla.scope import doubt, in_kernel
 from catlass_py.tla.values.layouts import LayoutTag
 from catlass_py.tla.values.numeric import Int32, Numeric, make
-from catlass_py.tla.values.pointers import AddressSpace
 
 __all__ = [
     "CUBE", "FIX", "L0A", "L0B", "L0C", "L1", "MTE1", "MTE2", "MTE3", "SCALAR", "UB", "VECTOR",

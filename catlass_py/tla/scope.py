@@ -3,60 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
+import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Literal
+from types import FrameType
+from typing import Protocol
 
 from catlass_py._support.source import SourceLine, user_line
-from catlass_py.errors import CatlassError, Finding, HazardWarning
+from catlass_py.tla.compiler.program import Arguments, Program
+from catlass_py.tla.compiler.rewrite import HOOKS
 from catlass_py.tla.errors import TlaCoreAPIError
+from catlass_py.tla.findings import Findings
+from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.pipes import Kind, PipeId
+from catlass_py.tla.machine.spaces import CAPACITY, AddressSpace, Allocation
+from catlass_py.tla.machine.vector_function import VectorFunction
 
-if TYPE_CHECKING:
-    from catlass_py.tla.compiler.program import Program
-    from catlass_py.tla.machine.core import Core
-    from catlass_py.tla.machine.vector_function import VectorFunction
-    from catlass_py.tla.ops.mutexes import MutexGuard
-
-Kind = Literal["cube", "vector"]
+_AUTO_MUTEXES = 32
 
 
-class Findings:
-    """The notes and warnings of one compile or launch, one for each kind and source line."""
+class Guard(Protocol):
+    """A `with` block that must hear of each operation in its body."""
 
-    def __init__(self, strict: bool) -> None:
-        self.strict = strict
-        self._found: dict[tuple[str, SourceLine], Finding] = {}
-
-    def __iter__(self) -> Iterator[Finding]:
-        return iter(self._found.values())
-
-    @property
-    def warning_count(self) -> int:
-        return sum(finding.severity == "warning" for finding in self)
-
-    def note(self, code: str, message: str, line: SourceLine | None = None) -> None:
-        self._add("note", code, message, line or user_line())
-
-    def doubt(self, code: str, error: CatlassError, line: SourceLine | None = None) -> None:
-        """A broken rule whose meaning is clear: an error when strict, and otherwise a warning."""
-        if self.strict:
-            raise error
-        self._add("warning", code, str(error), line or user_line())
-
-    def _add(
-        self, severity: Literal["warning", "note"], code: str, message: str, line: SourceLine
-    ) -> None:
-        if (code, line) not in self._found:
-            text = message if str(line) in message else f"{line}: {message}"
-            self._found[code, line] = Finding(severity, code, text)
-
-    def announce(self, known: Findings | None = None) -> None:
-        """Issue the warnings that `known` does not hold already."""
-        for key, finding in self._found.items():
-            if finding.severity == "warning" and not (known and key in known._found):
-                warnings.warn_explicit(finding.message, HazardWarning, *key[1])
+    def claim(self, scope: Scope, pipe: PipeId) -> None: ...
 
 
 class Scope:
@@ -71,10 +41,10 @@ class Scope:
         self.mode: str | None = None
         """Inside a `vec.func`: "simd" or "simt"."""
         self.function: VectorFunction | None = None
-        self.guards: list[MutexGuard] = []
+        self.guards: list[Guard] = []
         self.unrolled: dict[object, int] = {}
         """The step that each enclosing unrolled loop has reached."""
-        self.allocations_made: Counter[Hashable] = Counter()
+        self._allocations_made: Counter[Hashable] = Counter()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -84,9 +54,57 @@ class Scope:
         finally:
             _SCOPE.reset(token)
 
+    def allocate(self, space: AddressSpace, nbytes: int, alignment: int) -> Allocation:
+        """Take memory in the trace; on a core, find what the trace took at this point."""
+        site = (self._site(), space, nbytes, alignment)
+        taken = self.program.sites[site]
+        if self.core is None or not taken:
+            allocator = self.program.allocators[space]
+            start = allocator.take(nbytes, alignment)
+            taken.append(Allocation(space, start, allocator.offset, user_line()))
+            self.program.allocations.append(taken[-1])
+        # A comprehension takes several buffers at one site, and a loop round it comes back to them.
+        self._allocations_made[site] += 1
+        return taken[(self._allocations_made[site] - 1) % len(taken)]
+
+    def print_number(self) -> int:
+        """Which of the kernel's tensor prints the current one is."""
+        prints = self.program.prints
+        return prints.setdefault(self._site(), len(prints))
+
+    def _site(self) -> Hashable:
+        """The current call, as a trace tells it from others: by its lines and unrolled loops."""
+        lines = []
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code is not Program.run.__code__:
+            if HOOKS in frame.f_globals:
+                lines.append(SourceLine.of(frame))
+            frame = frame.f_back
+        return tuple(lines), tuple(self.unrolled.values())
+
 
 _SCOPE: ContextVar[Scope | None] = ContextVar("tla_scope", default=None)
 active_scope = _SCOPE.get
+
+
+def trace(program: Program, arguments: Arguments) -> None:
+    """The pass that fills `program`."""
+    with Scope(program, program.findings).active():
+        program.run(arguments)
+        in_ub = sum(buffer.space is AddressSpace.ub for buffer in program.allocations)
+        if program.auto_sync and max(in_ub, len(program.allocations) - in_ub) > _AUTO_MUTEXES:
+            doubt(f"auto_sync covers at most {_AUTO_MUTEXES} buffers on each kind of core.")
+    for buffer in program.allocations:
+        if buffer.space is not AddressSpace.ub and buffer.stop > CAPACITY[buffer.space]:
+            message = f"This buffer ends at byte {buffer.stop}, past the end of its memory."
+            program.findings.note("past-capacity", message, buffer.line)
+
+
+def run_on(core: Core, program: Program, arguments: Arguments) -> None:
+    """The pass of one core, up to the end of all that it has queued."""
+    with Scope(program, core.launch.findings, core).active():
+        program.run(arguments)
+        core.barrier()
 
 
 def in_kernel(op: str) -> Scope:

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from catlass_py.tla.errors import TlaCoreAPIError
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.ops import copies, indexing, loads, stores
 from catlass_py.tla.params import LoadParams, StoreParams
 from catlass_py.tla.scope import doubt, is_tracing
@@ -20,9 +21,10 @@ from catlass_py.tla.values.layouts import (
     flattened,
     tagged_layout,
 )
+from catlass_py.tla.values.masks import MaskSSA
 from catlass_py.tla.values.numeric import Numeric
-from catlass_py.tla.values.pointers import AddressSpace, Pointer
-from catlass_py.tla.values.registers import MaskSSA, VectorSSA
+from catlass_py.tla.values.pointers import Pointer
+from catlass_py.tla.values.registers import VectorSSA
 from catlass_py.tla.values.views import View
 
 _L0_TAGS = {

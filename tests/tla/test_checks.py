@@ -361,7 +361,7 @@ def test_a_spin_loop_ends_in_a_report(monkeypatch):
         while flag[0] == 0:
             pass
 
-    monkeypatch.setattr("catlass_py.tla.compiler.flow.MAX_IDLE_ITERATIONS", 3000)
+    monkeypatch.setattr("catlass_py.tla.ops.flow.MAX_IDLE_ITERATIONS", 3000)
     with pytest.raises(DeadlockError, match="gone round"):
         run(body, np.zeros(1, np.int32), 9, block_num=2)
     with pytest.raises(HazardError, match="Race"):

@@ -18,9 +18,12 @@ from catlass_py.tla.errors import LaunchBudgetError, TlaCoreAPIError
 from catlass_py.tla.host.arguments import Parameters
 from catlass_py.tla.host.digest import digest
 from catlass_py.tla.host.kernels import DeviceFunction
+from catlass_py.tla.machine.dispatcher import Dispatcher
 from catlass_py.tla.machine.launch import Launch
+from catlass_py.tla.machine.spaces import AddressSpace
+from catlass_py.tla.ops import flow
 from catlass_py.tla.options import Settings, current_settings
-from catlass_py.tla.values.pointers import AddressSpace
+from catlass_py.tla.scope import run_on, trace
 
 _UB_GIVEN_BACK = {
     "--cce-disable-asc-reserved-ubuf": 2 * KIB,
@@ -62,15 +65,17 @@ class CompiledKernel:
         blocks = block_num if block_dim is None else block_dim
         blocks = whole_number("block_num", blocks, least=1, most=MAX_BLOCKS)
         self._check_ub(whole_number("ub", ub))
-        self._program.check_flags()
+        program = self._program
+        program.check_flags()
         chosen = current_settings().changed(check=check, seed=seed)
-        launch = Launch(self._program, blocks, ub, chosen)
+        launch = Launch(program.kinds, program.allocations, program.dynamic_ub(ub), blocks, chosen)
         try:
-            launch.run(self._parameters.for_launch(values if args is None else args, named, launch))
+            bound = self._parameters.for_launch(values if args is None else args, named, launch)
+            Dispatcher(launch, lambda core: run_on(core, program, bound), program.flag_lines).run()
         finally:
             self._launch_findings = tuple(launch.findings)
             chosen.on_findings(self.findings)
-        launch.findings.announce(self._program.findings)
+        launch.findings.announce(program.findings)
 
     def _check_ub(self, dynamic: int) -> None:
         area = self._program.dynamic_ub(dynamic)
@@ -134,10 +139,10 @@ def _trace(entry: Callable[..., Any], parameters: Parameters, settings: Settings
     programs: list[Program] = []
     errors: list[Exception] = []
     for unrolls in (False, True):
-        program = Program(entry, unrolls_range=unrolls, strict=settings.strict)
+        program = Program(entry, flow, unrolls_range=unrolls, strict=settings.strict)
         try:
             with np.errstate(all="ignore"):
-                program.trace(parameters.for_trace())
+                trace(program, parameters.for_trace())
         except Exception as error:
             errors.append(error)
         else:

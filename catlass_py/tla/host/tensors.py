@@ -9,6 +9,7 @@ import numpy as np
 from catlass_py.device.arrays import view_array
 from catlass_py.device.formats import PACKED_FP4, Array
 from catlass_py.errors import ArgumentError
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.tensor import Tensor
 from catlass_py.tla.values.layouts import (
     FLAT_TAGS,
@@ -24,7 +25,7 @@ from catlass_py.tla.values.layouts import (
     tagged_layout,
 )
 from catlass_py.tla.values.numeric import Float4E2M1, Float8E8M0, Numeric, as_type
-from catlass_py.tla.values.pointers import AddressSpace, Pointer, as_space
+from catlass_py.tla.values.pointers import Pointer, as_space
 
 
 class HostTensor(Tensor):

@@ -2,90 +2,35 @@
 
 from __future__ import annotations
 
-import enum
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 from catlass_py._support.source import SourceLine, user_line
 from catlass_py.device.arch import SUB_BLOCKS
 from catlass_py.device.ordering import Clock, Flag, Pipe, join
-from catlass_py.tla.errors import TlaCoreAPIError
+from catlass_py.tla.machine.launch import Launch
 from catlass_py.tla.machine.memory import ChipMemory, Memory
+from catlass_py.tla.machine.pipes import Kind, Lane, PipeId, Wait
 from catlass_py.tla.machine.signals import Barrier, Flags, Handshake, Seat, Signal
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.machine.steps import Step
 from catlass_py.tla.machine.strand import Strand
-from catlass_py.tla.scope import Kind, Scope
-from catlass_py.tla.values.pointers import CAPACITY, AddressSpace, Pointer
-
-if TYPE_CHECKING:
-    from catlass_py.tla.machine.launch import Launch
 
 _BACKLOG = 4096
 """Queued operations at which the scalar stream lets the pipes catch up, to bound memory."""
 _CHANCE_OF_PROGRESS, _CHANCE_OF_SWITCH = 0.25, 0.02
-
-
-class PipeId(enum.Enum):
-    """A pipe of a core. `ALL` is for `pipe_barrier`."""
-
-    SCALAR = "scalar"
-    VECTOR = "vector"
-    CUBE = "cube"
-    MTE1 = "mte1"
-    MTE2 = "mte2"
-    MTE3 = "mte3"
-    FIX = "fix"
-    ALL = "all"
-
-    __hash__ = object.__hash__
-
-
 _IN_ORDER = (PipeId.SCALAR, PipeId.VECTOR, PipeId.CUBE)
 
 
-class Wait(NamedTuple):
-    """Why something cannot go on yet."""
-
-    ready: Callable[[], object]
-    awaited: str
-    line: SourceLine
-    signals: Sequence[Signal] = ()
-
-
-class Lane:
-    """A pipe and its queue. An entry holds what the scalar stream had waited for by then."""
-
-    def __init__(self, pipe: Pipe, slow: bool) -> None:
-        self.pipe = pipe
-        self.slow = slow
-        self.queue: deque[tuple[Callable[[Pipe], None], Wait | None, Clock]] = deque()
-        self._after: Clock | None = None
-
-    def advance(self) -> bool:
-        """Run the first operation, if there is one that can run."""
-        if not self.queue:
-            return False
-        action, wait, after = self.queue[0]
-        if wait is not None and not wait.ready():
-            return False
-        self.queue.popleft()
-        if after is not self._after:
-            self._after = after
-            self.pipe.acquire(after)
-        action(self.pipe)
-        return True
-
-
 class Block:
-    """The cores that share a block index, and what they share."""
+    """The cores that share a block index, and what they share. Each runs `body`."""
 
-    def __init__(self, launch: Launch, index: int) -> None:
+    def __init__(self, launch: Launch, index: int, body: Callable[[Core], None]) -> None:
         self.index = index
-        kinds = launch.program.kinds
-        self.cube = Core(launch, self, "cube") if "cube" in kinds else None
+        kinds = launch.kinds
+        self.cube = Core(launch, self, body, "cube") if "cube" in kinds else None
         vector_count = SUB_BLOCKS if len(kinds) == 2 else int(self.cube is None)
-        self.vectors = [Core(launch, self, "vector", sub) for sub in range(vector_count)]
+        self.vectors = [Core(launch, self, body, "vector", sub) for sub in range(vector_count)]
         self.cores = [self.cube, *self.vectors] if self.cube else self.vectors
         self.lanes = [lane for core in self.cores for lane in core.lanes.values()]
         self.flags = Flags()
@@ -115,7 +60,14 @@ def _name(kind: Kind, block: int, sub_block: int) -> str:
 
 
 class Core:
-    def __init__(self, launch: Launch, block: Block, kind: Kind, sub_block: int = 0) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        block: Block,
+        body: Callable[[Core], None],
+        kind: Kind,
+        sub_block: int = 0,
+    ) -> None:
         self.launch = launch
         self.block = block
         self.kind = kind
@@ -128,8 +80,7 @@ class Core:
             for pipe in PipeId
             if pipe is not PipeId.ALL
         }
-        self.scope = Scope(launch.program, launch.findings, self)
-        self.strand = Strand(self._run, self.name)
+        self.strand = Strand(lambda: body(self), self.name)
         self.flags = Flags()
         self.flag_balance: Counter[Hashable] = Counter()
         """For each flag, its sets less its waits so far in program order."""
@@ -146,18 +97,6 @@ class Core:
         self._backlog = _BACKLOG
         self._last_unlock: dict[Hashable, Flag] = {}
         self._held: defaultdict[Hashable, deque[Flag]] = defaultdict(deque)
-
-    def _run(self) -> None:
-        with self.scope.active():
-            self.launch.program.run(self.launch.arguments)
-            self.barrier()
-
-    def memory(self, pointer: Pointer) -> Memory:
-        if pointer.buffer is None and pointer.memspace not in CAPACITY:
-            raise TlaCoreAPIError(
-                "A kernel reaches GM only through its arguments; pass the tensor."
-            )
-        return pointer.buffer or self.block.memory(pointer.memspace, self.sub_block)
 
     def step(self, name: str, line: SourceLine | None = None) -> Step:
         self.serial += 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import NoReturn, Protocol
 
 import numpy as np
 
@@ -11,14 +11,26 @@ from catlass_py.device.formats import Array
 from catlass_py.device.ordering import Access, AccessLog, Operation, Race
 from catlass_py.device.regions import Region
 from catlass_py.errors import HazardError
+from catlass_py.tla.findings import Findings
 from catlass_py.tla.machine.ledger import Ledger, Refuse, Use
-from catlass_py.tla.machine.memory import GlobalBuffer, Memory
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.machine.steps import Step, is_issued_after, step_of
-from catlass_py.tla.values.pointers import AddressSpace
 
-if TYPE_CHECKING:
-    from catlass_py.tla.machine.launch import Launch
 
+class Watched(Protocol):
+    """What a watch needs to know of a memory."""
+
+    name: str
+    space: AddressSpace
+    base: int
+
+    def contents(self, region: Region) -> bytes: ...
+
+    def is_fresh(self, start: int, stop: int) -> bool: ...
+
+
+Locate = Callable[[Watched, int], tuple[str, int]]
+"""Gives the buffer that holds an address, in words, and the offset within it."""
 Changes = Callable[[], Array]
 """Gives the addresses at which a write alters memory."""
 
@@ -38,16 +50,16 @@ class Watch:
     If the space is `shared`, so that several cores may write it, their races are judged by value.
     """
 
-    def __init__(self, launch: Launch, *, shared: bool) -> None:
-        self.written: list[GlobalBuffer] = []
-        self._launch = launch
+    def __init__(self, findings: Findings, locate: Locate, *, shared: bool) -> None:
+        self._findings = findings
+        self._locate = locate
         self._races: list[Race] = []
         self._log = AccessLog("", self._races.append)
         self.ledger = Ledger(self._log.overlapping) if shared else None
 
     def record(
         self,
-        memory: Memory,
+        memory: Watched,
         operation: Operation,
         use: Use,
         regions: Sequence[Region],
@@ -61,7 +73,7 @@ class Watch:
 
     def check_order(
         self,
-        memory: Memory,
+        memory: Watched,
         operation: Operation,
         use: Use,
         regions: Sequence[Region],
@@ -78,11 +90,11 @@ class Watch:
             # Refilling a buffer too early races with its reader and with the fill before. A flag
             # from the reader mends both, and a barrier on the filling pipe only the second.
             across = (race for race in faults if race.first.operation.pipe is not operation.pipe)
-            raise race_error(self._launch, memory, next(across, faults[0]))
+            raise race_error(self._locate, memory, next(across, faults[0]))
 
     def check_values(
         self,
-        memory: Memory,
+        memory: Watched,
         operation: Operation,
         use: Use,
         regions: Sequence[Region],
@@ -102,13 +114,13 @@ class Watch:
                 ledger.judge(operation, use, region, data, steady, self._refusal(memory))
             ledger.enter(operation, use, region, data, steady)
 
-    def _refusal(self, memory: Memory) -> Refuse:
+    def _refusal(self, memory: Watched) -> Refuse:
         def refuse(race: Race, too_early: bool) -> NoReturn:
-            raise race_error(self._launch, memory, race, too_early=too_early)
+            raise race_error(self._locate, memory, race, too_early=too_early)
 
         return refuse
 
-    def _excuse(self, race: Race, memory: Memory, changes: Changes | None) -> bool:
+    def _excuse(self, race: Race, memory: Watched, changes: Changes | None) -> bool:
         """Note a race that is harmless or that the ledger will judge, and say whether it is one."""
         first, second = _step(race.first), _step(race.second)
         source, target = race.first.operation.pipe, race.second.operation.pipe
@@ -124,7 +136,7 @@ class Watch:
             note = "scalar-read", f"No flag orders this after {first}, only the order of issue."
         else:
             return False
-        self._launch.findings.note(*note, second.line)
+        self._findings.note(*note, second.line)
         return True
 
 
@@ -138,7 +150,7 @@ def _mend(first: Access, second: Access) -> str:
 
 
 def race_error(
-    launch: Launch, memory: Memory, race: Race, mend: str | None = None, *, too_early: bool = False
+    locate: Locate, memory: Watched, race: Race, mend: str | None = None, *, too_early: bool = False
 ) -> HazardError:
     first, second = race.first, race.second
     address = race.overlap.start - memory.base
@@ -150,7 +162,7 @@ def race_error(
         backwards = too_early or (not first.writes and is_fresh)
     if backwards:
         first, second = second, first
-    buffer, start = launch.locate(memory, address)
+    buffer, start = locate(memory, address)
     shared, mend = range(start, start + len(race.overlap)), mend or _mend(first, second)
     accesses = "".join(
         f"\n  {'written' if access.writes else 'read'} on {access.operation.pipe} "
@@ -167,25 +179,3 @@ def race_error(
         pipes=(first.operation.pipe.name, second.operation.pipe.name),
         mend=mend,
     )
-
-
-class Leak(NamedTuple):
-    """A write to GM that held never-written data. A later write may still cover it."""
-
-    step: Step
-    memory: Memory
-    regions: Sequence[Region]
-
-    def error(self) -> HazardError | None:
-        count = self.memory.count_unset(self.regions)
-        if not count:
-            return None
-        total = sum(region.length * region.rows for region in self.regions)
-        return HazardError(
-            f"Never-written data reaches {self.memory.name}: {count} of the {total} bytes from "
-            f"{self.step} stem from on-chip memory that nothing wrote. "
-            "Write it first, or copy less.",
-            buffer=self.memory.name,
-            lines=(self.step.line,),
-            count=count,
-        )

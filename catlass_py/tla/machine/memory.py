@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
 from catlass_py.device.allocator import POISON
 from catlass_py.device.formats import Array
 from catlass_py.device.regions import Region
-from catlass_py.errors import ArgumentError
-from catlass_py.tla.values.pointers import CAPACITY, AddressSpace
-
-if TYPE_CHECKING:
-    from catlass_py.tla.machine.hazards import Watch
+from catlass_py.errors import ArgumentError, HazardError
+from catlass_py.tla.machine.hazards import Watch
+from catlass_py.tla.machine.spaces import CAPACITY, AddressSpace
+from catlass_py.tla.machine.steps import Step
 
 UNSET = 0xFF
 """In a memory's `unset` plane, marks a byte that no written data has reached."""
@@ -72,12 +71,18 @@ class ChipMemory(Memory):
 
 
 class GlobalBuffer(Memory):
-    """A caller's array. Buffers share one watch, since two of them may overlap."""
+    """A caller's array. Buffers share one watch, since two of them may overlap.
 
-    def __init__(self, name: str, data: Array, watch: Watch | None) -> None:
+    If it is watched, its first write keeps a copy for `restore` and enters it in `written`.
+    """
+
+    def __init__(
+        self, name: str, data: Array, watch: Watch | None, written: list[GlobalBuffer]
+    ) -> None:
         super().__init__(name, AddressSpace.gm, data, watch)
         self.base = data.ctypes.data
         self._data = data
+        self._written = written
         self._before: Array | None = None
 
     def prepare_write(self) -> None:
@@ -85,9 +90,31 @@ class GlobalBuffer(Memory):
             raise ArgumentError(f"The kernel writes {self.name}, which is read-only; pass a copy.")
         if self._before is None and self.watch is not None:
             self._before = self._data.copy()
-            self.watch.written.append(self)
+            self._written.append(self)
 
     def restore(self) -> None:
         """Take back what a failed launch wrote."""
         if self._before is not None:
             self._data[:] = self._before
+
+
+class Leak(NamedTuple):
+    """A write to GM that held never-written data. A later write may still cover it."""
+
+    step: Step
+    memory: Memory
+    regions: Sequence[Region]
+
+    def error(self) -> HazardError | None:
+        count = self.memory.count_unset(self.regions)
+        if not count:
+            return None
+        total = sum(region.length * region.rows for region in self.regions)
+        return HazardError(
+            f"Never-written data reaches {self.memory.name}: {count} of the {total} bytes from "
+            f"{self.step} stem from on-chip memory that nothing wrote. "
+            "Write it first, or copy less.",
+            buffer=self.memory.name,
+            lines=(self.step.line,),
+            count=count,
+        )

@@ -13,9 +13,20 @@ from catlass_py.device.casts import pack, unpack
 from catlass_py.device.formats import Array
 from catlass_py.device.regions import Region
 from catlass_py.tla.machine.memory import Memory
-from catlass_py.tla.values.layouts import Axis
 
 Pair = tuple[int, int]
+
+
+class Axis(NamedTuple):
+    """Elements lie `step` apart, in blocks of `inner` that lie `jump` apart; 0 means no blocks."""
+
+    step: int
+    inner: int = 0
+    jump: int = 0
+
+    def offset(self, index: int) -> int:
+        step, inner, jump = self
+        return index % inner * step + index // inner * jump if inner else index * step
 
 
 class Tile(NamedTuple):

@@ -17,8 +17,8 @@ from catlass_py.tla.machine.core import Core
 from catlass_py.tla.machine.hazards import race_error
 from catlass_py.tla.machine.ledger import Use
 from catlass_py.tla.machine.memory import Memory
+from catlass_py.tla.machine.spaces import AddressSpace, Allocation
 from catlass_py.tla.machine.steps import Step
-from catlass_py.tla.values.pointers import AddressSpace, Allocation
 
 Span = tuple[int, int]
 Triple = tuple[int, int, int]
@@ -107,7 +107,7 @@ class VectorFunction:
         launch = self.core.launch
         return [
             buffer
-            for buffer in (*launch.program.allocations, launch.dynamic_ub)
+            for buffer in (*launch.allocations, launch.dynamic_ub)
             if buffer is not None and buffer.space is AddressSpace.ub
             if any(start < buffer.stop and buffer.start < stop for start, stop in spans)
         ]
@@ -215,4 +215,4 @@ class ThreadFunction(VectorFunction):
         memory = first.site.memory
         start += memory.base
         race = Race(memory.name, range(start, start + len(first.data)), one, other)
-        raise race_error(self.core.launch, memory, race, "tla.arch.sync_threads()")
+        raise race_error(self.core.launch.locate, memory, race, "tla.arch.sync_threads()")

@@ -15,6 +15,7 @@ from catlass_py.device.formats import Array
 from catlass_py.device.instructions import COMPARISONS
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.scope import doubt, in_function
+from catlass_py.tla.values.masks import MaskSSA, active_lanes, as_mask, lanes_on, mask_of
 from catlass_py.tla.values.numeric import (
     SCALARS,
     Float,
@@ -28,34 +29,19 @@ from catlass_py.tla.values.numeric import (
     make,
 )
 from catlass_py.tla.values.registers import (
-    MaskSSA,
     VectorSSA,
-    active_lanes,
-    as_mask,
     as_vector,
+    combine,
     either,
+    lane_divide,
     lane_value,
-    lanes_on,
-    mask_of,
+    paired,
     result,
+    returning,
+    transform,
 )
 
 _OF_SCALARS = {"exp": ieee(math.exp, np.exp), "log": ieee(math.log, np.log)}
-
-
-def _operands(op: str, lhs: Any, rhs: Any) -> tuple[Any, Any, VectorSSA, Array | None]:
-    """The lanes of two operands, one that is a register, and the lanes unset in either."""
-    in_function(op)
-    if type(rhs) is not VectorSSA:
-        return as_vector(op, lhs).data, lane_value(op, lhs.dtype, rhs), lhs, lhs.unset
-    if type(lhs) is not VectorSSA:
-        return lane_value(op, rhs.dtype, lhs), rhs.data, rhs, rhs.unset
-    if lhs.dtype is not rhs.dtype:
-        raise TlaCoreAPIError(
-            f"{op} needs vectors of one type, got {lhs.dtype.__name__} and {rhs.dtype.__name__}. "
-            "Convert one with `to` or `bitcast`."
-        )
-    return lhs.data, rhs.data, lhs, either(lhs.unset, rhs.unset)
 
 
 def _binary(
@@ -64,9 +50,7 @@ def _binary(
     if type(lhs) is not VectorSSA and type(rhs) is not VectorSSA:
         _refuse_mask(op, mask, lhs, rhs)
         return scalars(lhs, rhs)
-    a, b, vector, unset = _operands(op, lhs, rhs)
-    data = lanes(a, b)
-    return result(data, vector.dtype, unset, active_lanes(mask, len(data)))
+    return combine(op, lanes, lhs, rhs, mask)
 
 
 def _refuse_mask(op: str, mask: Any, *operands: Any) -> None:
@@ -77,22 +61,7 @@ def _refuse_mask(op: str, mask: Any, *operands: Any) -> None:
         raise TlaCoreAPIError(f"{op} of scalars takes no mask.")
 
 
-def _returning(instruction: Callable[..., None]) -> Callable[[Any, Any], Array]:
-    def apply(a: Any, b: Any) -> Array:
-        a, b = (a, b) if a.ndim else (np.full_like(b, a), b)
-        out: Array = np.empty_like(a)
-        instruction(a, b, out=out)
-        return out
-
-    return apply
-
-
-_lane_maximum, _lane_minimum = _returning(lanewise.maximum), _returning(lanewise.minimum)
-_integer_divide = _returning(lanewise.divide)
-
-
-def _lane_divide(a: Any, b: Any) -> Any:
-    return _integer_divide(a, b) if a.dtype.kind in "iu" else np.divide(a, b)
+_lane_maximum, _lane_minimum = returning(lanewise.maximum), returning(lanewise.minimum)
 
 
 def _alike(op: str, x: Any, y: Any) -> tuple[Numeric, Numeric]:
@@ -134,7 +103,7 @@ def mul(lhs: Any, rhs: Any, *, mask: MaskSSA | None = None) -> Any:
 
 def div(lhs: Any, rhs: Any, *, mask: MaskSSA | None = None) -> Any:
     """The quotient. Integer lanes truncate toward zero."""
-    return _binary("div", _lane_divide, operator.truediv, lhs, rhs, mask)
+    return _binary("div", lane_divide, operator.truediv, lhs, rhs, mask)
 
 
 def maximum(lhs: Any, rhs: Any, *, mask: MaskSSA | None = None) -> Any:
@@ -151,9 +120,7 @@ def _unary(op: str, lanes: np.ufunc, scalar: Callable[[Any], Any], operand: Any,
     if type(operand) is not VectorSSA:
         _refuse_mask(op, mask, operand)
         return scalar(operand)
-    in_function(op)
-    data = lanes(operand.data)
-    return result(data, operand.dtype, operand.unset, active_lanes(mask, len(data)))
+    return transform(op, lanes, operand, mask)
 
 
 def _transcendental(function: np.ufunc, operand: Any, mask: Any) -> Any:
@@ -236,7 +203,7 @@ def _bitwise(op: str, function: Callable[[Any, Any], Any], lhs: Any, rhs: Any, m
         in_function(op)
         other = active_lanes(as_mask(rhs), lhs.lanes)
         return _masked(function(lanes_on(lhs, lhs.lanes), True if other is None else other), mask)
-    a, b, vector, unset = _operands(op, lhs, rhs)
+    a, b, vector, unset = paired(op, lhs, rhs)
     bits = f"u{a.itemsize}"
     data = function(a.view(bits), b.view(bits)).view(a.dtype)
     return result(data, vector.dtype, unset, active_lanes(mask, len(data)))
@@ -264,7 +231,7 @@ def bitwise_not(operand: Any, *, mask: MaskSSA | None = None) -> Any:
 
 def cmp(lhs: VectorSSA, rhs: Any, mode: str, *, mask: MaskSSA | None = None) -> MaskSSA:
     """The mask of lanes where the comparison holds. `mode` is lt, le, gt, ge, eq or ne."""
-    a, b, _, _ = _operands("cmp", lhs, rhs)
+    a, b, _, _ = paired("cmp", lhs, rhs)
     return _masked(COMPARISONS[one_of("comparison", mode, COMPARISONS)](a, b), mask)
 
 
@@ -273,7 +240,7 @@ def where(mask: Any, x: Any, y: Any) -> Any:
     if isinstance(mask, SCALARS):
         chosen = _alike("where", x, y)[0 if mask else 1]
         return at_run_time(chosen, as_numeric(mask).level)
-    a, b, vector, unset = _operands("where", x, y)
+    a, b, vector, unset = paired("where", x, y)
     on = active_lanes(as_mask(mask), len(vector.data))
     on = np.ones(len(vector.data), bool) if on is None else on
     if unset is not None:

@@ -12,11 +12,12 @@ from catlass_py._support.validate import whole_number
 from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.errors import HazardError
 from catlass_py.tla.errors import TlaCoreAPIError
+from catlass_py.tla.machine.spaces import CAPACITY, AddressSpace
 from catlass_py.tla.ops.flags import refuse_auto_sync
 from catlass_py.tla.scope import doubt, in_kernel
 from catlass_py.tla.values.layouts import RuntimeInt, as_index, as_tree, flattened
 from catlass_py.tla.values.numeric import Int8, as_type
-from catlass_py.tla.values.pointers import CAPACITY, AddressSpace, Pointer, as_space
+from catlass_py.tla.values.pointers import Pointer, as_space
 
 
 def _on_chip(op: str, space: Any) -> AddressSpace:
@@ -33,7 +34,7 @@ def allocate(shape: Any, dtype: Any, mem_scope: Any, byte_alignment: int) -> Poi
     count = math.prod(whole_number("An extent of allocate", extent) for extent in extents)
     alignment = whole_number("byte_alignment", as_index(byte_alignment), least=1)
     space = _on_chip("allocate", mem_scope)
-    buffer = scope.program.allocate(scope, space, kind.format.nbytes(count), alignment)
+    buffer = scope.allocate(space, kind.format.nbytes(count), alignment)
     return Pointer(kind, space, buffer.start, alignment, buffer)
 
 

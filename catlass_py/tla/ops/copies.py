@@ -9,19 +9,20 @@ import numpy as np
 from catlass_py.device.formats import DType
 from catlass_py.device.ordering import Pipe
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.core import Core, PipeId, Wait
 from catlass_py.tla.machine.patches import Tile
+from catlass_py.tla.machine.pipes import PipeId, Wait
 from catlass_py.tla.machine.signals import fractals
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.ops import fixpipe
 from catlass_py.tla.ops.moves import PLANS, Move, block_axis, in_blocks, is_empty
 from catlass_py.tla.ops.mutexes import auto_locked, claim_guards
 from catlass_py.tla.ops.operands import matrix, operand, patch_of
 from catlass_py.tla.ops.routes import FP4, FP8, find_route, route_name
 from catlass_py.tla.params import AtomicMode, CopyL0C2DstParams, CopyParams
-from catlass_py.tla.scope import doubt, in_region
+from catlass_py.tla.scope import Scope, doubt, in_region
 from catlass_py.tla.values.layouts import LayoutTag, block_elements
 from catlass_py.tla.values.numeric import constant
-from catlass_py.tla.values.pointers import AddressSpace
+from catlass_py.tla.values.pointers import memory_of
 from catlass_py.tla.values.registers import either
 from catlass_py.tla.values.views import View
 
@@ -71,12 +72,12 @@ def copy(
     if is_empty(name, dst, src):
         scope.findings.note("empty-copy", "The copy has an empty extent, so it does nothing.")
     elif route.pipe is not PipeId.FIX:
-        _submit(core, "copy", route.pipe, PLANS[name](core, dst, src, scale), adds)
+        _submit(scope, "copy", route.pipe, PLANS[name](core, dst, src, scale), adds)
     else:
         moves, area = fixpipe.plan(core, dst, src, options), 0
         if options.unit_flag:
-            area = fractals(patch_of(core.memory(src.ptr), src, matrix(dst.extent)).regions)
-        _submit(core, "copy", route.pipe, moves, adds, area)
+            area = fractals(patch_of(memory_of(core, src.ptr), src, matrix(dst.extent)).regions)
+        _submit(scope, "copy", route.pipe, moves, adds, area)
 
 
 def _added(old: Tile, new: Tile, dtype: DType) -> Tile:
@@ -85,7 +86,7 @@ def _added(old: Tile, new: Tile, dtype: DType) -> Tile:
 
 
 def _submit(
-    core: Core,
+    scope: Scope,
     name: str,
     pipe_id: PipeId,
     moves: Sequence[Move],
@@ -93,6 +94,8 @@ def _submit(
     unit_area: int = 0,
 ) -> None:
     """Queue the moves as one operation. `unit_area` is the L0C whose unit flags it takes."""
+    core = scope.core
+    assert core is not None
     step, handshake = core.step(name), core.block.handshake
 
     def run(pipe: Pipe) -> None:
@@ -116,7 +119,7 @@ def _submit(
         awaited = "an mmad with unit_flag=3 over all of the tile that it copies"
         wait, sides = Wait(lambda: handshake.can_drain(unit_area), awaited, step.line), sides[1::2]
         handshake.copies_issued += 1
-    with auto_locked(core.scope, pipe_id, (side.allocation for side in sides if side)):
+    with auto_locked(scope, pipe_id, (side.allocation for side in sides if side)):
         core.issue(pipe_id, run, wait)
 
 
@@ -136,4 +139,4 @@ def fill(view: View, value: float) -> None:
     if scope.core is not None and min(shape) > 0:
         target = operand(scope.core, "the filled tile", view, shape, skip=skip)
         zeros = Tile(np.zeros(shape, f"u{view.ptr.dtype.format.nbytes(1)}"), None)
-        _submit(scope.core, "fill", PipeId.MTE2, [Move(None, target, lambda _: zeros)])
+        _submit(scope, "fill", PipeId.MTE2, [Move(None, target, lambda _: zeros)])

@@ -11,13 +11,13 @@ from catlass_py.device.rounding import RoundMode
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core
 from catlass_py.tla.machine.patches import Tile
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.ops.moves import SOURCE, TARGET, Move, check_start, check_ub, in_blocks
 from catlass_py.tla.ops.operands import matrix, operand
 from catlass_py.tla.params import CopyL0C2DstParams, L0C2UBMode, QuantMode
 from catlass_py.tla.scope import doubt
 from catlass_py.tla.values.layouts import LayoutTag
 from catlass_py.tla.values.numeric import constant
-from catlass_py.tla.values.pointers import AddressSpace
 from catlass_py.tla.values.views import View
 
 _SPLITS = (L0C2UBMode.SPLIT_M, L0C2UBMode.SPLIT_N)

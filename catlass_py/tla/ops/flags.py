@@ -10,7 +10,8 @@ from catlass_py._support.source import user_line
 from catlass_py._support.validate import one_of
 from catlass_py.device.ordering import Flag, Pipe
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.core import Core, PipeId
+from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.pipes import PipeId
 from catlass_py.tla.machine.signals import Barrier, Seat
 from catlass_py.tla.params import MemType
 from catlass_py.tla.scope import Scope, doubt, in_kernel, in_region

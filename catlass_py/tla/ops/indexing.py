@@ -11,10 +11,12 @@ from catlass_py._support.source import SourceLine
 from catlass_py.device.regions import Region
 from catlass_py.errors import HazardError
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.core import Core, PipeId
-from catlass_py.tla.machine.hazards import Leak
-from catlass_py.tla.machine.memory import UNSET, Memory
+from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.memory import UNSET, Leak, Memory
+from catlass_py.tla.machine.pipes import PipeId
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.machine.steps import Step
+from catlass_py.tla.machine.vector_function import VectorFunction
 from catlass_py.tla.ops.flags import refuse_auto_sync
 from catlass_py.tla.ops.operands import overrun, range_error
 from catlass_py.tla.scope import Scope, doubt, in_kernel
@@ -28,7 +30,7 @@ from catlass_py.tla.values.numeric import (
     Numeric,
     make,
 )
-from catlass_py.tla.values.pointers import AddressSpace
+from catlass_py.tla.values.pointers import allocation_of, memory_of
 from catlass_py.tla.values.views import View
 
 
@@ -66,15 +68,22 @@ def _outside(
         name = memory.name if view.ptr.buffer else "UB"
         return range_error(what, name, start, stop, memory.size)
     return (
-        None if view.ptr.buffer else overrun(what, core.launch.allocation_of(view.ptr), start, stop)
+        None
+        if view.ptr.buffer
+        else overrun(what, allocation_of(core.launch, view.ptr), start, stop)
     )
 
 
 def _log(
-    core: Core, memory: Memory, start: int, data: bytes, writes: bool, frame: FrameType
+    core: Core,
+    function: VectorFunction | None,
+    memory: Memory,
+    start: int,
+    data: bytes,
+    writes: bool,
+    frame: FrameType,
 ) -> None:
     """Log a load of `data`, or a store of it that is about to happen."""
-    function = core.scope.function
     if memory.watch is None:
         return
     if function is not None:
@@ -95,12 +104,12 @@ def read(view: View, index: Any, frame: FrameType) -> Numeric:
     core = scope.core
     if core is None:
         return make(kind, kind.convert(0))
-    memory, stop = core.memory(view.ptr), start + kind.storage.itemsize
+    memory, stop = memory_of(core, view.ptr), start + kind.storage.itemsize
     if (error := _outside(core, "the load", view, memory, start, stop)) is not None:
         scope.findings.doubt("past-the-buffer", error)
         if start < 0 or stop > memory.size:
             return make(kind, kind.convert(float("nan")), UNWRITTEN)
-    _log(core, memory, start, bytes(memory.raw[start:stop]), False, frame)
+    _log(core, scope.function, memory, start, bytes(memory.raw[start:stop]), False, frame)
     value = np.frombuffer(memory.raw, kind.storage, 1, start).item()
     level = UNWRITTEN if memory.has_unset(start, stop) else RUNTIME
     return make(kind, bool(value) if kind is Bool else value, level)
@@ -127,12 +136,12 @@ def write(view: View, index: Any, value: Any, frame: FrameType) -> None:
     if core is None:
         return
     data = np.array(scalar.value, scalar.storage).tobytes()
-    memory, stop = core.memory(view.ptr), start + len(data)
+    memory, stop = memory_of(core, view.ptr), start + len(data)
     if (error := _outside(core, "the store", view, memory, start, stop)) is not None:
         raise error
     memory.prepare_write()
     core.writes += 1
-    _log(core, memory, start, data, True, frame)
+    _log(core, scope.function, memory, start, data, True, frame)
     memory.raw[start:stop] = data
     if scalar.level == UNWRITTEN:
         memory.unset_plane()[start:stop] = bytes([UNSET]) * len(data)

@@ -10,35 +10,28 @@ from typing import Any
 import numpy as np
 
 from catlass_py._support.validate import one_of
-from catlass_py.device import reductions
 from catlass_py.device.formats import Array
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.scope import doubt, in_function
 from catlass_py.tla.values.layouts import as_index
-from catlass_py.tla.values.numeric import BFloat16, Float32, Int32, Numeric, as_type, make
-from catlass_py.tla.values.registers import (
+from catlass_py.tla.values.masks import (
     MaskSSA,
-    VectorSSA,
     active_lanes,
     as_mask,
-    as_vector,
-    either,
     lane_count,
-    lane_type,
-    lane_value,
     lanes_on,
     leading_mask,
     mask_of,
+)
+from catlass_py.tla.values.numeric import Float32, Int32, Numeric, as_type, make
+from catlass_py.tla.values.registers import (
+    VectorSSA,
+    as_vector,
+    either,
+    lane_type,
+    lane_value,
     result,
 )
-
-
-class ReductionOp(enum.Enum):
-    """What `VectorSSA.reduce` computes."""
-
-    ADD = "sum"
-    MAX = "max"
-    MIN = "min"
 
 
 class MaskPattern(str, enum.Enum):
@@ -109,25 +102,6 @@ def arange(base: Any = 0, *, order: str = "increase", dtype: Any) -> VectorSSA:
     if one_of("order", order, ("increase", "decrease")) == "decrease":
         steps = steps[::-1]
     return VectorSSA(steps + lane_value("arange", kind, base), kind)
-
-
-def reduce(vector: VectorSSA, kind: Any, mask: Any) -> VectorSSA:
-    in_function("VectorSSA.reduce")
-    if not isinstance(kind, ReductionOp):
-        raise TlaCoreAPIError(f"reduce takes tla.ReductionOp.ADD, MAX or MIN, got {kind!r}.")
-    if vector.dtype.width not in (16, 32) or vector.dtype is BFloat16:
-        doubt(f"reduce takes 16- and 32-bit lanes but for BFloat16, got {vector.dtype.__name__}.")
-    on = active_lanes(mask, len(vector.data))
-    chosen = slice(None) if on is None else on
-    values = vector.data[chosen]
-    data, unset = np.zeros(len(vector.data), values.dtype), None
-    if values.dtype.kind == "u":
-        data[:1] = reductions.REDUCTIONS[kind.value].reduce(values) if len(values) else 0
-    else:
-        data[:1] = reductions.reduce(kind.value, values, None)
-    if vector.unset is not None and vector.unset[chosen].any():
-        unset = np.arange(len(data)) == 0
-    return VectorSSA(data, vector.dtype, unset)
 
 
 def permute(source: VectorSSA, indices: VectorSSA, mask: Any) -> VectorSSA:

@@ -14,6 +14,7 @@ from catlass_py.device.allocator import POISON
 from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.device.formats import Array
 from catlass_py.tla.errors import TlaCoreAPIError
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.machine.vector_function import VectorFunction
 from catlass_py.tla.ops import lanes as lane_ops
 from catlass_py.tla.ops.operands import alignment_error
@@ -27,17 +28,8 @@ from catlass_py.tla.params import (
 )
 from catlass_py.tla.scope import Scope, doubt, in_function
 from catlass_py.tla.values.layouts import LayoutTag, RuntimeInt, as_index, flattened
-from catlass_py.tla.values.pointers import AddressSpace
-from catlass_py.tla.values.registers import (
-    REGISTER_BYTES,
-    MaskSSA,
-    VectorSSA,
-    active_lanes,
-    as_vector,
-    lane_count,
-    lane_type,
-    result,
-)
+from catlass_py.tla.values.masks import REGISTER_BYTES, MaskSSA, active_lanes, lane_count
+from catlass_py.tla.values.registers import VectorSSA, as_vector, lane_type, result
 from catlass_py.tla.values.views import View
 
 Marks = bytes | bytearray | None

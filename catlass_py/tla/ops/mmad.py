@@ -14,8 +14,9 @@ from catlass_py.device.formats import FLOAT32, FLOAT64, Array
 from catlass_py.device.ordering import Pipe
 from catlass_py.device.rounding import RoundMode
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.core import Core, PipeId, Wait
+from catlass_py.tla.machine.core import Core
 from catlass_py.tla.machine.patches import Patch, Tile
+from catlass_py.tla.machine.pipes import PipeId, Wait
 from catlass_py.tla.machine.signals import fractals
 from catlass_py.tla.ops.moves import check_start, scale_patch
 from catlass_py.tla.ops.mutexes import auto_locked, claim_guards

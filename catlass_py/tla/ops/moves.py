@@ -13,9 +13,9 @@ from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core
 from catlass_py.tla.machine.memory import Memory
 from catlass_py.tla.machine.patches import Pair, Patch, Tile
+from catlass_py.tla.machine.spaces import CAPACITY
 from catlass_py.tla.ops.operands import Operand, alignment_error, compact, matrix, operand
 from catlass_py.tla.values.layouts import SCALE_TAGS, LayoutTag, block_elements, flattened
-from catlass_py.tla.values.pointers import CAPACITY
 from catlass_py.tla.values.views import View
 
 SOURCE, TARGET = "the source of the copy", "the destination of the copy"

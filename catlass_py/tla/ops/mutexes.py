@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.core import PipeId
+from catlass_py.tla.machine.pipes import PipeId
+from catlass_py.tla.machine.spaces import Allocation
 from catlass_py.tla.ops.flags import as_pipe, refuse_auto_sync
 from catlass_py.tla.scope import Scope, doubt, in_kernel, in_region
 from catlass_py.tla.values.numeric import constant
-from catlass_py.tla.values.pointers import Allocation
 
 MUTEX_IDS = 32
 

@@ -13,13 +13,13 @@ from catlass_py.device.regions import Region
 from catlass_py.errors import BudgetError, HazardError
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core
-from catlass_py.tla.machine.hazards import Leak
 from catlass_py.tla.machine.ledger import Use
-from catlass_py.tla.machine.memory import Memory
-from catlass_py.tla.machine.patches import Pair, Patch, Tile
+from catlass_py.tla.machine.memory import Leak, Memory
+from catlass_py.tla.machine.patches import Axis, Pair, Patch, Tile
+from catlass_py.tla.machine.spaces import AddressSpace, Allocation
 from catlass_py.tla.machine.steps import step_of
-from catlass_py.tla.values.layouts import Axis, LayoutTag, tagged_layout
-from catlass_py.tla.values.pointers import AddressSpace, Allocation, Pointer
+from catlass_py.tla.values.layouts import LayoutTag, tagged_layout
+from catlass_py.tla.values.pointers import Pointer, allocation_of, memory_of
 from catlass_py.tla.values.views import View
 
 
@@ -127,10 +127,10 @@ def operand(
 ) -> Operand:
     """The checked `shape` elements of a view. Padding may leave the allocation; so may, with a
     note, all of a `lenient` operand."""
-    memory = memory or core.memory(view.ptr)
+    memory = memory or memory_of(core, view.ptr)
     used = patch_of(memory, view, shape, skip)
     moved = used if padded in (None, shape) else patch_of(memory, view, padded or shape, skip)
-    buffer = core.launch.allocation_of(view.ptr)
+    buffer = allocation_of(core.launch, view.ptr)
     error = overrun(what, buffer, used.start, used.stop)
     if error is not None and not lenient:
         raise error

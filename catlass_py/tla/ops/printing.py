@@ -9,11 +9,12 @@ import numpy as np
 
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.ops.operands import check_memory
-from catlass_py.tla.scope import in_kernel
+from catlass_py.tla.scope import Scope, in_kernel
 from catlass_py.tla.values.layouts import as_index
 from catlass_py.tla.values.numeric import SCALARS, as_numeric
-from catlass_py.tla.values.pointers import AddressSpace
+from catlass_py.tla.values.pointers import memory_of
 from catlass_py.tla.values.views import View
 
 _LONGEST_PREFIX = {AddressSpace.l1: 8, AddressSpace.l0c: 256}
@@ -38,15 +39,15 @@ def _scalar_line(args: tuple[Any, ...]) -> str:
     return template.format(*texts)
 
 
-def _tensor_line(core: Core, number: int, view: View, length: Any = None) -> str:
-    if core.scope.function is None:
+def _tensor_line(scope: Scope, core: Core, number: int, view: View, length: Any = None) -> str:
+    if scope.function is None:
         core.drain(patient=True)
-    kind, space, memory = view.ptr.dtype, view.ptr.memspace, core.memory(view.ptr)
+    kind, space, memory = view.ptr.dtype, view.ptr.memspace, memory_of(core, view.ptr)
     count = max(math.prod(view.extent), 0)
     count = min(count, _LONGEST_PREFIX.get(space, count)) if length is None else as_index(length)
     check_memory("print", memory, view.ptr, view.address, view.address + kind.format.nbytes(count))
     values = np.frombuffer(memory.raw, kind.storage, max(count, 0), view.address)
-    several = core.launch.block_count > 1 or len(core.scope.program.prints) > 1
+    several = core.launch.block_count > 1 or len(scope.program.prints) > 1
     fields = {
         "call": number if several else None,
         "block": core.block.index if several else None,
@@ -72,7 +73,7 @@ def device_print(*args: Any) -> None:
     elif len(args) > 2 or view.addrspace in ("l0a", "l0b") or view.ptr.dtype.width < 8:
         raise TlaCoreAPIError("print takes a tensor in GM, UB, L1 or L0C, and at most a count.")
     else:
-        number = scope.program.print_number(scope)
-        line = "" if core is None else _tensor_line(core, number, *args)
+        number = scope.print_number()
+        line = "" if core is None else _tensor_line(scope, core, number, *args)
     if core is not None:
         print(line, flush=True)

@@ -14,13 +14,14 @@ from catlass_py._support.validate import one_of
 from catlass_py.device.ordering import Pipe
 from catlass_py.tla.compiler.functions import detached
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.core import Core, PipeId
+from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.pipes import Kind, PipeId
+from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.machine.strand import Strand
 from catlass_py.tla.machine.vector_function import ThreadFunction, Triple, VectorFunction
 from catlass_py.tla.ops.mutexes import auto_locked, claim_guards
-from catlass_py.tla.scope import Kind, Scope, doubt, in_function, in_kernel, in_region
+from catlass_py.tla.scope import Scope, doubt, in_function, in_kernel, in_region
 from catlass_py.tla.values.numeric import Int32, Numeric, constant, make
-from catlass_py.tla.values.pointers import AddressSpace
 
 _MOST_THREADS = 2048
 _NEEDS_SOURCE = (
@@ -89,15 +90,15 @@ class FunctionRegion:
             return
         function = self._function(core)
         held_back = core.lanes[PipeId.VECTOR].slow and not scope.program.auto_sync
-        if not held_back and _reach(core, patient=True):
-            self._execute(function, body)
-            _finish(function)
+        if not held_back and _reach(scope, core, patient=True):
+            self._execute(scope, function, body)
+            _finish(scope, function)
             return
         # The pipe is slow, or waits for something that this core has yet to issue: the body queues.
         body = detached(body)
 
         def later(pipe: Pipe) -> None:
-            self._execute(function, body)
+            self._execute(scope, function, body)
             function.finish()(pipe)
 
         in_ub = [buffer for buffer in scope.program.allocations if buffer.space is AddressSpace.ub]
@@ -110,8 +111,8 @@ class FunctionRegion:
         scope, function = self._open(), None
         if scope.core is not None:
             function = self._function(scope.core)
-            _reach(scope.core, patient=False)
-            self._stack.push(lambda error, *_: None if error else _finish(function))
+            _reach(scope, scope.core, patient=False)
+            self._stack.push(lambda error, *_: None if error else _finish(scope, function))
         self._stack.enter_context(_inside(scope, self._mode, function))
 
     def __exit__(self, *details: Any) -> None:
@@ -128,27 +129,27 @@ class FunctionRegion:
             return ThreadFunction(core, core.serial, self._dims)
         return VectorFunction(core, core.serial)
 
-    def _execute(self, function: VectorFunction, body: FunctionType) -> None:
-        with _inside(function.core.scope, self._mode, function):
+    def _execute(self, scope: Scope, function: VectorFunction, body: FunctionType) -> None:
+        with _inside(scope, self._mode, function):
             if isinstance(function, ThreadFunction):
-                _run_threads(function, body)
+                _run_threads(scope, function, body)
             else:
                 body()
 
 
-def _reach(core: Core, *, patient: bool) -> bool:
+def _reach(scope: Scope, core: Core, *, patient: bool) -> bool:
     """Let the VECTOR pipe catch up with the scalar stream, so that a body can run in place."""
     # auto_sync learns which buffers to lock only from the body, so every pipe must catch up.
-    lanes = None if core.scope.program.auto_sync else [core.lanes[PipeId.VECTOR]]
+    lanes = None if scope.program.auto_sync else [core.lanes[PipeId.VECTOR]]
     return core.drain(lanes, patient=patient)
 
 
-def _finish(function: VectorFunction) -> None:
+def _finish(scope: Scope, function: VectorFunction) -> None:
     core = function.core
-    if not core.scope.program.auto_sync:
+    if not scope.program.auto_sync:
         core.run_now(PipeId.VECTOR, function.finish())
         return
-    with auto_locked(core.scope, PipeId.VECTOR, function.allocations()):
+    with auto_locked(scope, PipeId.VECTOR, function.allocations()):
         core.issue(PipeId.VECTOR, function.finish())
 
 
@@ -174,9 +175,9 @@ def _on_strand(function: ThreadFunction, body: FunctionType) -> Generator[None]:
         strand.cancel()
 
 
-def _run_threads(function: ThreadFunction, body: FunctionType) -> None:
+def _run_threads(scope: Scope, function: ThreadFunction, body: FunctionType) -> None:
     core = function.core
-    program, random = core.scope.program, core.launch.random
+    program, random = scope.program, core.launch.random
     stepped = functools.partial(_on_strand, function) if program.barrier_in_helper else _as_steps
     indices = [(x, y, z) for z, y, x in itertools.product(*map(range, function.dims[::-1]))]
     threads = [(index, stepped(detached(body))) for index in indices]

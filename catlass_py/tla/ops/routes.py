@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from catlass_py.tla.errors import TlaCoreAPIError
-from catlass_py.tla.machine.core import PipeId
-from catlass_py.tla.scope import Kind, doubt
+from catlass_py.tla.machine.pipes import Kind, PipeId
+from catlass_py.tla.scope import doubt
 from catlass_py.tla.values.layouts import SCALE_TAGS, LayoutTag
 from catlass_py.tla.values.numeric import Numeric
 from catlass_py.tla.values.views import View

@@ -24,14 +24,9 @@ from catlass_py.tla.params import (
 )
 from catlass_py.tla.scope import doubt
 from catlass_py.tla.values.layouts import as_index
-from catlass_py.tla.values.registers import (
-    MaskSSA,
-    VectorSSA,
-    active_lanes,
-    as_mask,
-    as_vector,
-    lanes_on,
-)
+from catlass_py.tla.values.masks import MaskSSA, active_lanes, as_mask, lanes_on
+from catlass_py.tla.values.pointers import allocation_of
+from catlass_py.tla.values.registers import VectorSSA, as_vector
 from catlass_py.tla.values.views import View
 
 # The bytes of what each mode writes at a time, or 0 for the vector's own elements.
@@ -150,7 +145,7 @@ def _put(
     if buffer is None or start < buffer.start or span[1] > buffer.stop:
         launch = function.core.launch
         check_memory("the store", ub, view.ptr, *span)
-        if (error := overrun("the store", launch.allocation_of(view.ptr), *span)) is not None:
+        if (error := overrun("the store", allocation_of(launch, view.ptr), *span)) is not None:
             launch.findings.doubt("past-the-buffer", error)
     ub.raw[start : span[1]] = data.tobytes()
     marks = (

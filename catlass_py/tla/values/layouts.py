@@ -14,6 +14,7 @@ from catlass_py._support.integers import round_up as up
 from catlass_py._support.validate import unknown_name
 from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.tla.errors import TlaCoreAPIError
+from catlass_py.tla.machine.patches import Axis
 from catlass_py.tla.scope import doubt
 from catlass_py.tla.values.numeric import Float8E8M0, Int32, Integer, Numeric, as_type, make
 
@@ -79,18 +80,6 @@ _BLOCKED: dict[LayoutTag, Callable[[int, int, int], tuple[Tree, Tree]]] = {
     LayoutTag.RowMajorMxScaleB: lambda r, n, c: (((2, cd(r, 2)), (1, n)), ((1, 2 * n), (0, 2))),
     LayoutTag.ColMajorMxScaleB: lambda r, n, c: (((2, cd(r, 2)), (1, n)), ((1, 2), (0, up(r, 2)))),
 }
-
-
-class Axis(NamedTuple):
-    """Elements lie `step` apart, in blocks of `inner` that lie `jump` apart; 0 means no blocks."""
-
-    step: int
-    inner: int = 0
-    jump: int = 0
-
-    def offset(self, index: int) -> int:
-        step, inner, jump = self
-        return index % inner * step + index // inner * jump if inner else index * step
 
 
 class Layout(NamedTuple):

@@ -1,66 +1,29 @@
-"""The 256-byte vector register, and the mask that has a bit for each of its bytes."""
+"""The 256-byte vector register, with what its own methods and operators do."""
 
 from __future__ import annotations
 
-import functools
+import enum
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from catlass_py.device import lanewise, reductions
 from catlass_py.device.formats import Array
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.params import CastParams
-from catlass_py.tla.scope import doubt
-from catlass_py.tla.values.numeric import SCALARS, Bool, Float8E8M0, Numeric, as_type
-
-REGISTER_BYTES = 256
-
-
-class MaskSSA:
-    """A predicate on `lanes` lanes. Lane i of a type of w bytes obeys bit i × w."""
-
-    __slots__ = ("bits", "lanes", "leading")
-
-    def __init__(self, bits: Array, lanes: int, leading: int | None = None) -> None:
-        self.bits = bits
-        self.lanes = lanes
-        self.leading = leading
-        """How many lanes are on, if those are known to be the first ones."""
-
-    def __repr__(self) -> str:
-        return f"MaskSSA({''.join('01'[int(on)] for on in lanes_on(self, self.lanes))})"
+from catlass_py.tla.scope import doubt, in_function
+from catlass_py.tla.values.conversions import convert
+from catlass_py.tla.values.masks import active_lanes
+from catlass_py.tla.values.numeric import SCALARS, BFloat16, Bool, Float8E8M0, Numeric, as_type
 
 
-def mask_of(on: Array, leading: int | None = None) -> MaskSSA:
-    bits = np.zeros(REGISTER_BYTES, bool)
-    bits[:: REGISTER_BYTES // len(on)] = on
-    return MaskSSA(bits, len(on), leading)
+class ReductionOp(enum.Enum):
+    """What `VectorSSA.reduce` computes."""
 
-
-@functools.cache
-def leading_mask(count: int, lanes: int) -> MaskSSA:
-    return mask_of(np.arange(lanes) < count, count)
-
-
-def lanes_on(mask: MaskSSA, lanes: int) -> Array:
-    return mask.bits[:: REGISTER_BYTES // lanes]
-
-
-def as_mask(mask: Any) -> MaskSSA:
-    if type(mask) is not MaskSSA:
-        raise TlaCoreAPIError(f"Expected a mask from create_mask or update_mask, got {mask!r}.")
-    return mask
-
-
-def active_lanes(mask: Any, lanes: int) -> Array | None:
-    """The lanes that a mask leaves on, or None for all of them."""
-    if mask is None:
-        return None
-    if as_mask(mask).lanes != lanes:
-        doubt(f"The mask has {mask.lanes} lanes and the vector {lanes}; make it with that dtype.")
-    elif mask.leading == lanes:
-        return None
-    return lanes_on(mask, lanes)
+    ADD = "sum"
+    MAX = "max"
+    MIN = "min"
 
 
 class VectorSSA:
@@ -76,11 +39,23 @@ class VectorSSA:
 
     def to(self, dst_type: Any, params: CastParams | None = None, mask: Any = None) -> VectorSSA:
         """A cast. It never packs: a narrow value stays within the bytes of its wide lane."""
-        return conversions.convert(self, lane_type(dst_type), params or CastParams(), mask)
+        target, params = lane_type(dst_type), params or CastParams()
+        in_function("VectorSSA.to")
+        data, unset, on = convert(self.data, self.unset, self.dtype, target, params, mask)
+        return result(data, target, unset, on)
 
     def bitcast(self, dst_type: Any) -> VectorSSA:
         """The same bits, read as another type of the same width."""
-        return conversions.reinterpret(self, lane_type(dst_type))
+        target = lane_type(dst_type)
+        in_function("VectorSSA.bitcast")
+        if target is self.dtype:
+            return self
+        if target.width != self.dtype.width:
+            raise TlaCoreAPIError(
+                f"bitcast keeps the width, but {self.dtype.__name__} has {self.dtype.width} bits "
+                f"and {target.__name__} has {target.width}. Use `to` to convert."
+            )
+        return VectorSSA(self.data.view(target.storage), target, self.unset)
 
     def reduce(
         self, kind: Any, *, mask: Any, init_value: None = None, reduction_profile: None = None
@@ -88,36 +63,36 @@ class VectorSSA:
         """The sum, maximum or minimum of the active lanes, in lane 0."""
         if init_value is not None or reduction_profile is not None:
             raise TlaCoreAPIError("reduce takes no init_value and no reduction_profile yet.")
-        return lanes.reduce(self, kind, mask)
+        return _reduce(self, kind, mask)
 
     def __add__(self, other: Any) -> Any:
-        return arithmetic.add(self, other)
+        return combine("add", np.add, self, other)
 
     def __radd__(self, other: Any) -> Any:
-        return arithmetic.add(other, self)
+        return combine("add", np.add, other, self)
 
     def __sub__(self, other: Any) -> Any:
-        return arithmetic.sub(self, other)
+        return combine("sub", np.subtract, self, other)
 
     def __rsub__(self, other: Any) -> Any:
         doubt("A scalar cannot stand left of -; broadcast it with tla.full.")
-        return arithmetic.sub(other, self)
+        return combine("sub", np.subtract, other, self)
 
     def __mul__(self, other: Any) -> Any:
-        return arithmetic.mul(self, other)
+        return combine("mul", np.multiply, self, other)
 
     def __rmul__(self, other: Any) -> Any:
-        return arithmetic.mul(other, self)
+        return combine("mul", np.multiply, other, self)
 
     def __truediv__(self, other: Any) -> Any:
-        return arithmetic.div(self, other)
+        return combine("div", lane_divide, self, other)
 
     def __rtruediv__(self, other: Any) -> Any:
         doubt("A scalar cannot stand left of /; broadcast it with tla.full.")
-        return arithmetic.div(other, self)
+        return combine("div", lane_divide, other, self)
 
     def __neg__(self) -> Any:
-        return arithmetic.neg(self)
+        return transform("neg", np.negative, self)
 
     def __repr__(self) -> str:
         return f"VectorSSA({self.dtype.__name__}, {self.data})"
@@ -128,10 +103,6 @@ def lane_type(dtype: Any) -> type[Numeric]:
     if kind.width < 8 or kind in (Bool, Float8E8M0):
         raise TlaCoreAPIError(f"A vector cannot hold {kind.__name__}.")
     return kind
-
-
-def lane_count(kind: type[Numeric]) -> int:
-    return REGISTER_BYTES // kind.storage.itemsize
 
 
 def as_vector(op: str, value: Any) -> VectorSSA:
@@ -160,5 +131,66 @@ def either(a: Array | None, b: Array | None) -> Array | None:
     return b if a is None else a if b is None else a | b
 
 
-# The operations build registers, so they can be imported only once the classes exist.
-from catlass_py.tla.ops import arithmetic, conversions, lanes  # noqa: E402
+def paired(op: str, lhs: Any, rhs: Any) -> tuple[Any, Any, VectorSSA, Array | None]:
+    """The lanes of two operands, one that is a register, and the lanes unset in either."""
+    in_function(op)
+    if type(rhs) is not VectorSSA:
+        return as_vector(op, lhs).data, lane_value(op, lhs.dtype, rhs), lhs, lhs.unset
+    if type(lhs) is not VectorSSA:
+        return lane_value(op, rhs.dtype, lhs), rhs.data, rhs, rhs.unset
+    if lhs.dtype is not rhs.dtype:
+        raise TlaCoreAPIError(
+            f"{op} needs vectors of one type, got {lhs.dtype.__name__} and {rhs.dtype.__name__}. "
+            "Convert one with `to` or `bitcast`."
+        )
+    return lhs.data, rhs.data, lhs, either(lhs.unset, rhs.unset)
+
+
+def combine(op: str, lanes: Callable[..., Any], lhs: Any, rhs: Any, mask: Any = None) -> VectorSSA:
+    """A function of the lanes of two operands, of which one may be a scalar."""
+    a, b, vector, unset = paired(op, lhs, rhs)
+    data = lanes(a, b)
+    return result(data, vector.dtype, unset, active_lanes(mask, len(data)))
+
+
+def transform(op: str, lanes: np.ufunc, vector: VectorSSA, mask: Any = None) -> VectorSSA:
+    """A function of each lane."""
+    in_function(op)
+    data = lanes(vector.data)
+    return result(data, vector.dtype, vector.unset, active_lanes(mask, len(data)))
+
+
+def returning(instruction: Callable[..., None]) -> Callable[[Any, Any], Array]:
+    def apply(a: Any, b: Any) -> Array:
+        a, b = (a, b) if a.ndim else (np.full_like(b, a), b)
+        out: Array = np.empty_like(a)
+        instruction(a, b, out=out)
+        return out
+
+    return apply
+
+
+_integer_divide = returning(lanewise.divide)
+
+
+def lane_divide(a: Any, b: Any) -> Any:
+    return _integer_divide(a, b) if a.dtype.kind in "iu" else np.divide(a, b)
+
+
+def _reduce(vector: VectorSSA, kind: Any, mask: Any) -> VectorSSA:
+    in_function("VectorSSA.reduce")
+    if not isinstance(kind, ReductionOp):
+        raise TlaCoreAPIError(f"reduce takes tla.ReductionOp.ADD, MAX or MIN, got {kind!r}.")
+    if vector.dtype.width not in (16, 32) or vector.dtype is BFloat16:
+        doubt(f"reduce takes 16- and 32-bit lanes but for BFloat16, got {vector.dtype.__name__}.")
+    on = active_lanes(mask, len(vector.data))
+    chosen = slice(None) if on is None else on
+    values = vector.data[chosen]
+    data, unset = np.zeros(len(vector.data), values.dtype), None
+    if values.dtype.kind == "u":
+        data[:1] = reductions.REDUCTIONS[kind.value].reduce(values) if len(values) else 0
+    else:
+        data[:1] = reductions.reduce(kind.value, values, None)
+    if vector.unset is not None and vector.unset[chosen].any():
+        unset = np.arange(len(data)) == 0
+    return VectorSSA(data, vector.dtype, unset)

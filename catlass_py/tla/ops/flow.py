@@ -14,15 +14,16 @@ from typing import Any, NamedTuple
 from catlass_py._support.limits import MAX_IDLE_ITERATIONS
 from catlass_py._support.source import user_line
 from catlass_py.errors import DeadlockError
-from catlass_py.tla.compiler.ranges import Range
 from catlass_py.tla.compiler.rewrite import HOOKS
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.ops.arithmetic import maximum, minimum
+from catlass_py.tla.ops.ranges import Range
 from catlass_py.tla.ops.regions import CoreRegion, FunctionRegion
 from catlass_py.tla.scope import active_scope, in_kernel, is_tracing
+from catlass_py.tla.values.masks import MaskSSA
 from catlass_py.tla.values.numeric import Bool, Numeric, at_run_time, make
 from catlass_py.tla.values.pointers import Pointer
-from catlass_py.tla.values.registers import MaskSSA, VectorSSA
+from catlass_py.tla.values.registers import VectorSSA
 from catlass_py.tla.values.views import View
 
 _TURNS_BEFORE_GIVING_WAY = 1024
@@ -111,11 +112,11 @@ class Loop:
 class While:
     def __init__(self) -> None:
         self.runtime = False
-        self._core = in_kernel("A kernel's loop").core
+        self._scope = in_kernel("A kernel's loop")
         self._idle_turns = self._writes = 0
 
     def goes_on(self, test: Any) -> bool:
-        if self.runtime and self._core is None:
+        if self.runtime and self._scope.core is None:
             return False
         self.runtime = self.runtime or isinstance(test, Numeric)
         self._idle_turns += 1
@@ -124,8 +125,8 @@ class While:
         return branch(test).first
 
     def _watch_for_spinning(self) -> None:
-        core = self._core
-        if core is not None and core.scope.function is None:
+        core = self._scope.core
+        if core is not None and self._scope.function is None:
             core.give_way()
         if core is not None and core.writes != self._writes:
             self._idle_turns, self._writes = 0, core.writes

@@ -1,4 +1,4 @@
-"""Casts and bit casts of registers."""
+"""The cast of a register's lanes, with its rules for slots, rounding and saturation."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from catlass_py.device.casts import cast_into
+from catlass_py.device.formats import Array
 from catlass_py.device.rounding import RoundMode as DeviceRoundMode
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.params import CastParams, RoundMode, SatMode
-from catlass_py.tla.scope import doubt, in_function
+from catlass_py.tla.scope import doubt
+from catlass_py.tla.values.masks import as_mask, lane_count, lanes_on
 from catlass_py.tla.values.numeric import BFloat16, Float16, Numeric
-from catlass_py.tla.values.registers import VectorSSA, as_mask, lane_count, lanes_on, result
 
 _ROUNDING = {
     mode: DeviceRoundMode("round" if mode is RoundMode.CAST_HYBRID else mode.value)
@@ -39,9 +40,16 @@ def _check(source: type[Numeric], target: type[Numeric], params: CastParams) -> 
         doubt(f"The cast from {pair} takes sat_mode=SatMode.UNKNOWN only.")
 
 
-def convert(vector: VectorSSA, target: type[Numeric], params: CastParams, mask: Any) -> VectorSSA:
-    in_function("VectorSSA.to")
-    source, lanes, new_lanes = vector.dtype, len(vector.data), lane_count(target)
+def convert(
+    values: Array,
+    marks: Array | None,
+    source: type[Numeric],
+    target: type[Numeric],
+    params: CastParams,
+    mask: Any,
+) -> tuple[Array, Array | None, Array | None]:
+    """The new lanes, those that stem from lanes that `marks` has as unset, and those left on."""
+    lanes, new_lanes = len(values), lane_count(target)
     if source is not target:
         _check(source, target, params)
     taken = slice(params.reg_slot, None, lanes // new_lanes) if new_lanes < lanes else slice(None)
@@ -49,20 +57,18 @@ def convert(vector: VectorSSA, target: type[Numeric], params: CastParams, mask: 
 
     data = np.zeros(new_lanes, target.storage)
     if source is target:
-        data[:] = vector.data
+        data[:] = values
     else:
-        cast_into(
-            data[given], vector.data[taken], _rounding(target, params), _clamp(source, params)
-        )
+        cast_into(data[given], values[taken], _rounding(target, params), _clamp(source, params))
     unset = on = None
-    if vector.unset is not None:
+    if marks is not None:
         unset = np.zeros(new_lanes, bool)
-        unset[given] = vector.unset[taken]
+        unset[given] = marks[taken]
     if mask is not None and not as_mask(mask).leading == mask.lanes == lanes:
         on = np.zeros(new_lanes, bool)
         of_wide_lanes = mask.lanes == new_lanes < lanes
         on[given] = lanes_on(mask, new_lanes) if of_wide_lanes else lanes_on(mask, lanes)[taken]
-    return result(data, target, unset, on)
+    return data, unset, on
 
 
 def _rounding(target: type[Numeric], params: CastParams) -> DeviceRoundMode:
@@ -76,15 +82,3 @@ def _clamp(source: type[Numeric], params: CastParams) -> bool | None:
     if params.sat_mode is SatMode.SAT:
         return True
     return False if source.is_integer else None
-
-
-def reinterpret(vector: VectorSSA, target: type[Numeric]) -> VectorSSA:
-    in_function("VectorSSA.bitcast")
-    if target is vector.dtype:
-        return vector
-    if target.width != vector.dtype.width:
-        raise TlaCoreAPIError(
-            f"bitcast keeps the width, but {vector.dtype.__name__} has {vector.dtype.width} bits "
-            f"and {target.__name__} has {target.width}. Use `to` to convert."
-        )
-    return VectorSSA(vector.data.view(target.storage), target, vector.unset)
