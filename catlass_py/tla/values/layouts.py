@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 from catlass_py._support.integers import ceil_div as cd
 from catlass_py._support.integers import round_up as up
 from catlass_py._support.validate import unknown_name
-from catlass_py.device.cube import BLOCK_BYTES
+from catlass_py.device.cube import BLOCK_BYTES, FRACTAL
+from catlass_py.device.fractals import nz_layout, zn_layout
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.patches import Axis
 from catlass_py.tla.scope import doubt
@@ -54,18 +55,9 @@ _TAGS = {tag.lower(): tag for tag in LayoutTag}
 
 # Shape and stride of r rows and n columns, with c elements to 32 bytes.
 _BLOCKED: dict[LayoutTag, Callable[[int, int, int], tuple[Tree, Tree]]] = {
-    LayoutTag.zN: lambda r, n, c: (
-        ((16, cd(r, 16)), (c, cd(n, c))),
-        ((c, 16 * c), (1, up(r, 16) * c)),
-    ),
-    LayoutTag.nZ: lambda r, n, c: (
-        ((c, cd(r, c)), (16, cd(n, 16))),
-        ((1, up(n, 16) * c), (c, 16 * c)),
-    ),
-    LayoutTag.L0Clayout: lambda r, n, c: (
-        ((16, cd(r, 16)), (16, cd(n, 16))),
-        ((16, 256), (1, up(r, 16) * 16)),
-    ),
+    LayoutTag.zN: zn_layout,
+    LayoutTag.nZ: nz_layout,
+    LayoutTag.L0Clayout: lambda r, n, c: zn_layout(r, n, FRACTAL),
     LayoutTag.zNUnAlign: lambda r, n, c: (((r, 1), (c, cd(n, c))), ((c, r * c), (1, r * c))),
     LayoutTag.zZMxScale: lambda r, n, c: (
         ((16, cd(r, 16)), (2, cd(n, 2))),
