@@ -1,1 +1,1 @@
-"""Rewrites a kernel so that Python can run it, and traces it for its static facts."""
+"""Rewrites a kernel so that Python can run it, and holds the static facts of its trace."""

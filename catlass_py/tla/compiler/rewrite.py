@@ -1,6 +1,6 @@
 """Rewrites a function's syntax tree so that the language's control flow runs as plain Python.
 
-Every branch, loop, `with` block and call goes through the module `flow`, which the new code knows
+Every branch, loop, `with` block and call goes through `ops/flow.py`, which the new code knows
 as `__tla__`. New statements carry the line numbers of the ones they stand for.
 """
 

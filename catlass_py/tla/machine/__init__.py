@@ -1,1 +1,1 @@
-"""The simulated chip: memories, pipes, cores and the scheduler that runs them."""
+"""The simulated chip: memories, pipes, cores and the dispatcher that runs them."""

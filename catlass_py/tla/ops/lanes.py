@@ -24,6 +24,7 @@ from catlass_py.tla.values.masks import (
     mask_of,
 )
 from catlass_py.tla.values.numeric import Float32, Int32, Numeric, as_type, make
+from catlass_py.tla.values.registers import ReductionOp as ReductionOp  # For earlier pickles.
 from catlass_py.tla.values.registers import (
     VectorSSA,
     as_vector,
