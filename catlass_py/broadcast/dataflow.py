@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 
 from catlass_py._support.cache import BoundedCache
+from catlass_py._support.order import in_order
 from catlass_py.broadcast.profiles import Profile
 from catlass_py.broadcast.shapes import Shape, full_shape
 from catlass_py.device.arch import Arch
@@ -19,7 +20,7 @@ from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, rehearse, sc
 from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.epilogue.tracing.chip.legalise import legalise
 from catlass_py.epilogue.tracing.language.capture import Capture
-from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Input, Pool, in_order
+from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Input, Pool
 from catlass_py.epilogue.tracing.language.operations import is_number, promote
 from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.errors import UnsupportedError
@@ -94,22 +95,8 @@ class Dataflow:
 
     def between(self, sources: Collection[str], results: Sequence[str]) -> list[Value]:
         """What it takes to make `results` of `sources`, in order. It may include inputs."""
-        order = depth_first(results, lambda name: self.values[name].operands, sources)
+        order = in_order(results, lambda name: self.values[name].operands, sources)
         return [self.values[name] for name in order]
-
-
-def depth_first(
-    roots: Sequence[str], operands_of: Callable[[str], Sequence[str]], known: Collection[str] = ()
-) -> list[str]:
-    """The roots and what they need beyond `known`: each once, and after its operands."""
-    done: dict[str, None] = {}
-    stack = [root for root in reversed(roots) if root not in known]
-    while stack:
-        if pending := [x for x in operands_of(stack[-1]) if x not in done and x not in known]:
-            stack.extend(reversed(pending))
-        else:
-            done.setdefault(stack.pop())
-    return list(done)
 
 
 def dataflow_of(

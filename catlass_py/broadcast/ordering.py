@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from catlass_py.broadcast.dataflow import Dataflow, Expand, depth_first
+from catlass_py._support.order import in_order
+from catlass_py.broadcast.dataflow import Dataflow, Expand
 from catlass_py.broadcast.fusion import fusions
 from catlass_py.broadcast.profiles import Profile
 
@@ -60,7 +61,7 @@ class Orderer:
         sources = self._sources(fuse=fuse)
         edges = self._fetched | self._delivered
         for outputs in itertools.islice(_rotations(self._flow.outputs), _MOST_ORDERS):
-            lazy = depth_first(outputs, sources.__getitem__)
+            lazy = in_order(outputs, sources.__getitem__)
             for order in dict.fromkeys((tuple(lazy), _eagerly(lazy, sources))):
                 yield self.blocks([name for name in order if name not in edges])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from typing import TypeAlias
 
+from catlass_py._support.limits import TWO_STEPS
 from catlass_py._support.text import counted
 from catlass_py.device.formats import DType, as_element_type
 from catlass_py.epilogue.contract import VisitorImpl
@@ -12,12 +13,6 @@ from catlass_py.epilogue.graph.graph import Graph, Output
 from catlass_py.epilogue.graph.visitors import Composite, TopologicalVisitor, Visitor
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorAuxStore, VisitorReduce
 from catlass_py.errors import GraphError
-
-TWO_STEPS = (
-    "A reduction is complete only after the last tile, so it cannot feed back into the graph. "
-    "Take two steps: return it from one Gemm, as in top = Gemm(row_max)(a, b), and pass it to a "
-    "second as an input, as in Gemm(shifted)(a, b, top=top[:, None])."
-)
 
 # A request to visit a member: itself, the number of its first node, and its inputs.
 _Request: TypeAlias = tuple[Visitor, int, tuple[int, ...]]

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from catlass_py._support.order import in_order
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.arrays import TensorSpec, is_array
 from catlass_py.epilogue.graph.building import build_graph
@@ -25,7 +26,6 @@ from catlass_py.epilogue.tracing.language.capture import (
     name_of,
     parameters_of,
 )
-from catlass_py.epilogue.tracing.language.expressions import in_order
 from catlass_py.epilogue.tracing.language.operations import exact_type
 from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.epilogue.tracing.language.values import Value, as_value

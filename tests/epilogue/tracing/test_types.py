@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from catlass_py import Ascend950, AtlasA2, TensorSpec, fn
+from catlass_py._support.order import in_order
 from catlass_py.device import RoundMode, cast
 from catlass_py.device.formats import ELEMENT_TYPES, is_integer
 from catlass_py.epilogue.graph.review import review
 from catlass_py.epilogue.tracing.chip.legalise import legalise
 from catlass_py.epilogue.tracing.language.capture import capture
-from catlass_py.epilogue.tracing.language.expressions import in_order
 from catlass_py.errors import ArgumentError, UnsupportedError
 from tests.epilogue.tracing.running import (
     M,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from types import MappingProxyType
 
+from catlass_py._support.order import in_order
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import (
     FLOAT16,
@@ -23,7 +24,7 @@ from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse, scalar_n
 from catlass_py.epilogue.tracing.chip import generated_ops as generated
 from catlass_py.epilogue.tracing.chip.emitter import Mask
 from catlass_py.epilogue.tracing.chip.routes import Router
-from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, in_order
+from catlass_py.epilogue.tracing.language.expressions import Cast, Expr
 from catlass_py.epilogue.tracing.language.formulas import as_field
 from catlass_py.epilogue.tracing.language.operations import BOOL, is_number, promote
 from catlass_py.errors import CatlassError

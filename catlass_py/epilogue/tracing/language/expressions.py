@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import attrs
@@ -110,15 +110,3 @@ def _identity(arg: Any) -> Hashable:
     except TypeError:
         return id(arg)
     return arg, repr(fields_of(arg))
-
-
-def in_order(roots: Iterable[Expr]) -> list[Expr]:
-    """What the roots depend on, and the roots: each once, and after its operands."""
-    done: dict[Expr, None] = {}
-    stack = list(roots)[::-1]
-    while stack:
-        if pending := [each for each in stack[-1].operands if each not in done]:
-            stack.extend(reversed(pending))
-        else:
-            done.setdefault(stack.pop())
-    return list(done)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from catlass_py._support.order import in_order
 from catlass_py.device.formats import Array, DType, Number
 from catlass_py.epilogue.compute.scalar import Scalar
-from catlass_py.epilogue.tracing.language.expressions import Expr, in_order
+from catlass_py.epilogue.tracing.language.expressions import Expr
 from catlass_py.epilogue.tracing.language.operations import (
     OPERATIONS,
     evaluate,

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from catlass_py._support.limits import MAX_NODES
+from catlass_py._support.limits import MAX_NODES, TWO_STEPS
 from catlass_py._support.source import user_line
 from catlass_py.device.formats import INT8, INT32, Array, DType, is_integer
-from catlass_py.epilogue.graph.building import TWO_STEPS
 from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Input, Pool
 from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, is_number
 from catlass_py.errors import ArgumentError, GraphError

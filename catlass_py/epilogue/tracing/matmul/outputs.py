@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Pool, in_order
+from catlass_py._support.order import in_order
+from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Pool
 from catlass_py.epilogue.tracing.language.operations import is_number, promote
 from catlass_py.epilogue.tracing.language.values import column_hint
 from catlass_py.errors import ArgumentError, GraphError, UnsupportedError

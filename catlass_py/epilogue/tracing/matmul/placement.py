@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from types import MappingProxyType
 
+from catlass_py._support.order import in_order
 from catlass_py.epilogue import nodes
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.folding import Wired
 from catlass_py.epilogue.tracing.chip.generated_ops import Copy
-from catlass_py.epilogue.tracing.language.expressions import Expr, in_order
+from catlass_py.epilogue.tracing.language.expressions import Expr
 from catlass_py.epilogue.tracing.matmul.outputs import Write
 
 _LOADS = MappingProxyType(
