@@ -20,13 +20,21 @@ from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, rehearse, sc
 from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.epilogue.tracing.chip.legalise import legalise
 from catlass_py.epilogue.tracing.language.capture import Capture
-from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Input, Pool
-from catlass_py.epilogue.tracing.language.operations import is_number, promote
+from catlass_py.epilogue.tracing.language.expressions import (
+    Cast,
+    Compute,
+    Expr,
+    Half,
+    Input,
+    Pool,
+    Reduce,
+)
+from catlass_py.epilogue.tracing.language.operations import FILL, is_number, promote
 from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.errors import UnsupportedError
 from catlass_py.host.destinations import output_name
 
-_NOT_ELEMENTWISE = {"reduce": "A reduction", "half": "fn.split"}
+_NOT_ELEMENTWISE = {Reduce: "A reduction", Half: "fn.split"}
 
 
 @attrs.frozen
@@ -105,16 +113,14 @@ def dataflow_of(
     """The dataflow of a function that ran on these tensors, of which there is at least one."""
     shapes = {name: array.shape for name, array in tensors.items()}
     outputs, returns_tuple, _ = run
-    expressions = in_order(outputs)
-    for expr in expressions:
-        if expr.op in _NOT_ELEMENTWISE:
+    for expr in in_order(outputs):
+        if what := _NOT_ELEMENTWISE.get(type(expr.op)):
             raise UnsupportedError(
-                f"{_NOT_ELEMENTWISE[expr.op]} is not element-wise, so Elementwise cannot run it. "
+                f"{what} is not element-wise, so Elementwise cannot run it. "
                 f"Do that before or after the call.{expr.citation}",
                 line=expr.line,
             )
-    used = {each.arg.name for each in expressions if each.op == "input"}
-    shapes |= {name: array.shape for name, array in run.captured.items() if name in used}
+    shapes |= {name: array.shape for name, array in run.captured_in_use.items()}
     shape = full_shape(list(shapes.items()))
     roots = [_as_tensor(each, *next(iter(tensors.items()))) for each in outputs]
     roots = legalise(roots, arch, widen=profile.assumed("compute_precision") == "float32")
@@ -129,8 +135,8 @@ def _as_tensor(output: Expr, name: str, spec: Array) -> Expr:
     if not is_number(output.dtype):
         return output
     pool = Pool()
-    like = pool.add("input", spec.dtype, arg=Input(name), shape=spec.shape)
-    return pool.add("fill", promote([output.dtype]), like, output, line=output.line)
+    like = pool.add(Input(name), spec.dtype, shape=spec.shape)
+    return pool.add(FILL, promote([output.dtype]), like, output, line=output.line)
 
 
 def _name_values(
@@ -140,8 +146,8 @@ def _name_values(
     names: dict[Expr, str] = {}
     serial = itertools.count()
     for expr in in_order(roots):
-        if expr.op == "input":
-            name = expr.arg.name
+        if isinstance(expr.op, Input):
+            name = expr.op.name
             values.setdefault(name, Value(name, expr.dtype))
             if name in to_expand:
                 source, name = name, unused_name(f"{name}_expanded", taken)
@@ -149,13 +155,15 @@ def _name_values(
         else:
             name = unused_name(f"t{next(serial)}", taken)
             operands = tuple(names[each] for each in expr.operands)
-            values[name] = Value(name, expr.dtype, expr.arg, operands, _length(expr))
+            assert isinstance(expr.op, Compute | Cast)
+            op = expr.op.op if isinstance(expr.op, Compute) else expr.op
+            values[name] = Value(name, expr.dtype, op, operands, _length(expr))
         names[expr] = name
     return values, names
 
 
 def _length(expr: Expr) -> int:
-    program = rehearse(expr.arg, expr.dtype, len(expr.operands)) if expr.op == "compute" else None
+    program = isinstance(expr.op, Compute) and rehearse(expr.op.op, expr.dtype, len(expr.operands))
     return len(program.steps) if program else 1
 
 

@@ -24,8 +24,15 @@ from catlass_py.epilogue.compute.compute_fn import (
     with_fields,
 )
 from catlass_py.epilogue.compute.scalar import Scalar
-from catlass_py.epilogue.tracing.language.expressions import Cast, Reduction
-from catlass_py.epilogue.tracing.language.operations import is_number
+from catlass_py.epilogue.tracing.language import operations
+from catlass_py.epilogue.tracing.language.expressions import (
+    Call,
+    Cast,
+    Half,
+    Reduce,
+    Round,
+)
+from catlass_py.epilogue.tracing.language.operations import OF_INSTRUCTION, is_number
 from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value, refusal
 from catlass_py.errors import ArgumentError, UnsupportedError
 
@@ -55,77 +62,78 @@ __all__ = [
 ]
 
 _Axis = int | Sequence[int] | None
+_NODE_FORMATS = tuple(map(as_format, ELEMENT_TYPES))
 
 
 def abs(x: Any) -> Any:
     """|x|."""
-    return apply("abs", x)
+    return apply(OF_INSTRUCTION["abs"], x)
 
 
 def exp(x: Any) -> Any:
     """e to the power of x."""
-    return apply("exp", x)
+    return apply(OF_INSTRUCTION["exp"], x)
 
 
 def log(x: Any) -> Any:
     """The natural logarithm of x."""
-    return apply("ln", x)
+    return apply(OF_INSTRUCTION["ln"], x)
 
 
 def sqrt(x: Any) -> Any:
     """The square root of x."""
-    return apply("sqrt", x)
+    return apply(OF_INSTRUCTION["sqrt"], x)
 
 
 def rsqrt(x: Any) -> Any:
     """1 / sqrt(x): the chip's own instruction, or a root and a division where that is rough."""
-    return apply("rsqrt", x)
+    return apply(OF_INSTRUCTION["rsqrt"], x)
 
 
 def tanh(x: Any) -> Any:
     """The hyperbolic tangent of x."""
-    return apply("tanh", x)
+    return apply(OF_INSTRUCTION["tanh"], x)
 
 
 def erf(x: Any) -> Any:
     """The error function of x."""
-    return apply("erf", x)
+    return apply(OF_INSTRUCTION["erf"], x)
 
 
 def relu(x: Any) -> Any:
     """max(x, 0). NaN propagates."""
-    return apply("relu", x)
+    return apply(OF_INSTRUCTION["relu"], x)
 
 
 def leaky_relu(x: Any, slope: Any = 0.01) -> Any:
     """x where it is not negative, else slope * x. `slope` is a number or a tensor."""
-    return apply("leaky_relu", x, slope)
+    return apply(operations.LEAKY_RELU, x, slope)
 
 
 def sigmoid(x: Any) -> Any:
     """1 / (1 + exp(-x))."""
-    return apply("sigmoid", x)
+    return apply(OF_INSTRUCTION["sigmoid"], x)
 
 
 def silu(x: Any) -> Any:
     """x * sigmoid(x)."""
-    return apply("silu", x)
+    return apply(OF_INSTRUCTION["silu"], x)
 
 
 def gelu(x: Any, approximate: str = "none") -> Any:
     """x * (1 + erf(x / sqrt(2))) / 2, or with `approximate="tanh"` the tanh form of it."""
     form = one_of("GELU approximation", approximate, ("none", "tanh"))
-    return apply("gelu_tanh" if form == "tanh" else "gelu", x)
+    return apply(operations.GELU_TANH if form == "tanh" else operations.GELU, x)
 
 
 def maximum(x: Any, y: Any, *more: Any) -> Any:
     """The largest operand, element by element. NaN propagates."""
-    return functools.reduce(functools.partial(apply, "max"), (y, *more), x)
+    return functools.reduce(functools.partial(apply, operations.MAX), (y, *more), x)
 
 
 def minimum(x: Any, y: Any, *more: Any) -> Any:
     """The smallest operand, element by element. NaN propagates."""
-    return functools.reduce(functools.partial(apply, "min"), (y, *more), x)
+    return functools.reduce(functools.partial(apply, operations.MIN), (y, *more), x)
 
 
 def clip(x: Any, low: Any = None, high: Any = None) -> Any:
@@ -136,7 +144,7 @@ def clip(x: Any, low: Any = None, high: Any = None) -> Any:
 
 def where(condition: Any, x: Any, y: Any) -> Any:
     """x where the condition is true or not zero, else y. Both sides are always computed."""
-    return apply("where", as_truth(condition), x, y)
+    return apply(operations.WHERE, as_truth(condition), x, y)
 
 
 def cast(
@@ -148,15 +156,15 @@ def cast(
     float32 to float32 rounds to a whole number under any mode but `"none"`.
     """
     value, target, mode = as_value(x), as_format(dtype), as_round_mode(round_mode)
-    if target.name not in map(str, ELEMENT_TYPES):
+    if target not in _NODE_FORMATS:
         known = ", ".join(map(str, ELEMENT_TYPES))
         raise refusal(ArgumentError, f"A node cannot hold {target}", f"Choose from: {known}.")
     if saturate not in (None, True, False):
         raise refusal(ArgumentError, f"saturate must be True, False or None, got {saturate!r}")
     if value.dtype == target.dtype == FLOAT32 and mode is not RoundMode.NONE:
-        x, mode = apply("round", x, arg=mode), RoundMode.NONE
+        x, mode = apply(Round(mode), x), RoundMode.NONE
     saturate = None if saturate is None else bool(saturate)
-    return apply("cast", x, arg=Cast(target.dtype, mode, saturate))
+    return apply(Cast(target.dtype, mode, saturate), x)
 
 
 def call(op: ComputeFn | type[ComputeFn], *inputs: Any) -> Any:
@@ -174,7 +182,7 @@ def call(op: ComputeFn | type[ComputeFn], *inputs: Any) -> Any:
         problem = f"{type(op).__name__} takes its tensors as inputs, and numbers as fields"
         raise refusal(ArgumentError, problem, "Write fn.call(Op(number), x, y).")
     blank = with_fields(op, {name: Scalar(name) for name in fields})
-    return apply("call", *inputs, *fields.values(), arg=blank)
+    return apply(Call(blank), *inputs, *fields.values())
 
 
 def split(x: Any, sections: int = 2, axis: int = -1) -> tuple[Any, Any]:
@@ -186,7 +194,7 @@ def split(x: Any, sections: int = 2, axis: int = -1) -> tuple[Any, Any]:
     if not shape or shape[-1] % 2:
         raise refusal(ArgumentError, f"fn.split needs an even number of columns, got shape {shape}")
     half = (*shape[:-1], shape[-1] // 2)
-    return apply("half", x, arg=0, shape=half), apply("half", x, arg=1, shape=half)
+    return apply(Half(0), x, shape=half), apply(Half(1), x, shape=half)
 
 
 def sum(x: Any, axis: _Axis = None, *, keepdims: bool = False) -> Any:
@@ -215,4 +223,4 @@ def _reduce(op: str, x: Any, axis: _Axis, keepdims: bool) -> Any:
         mend = "" if op == "sum" else f"To compare two values, use fn.{op}imum."
         raise refusal(ArgumentError, problem, mend) from None
     kept = tuple(1 if at in axes else shape[at] for at in every if keepdims or at not in axes)
-    return apply("reduce", x, arg=Reduction(op, axes, bool(keepdims)), shape=kept)
+    return apply(Reduce(op, axes, bool(keepdims)), x, shape=kept)

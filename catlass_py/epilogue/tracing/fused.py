@@ -11,7 +11,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from catlass_py._support.order import in_order
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.arrays import TensorSpec, is_array
 from catlass_py.epilogue.graph.building import build_graph
@@ -149,12 +148,11 @@ def graph_of(run: Capture, acc: TensorSpec, *, arch: Arch, fold: bool) -> Graph:
     spare = VisitorAccLoad(acc.dtype, half=0 if layout.is_gated else None)
     graph = build_graph(with_one_root(members, spare))
     by_name = {output.name: output for output in graph.outputs}
-    used = {each.arg.name for each in in_order(outputs) if each.op == "input"}
     return attrs.evolve(
         graph,
         outputs=tuple(by_name[name] for name in names),
         returns_tuple=run.returns_tuple,
-        captured={name: array for name, array in run.captured.items() if name in used},
+        captured=run.captured_in_use,
     )
 
 

@@ -13,9 +13,14 @@ from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
 from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.epilogue.tracing.chip import generated_ops as generated
-from catlass_py.epilogue.tracing.language.expressions import Expr, Pool
+from catlass_py.epilogue.tracing.language.expressions import (
+    Compute,
+    Constant,
+    Expr,
+    Pool,
+)
 from catlass_py.epilogue.tracing.language.formulas import as_field
-from catlass_py.epilogue.tracing.language.operations import exact_type, is_number, number_array
+from catlass_py.epilogue.tracing.language.operations import NEG, exact_type, is_number, number_array
 
 Operand = Expr | int | float
 
@@ -36,7 +41,7 @@ class Mask(NamedTuple):
 
 
 class Emitter:
-    """Makes `compute` expressions. Of each op's operands, at least one is a tensor."""
+    """Makes `Compute` expressions. Of each op's operands, at least one is a tensor."""
 
     def __init__(self, arch: Arch) -> None:
         self.arch = arch
@@ -46,12 +51,12 @@ class Emitter:
         return INSTRUCTIONS[instruction].supports(dtype, self.arch)
 
     def compute(self, op: ComputeFn, *inputs: Expr) -> Expr:
-        return self.pool.add("compute", inputs[0].dtype, *inputs, arg=op)
+        return self.pool.add(Compute(op), inputs[0].dtype, *inputs)
 
     def expression(self, operand: Operand) -> Expr:
         if isinstance(operand, Expr):
             return operand
-        return self.pool.add("constant", number_array(operand).dtype, arg=operand)
+        return self.pool.add(Constant(operand), number_array(operand).dtype)
 
     def field(self, number: Expr, dtype: DType) -> Number | Scalar:
         """A number as the scalar of an op on `dtype`."""
@@ -70,7 +75,7 @@ class Emitter:
         if op == "sub" and number is x:
             return self.binary("add", self.binary("mul", y, -1), x)
         if op == "sub":
-            return self.binary("add", x, self.pool.add("neg", exact_type(x.dtype), y))
+            return self.binary("add", x, self.pool.add(NEG, exact_type(x.dtype), y))
         field = self.field(number, tensor.dtype)
         if op != "div":
             return self.compute(_WITH_A_NUMBER[op](field), tensor)

@@ -18,15 +18,24 @@ from catlass_py.device.formats import (
     DType,
     is_integer,
 )
-from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
+from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse, scalar_names, with_fields
 from catlass_py.epilogue.tracing.chip import generated_ops as generated
 from catlass_py.epilogue.tracing.chip.emitter import Mask
 from catlass_py.epilogue.tracing.chip.routes import Router
-from catlass_py.epilogue.tracing.language.expressions import Cast, Expr
+from catlass_py.epilogue.tracing.language import operations
+from catlass_py.epilogue.tracing.language.expressions import (
+    Call,
+    Cast,
+    Constant,
+    Elementwise,
+    Expr,
+    Input,
+    Round,
+)
 from catlass_py.epilogue.tracing.language.formulas import as_field
-from catlass_py.epilogue.tracing.language.operations import BOOL, is_number, promote
+from catlass_py.epilogue.tracing.language.operations import BOOL, comparison_of, is_number, promote
 from catlass_py.errors import CatlassError
 
 _ONE_INSTRUCTION = MappingProxyType(
@@ -47,9 +56,9 @@ _EXACT_IN_FLOAT32 = 2**24
 
 
 def legalise(roots: Sequence[Expr], arch: Arch, *, widen: bool = False) -> list[Expr]:
-    """Each root as expressions of three kinds: `input`, `cast`, and `compute` with a ComputeFn.
+    """Each root as expressions of three kinds: `Input`, `Cast` and `Compute`.
 
-    The roots are tensors, and hold no `half` or `reduce`. A truth comes out as int8. Every step
+    The roots are tensors, and hold no `Half` or `Reduce`. A truth comes out as int8. Every step
     rounds to its type; with `widen`, 16-bit arithmetic stays in float32 up to a cast or a root.
     """
     legaliser = _Legaliser(arch, widen)
@@ -72,16 +81,18 @@ class _Legaliser(Router):
 
     def add(self, expr: Expr) -> None:
         """Legalise an expression whose operands are done."""
-        if is_number(expr.dtype) or expr.op == "input":
-            self._done[expr] = expr
-        elif expr.dtype == BOOL:
-            self._done[expr] = self._truth(expr)
-        elif expr.op == "cast":
-            self._done[expr] = self.convert(self._done[expr.operands[0]], *expr.arg)
-        else:
-            result = self._arithmetic(expr)
-            stays_wide = self._widens and not is_integer(expr.dtype)
-            self._done[expr] = result if stays_wide else self.convert(result, expr.dtype)
+        match expr.op:
+            case op if isinstance(op, Input) or is_number(expr.dtype):
+                result = expr
+            case Elementwise(gives="truth"):
+                result = self._truth(expr)
+            case Cast(to, mode, saturate):
+                result = self.convert(self._done[expr.operands[0]], to, mode, saturate)
+            case _:
+                result = self._arithmetic(expr)
+                if not self._widens or is_integer(expr.dtype):
+                    result = self.convert(result, expr.dtype)
+        self._done[expr] = result
 
     def tensor(self, expr: Expr, dtype: DType) -> Expr:
         if expr.dtype == BOOL and dtype == INT8:
@@ -95,7 +106,7 @@ class _Legaliser(Router):
         if dtype == nominal or is_integer(nominal) or self._widens:
             return expr
         # A chip that had the instruction would round its scalar too.
-        return self.pool.add("cast", FLOAT64, expr, arg=Cast(nominal))
+        return self.pool.add(Cast(nominal), FLOAT64, expr)
 
     def _operands(self, expr: Expr, dtype: DType) -> list[Expr]:
         return [self._operand(each, dtype, expr.dtype) for each in expr.operands]
@@ -106,32 +117,39 @@ class _Legaliser(Router):
         return dtype if is_native or is_integer(dtype) else FLOAT32
 
     def _arithmetic(self, expr: Expr) -> Expr:
-        op, first = expr.op, expr.operands[0]
-        match op:
-            case "where":
+        first = expr.operands[0]
+        match expr.op:
+            case Call(op):
+                return self._call(op, expr)
+            case Round(mode):
+                return self.round_to_whole(self.tensor(first, FLOAT32), mode)
+            case operations.WHERE:
                 return self._where(expr)
-            case "call":
-                return self._call(expr)
-            case "leaky_relu":
+            case operations.LEAKY_RELU:
                 return self._leaky_relu(expr)
-            case "bit_and" | "bit_or" | "bit_xor" | "bit_not":
-                return self._bitwise(expr)
-            case "fill":
+            case operations.FILL:
                 return self._fill(expr.operands[1], first, expr.dtype)
-            case "round":
-                return self.round_to_whole(self.tensor(first, FLOAT32), expr.arg)
-            case "gelu":
+            case operations.GELU:
                 return self._gelu(self.tensor(first, FLOAT32))
-            case "gelu_tanh":
+            case operations.GELU_TANH:
                 return self.compute(ops.Gelu("tanh"), self.tensor(first, FLOAT32))
-            case "rsqrt" if self.arch.family in INSTRUCTIONS[op].rough_on:
-                return self.binary("div", 1, self.compute(ops.Sqrt(), self.tensor(first, FLOAT32)))
-        dtype = self._work_type("muls" if op == "neg" else op, expr.dtype)
+            case operations.NEG:
+                (x,) = self._operands(expr, self._work_type("muls", expr.dtype))
+                return self.binary("mul", x, -1)
+            case Elementwise(gives="bits"):
+                return self._bitwise(expr)
+        assert isinstance(expr.op, Elementwise)
+        return self._instruction(expr.op.name, expr)
+
+    def _instruction(self, op: str, expr: Expr) -> Expr:
+        """An operation that has the name of an instruction."""
+        if op == "rsqrt" and self.arch.family in INSTRUCTIONS[op].rough_on:
+            root = self.compute(ops.Sqrt(), self.tensor(expr.operands[0], FLOAT32))
+            return self.binary("div", 1, root)
+        dtype = self._work_type(op, expr.dtype)
         x, *others = self._operands(expr, dtype)
         if others:
             return self.binary(op, x, *others)
-        if op == "neg":
-            return self.binary("mul", x, -1)
         if op == "abs" and not self.has(op, dtype):
             return self.binary("max", x, self.binary("mul", x, -1))
         if op == "sigmoid" and dtype == FLOAT32 and self.has("divs", dtype):
@@ -159,12 +177,12 @@ class _Legaliser(Router):
 
     def _bitwise(self, expr: Expr) -> Expr:
         operands = self._as_tensors(expr.operands, INT32 if expr.dtype == INT32 else INT16)
-        if expr.op == "bit_not":
+        if expr.op == operations.BIT_NOT:
             return self.compute(generated.Not(), *operands)
         both, either = (self.compute(op(), *operands) for op in (generated.And, generated.Or))
-        if expr.op == "bit_xor":
+        if expr.op == operations.BIT_XOR:
             return self.binary("sub", either, both)
-        return both if expr.op == "bit_and" else either
+        return both if expr.op == operations.BIT_AND else either
 
     def _leaky_relu(self, expr: Expr) -> Expr:
         dtype = self._work_type("leaky_relu", expr.dtype)
@@ -176,11 +194,11 @@ class _Legaliser(Router):
             return self.compute(ops.Prelu(), x, slope)
         return self.select(self.compare("ge", x, 0), x, self.binary("mul", x, slope))
 
-    def _call(self, expr: Expr) -> Expr:
-        names = scalar_names(expr.arg)
+    def _call(self, op: ComputeFn, expr: Expr) -> Expr:
+        names = scalar_names(op)
         count = len(expr.operands) - len(names)
         fields = dict(zip(names, map(as_field, expr.operands[count:]), strict=True))
-        op: ComputeFn = with_fields(expr.arg, fields) if fields else expr.arg
+        op = with_fields(op, fields) if fields else op
         program = rehearse(op, expr.dtype, count)
         types = (
             {self._work_type(step.name, expr.dtype) for step in program.steps} if program else ()
@@ -191,7 +209,7 @@ class _Legaliser(Router):
     def _where(self, expr: Expr) -> Expr:
         condition, *sides = expr.operands
         # A mask has the type of its comparison, and a select takes one type.
-        is_alike = condition.op in COMPARISONS and _compared_in(condition) == expr.dtype
+        is_alike = comparison_of(condition.op) and _compared_in(condition) == expr.dtype
         is_direct = (is_alike or expr.dtype == INT32) and self.has("select", expr.dtype)
         dtype = self._work_type("select", expr.dtype) if is_direct else FLOAT32
         if is_number(condition.dtype):
@@ -207,27 +225,28 @@ class _Legaliser(Router):
         return self.binary("add", self.binary("mul", taken, chosen), rest)
 
     def _truth(self, expr: Expr) -> Expr:
-        if expr.op in COMPARISONS:
+        if comparison_of(expr.op):
             return self.select(self._mask(expr, FLOAT32), 1, 0)
         x, y = (self._done[each] for each in expr.operands)
-        return self.binary("min" if expr.op == "and" else "max", x, y)
+        return self.binary("min" if expr.op == operations.AND else "max", x, y)
 
     def _mask(self, truth: Expr, dtype: DType) -> Mask:
         """The mask of a truth, for a select on `dtype`."""
-        nominal = _compared_in(truth) if truth.op in COMPARISONS else None
+        mode = comparison_of(truth.op)
+        nominal = _compared_in(truth)
         may_overflow = dtype == INT32 and not all(map(_fits_int32, truth.operands))
-        if nominal is None or dtype not in (nominal, FLOAT32) or may_overflow:
+        if mode is None or dtype not in (nominal, FLOAT32) or may_overflow:
             return self.compare("ne", self.tensor(truth, dtype), 0)
         if nominal == dtype or nominal != INT32 or _float32_compares_exactly(*truth.operands):
             x, y = (self._operand(each, dtype, nominal) for each in truth.operands)
-            return self.compare(truth.op, x, y)
+            return self.compare(mode, x, y)
         # A difference may wrap, but it is zero only between equals, and a cast keeps that.
         x, y = (self._operand(each, INT32, INT32) for each in truth.operands)
-        if truth.op in ("lt", "ge"):
+        if mode in ("lt", "ge"):
             x, y = y, x
-        larger = x if truth.op in ("eq", "ne") else self.binary("max", x, y)
+        larger = x if mode in ("eq", "ne") else self.binary("max", x, y)
         excess = self.convert(self.binary("sub", larger, y), FLOAT32)
-        return self.compare("ne" if truth.op in ("lt", "gt", "ne") else "eq", excess, 0)
+        return self.compare("ne" if mode in ("lt", "gt", "ne") else "eq", excess, 0)
 
 
 def _compared_in(comparison: Expr) -> DType:
@@ -235,12 +254,16 @@ def _compared_in(comparison: Expr) -> DType:
 
 
 def _fits_int32(operand: Expr) -> bool:
-    return abs(operand.arg) < 2**31 if operand.op == "constant" else not is_number(operand.dtype)
+    if isinstance(operand.op, Constant):
+        return abs(operand.op.value) < 2**31
+    return not is_number(operand.dtype)
 
 
 def _float32_compares_exactly(x: Expr, y: Expr) -> bool:
     """Rounding keeps the order of any integer and one that float32 holds with room to spare."""
     return any(
-        abs(each.arg) < _EXACT_IN_FLOAT32 if each.op == "constant" else each.dtype.itemsize <= 2
+        abs(each.op.value) < _EXACT_IN_FLOAT32
+        if isinstance(each.op, Constant)
+        else each.dtype.itemsize <= 2
         for each in (x, y)
     )

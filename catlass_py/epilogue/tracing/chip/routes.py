@@ -54,7 +54,7 @@ class Router(Emitter):
             unlisted = check_cast(self.arch, x.dtype, dtype, RoundMode.NONE)
             mode = RoundMode.RINT if unlisted else RoundMode.NONE
         check_cast(self.arch, x.dtype, dtype, mode)
-        return self.pool.add("cast", dtype, x, arg=Cast(dtype, mode, saturate))
+        return self.pool.add(Cast(dtype, mode, saturate), dtype, x)
 
     def _has_direct(self, x: Expr, dtype: DType, mode: RoundMode = RoundMode.NONE) -> bool:
         mode = RoundMode.NONE if mode in NEAREST_EVEN else mode

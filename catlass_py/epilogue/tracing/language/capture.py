@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from catlass_py._support.order import in_order
 from catlass_py._support.validate import did_you_mean
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, FLOAT64, INT8, Array, DType, Number
 from catlass_py.epilogue.compute.compute_fn import (
+    ComputeFn,
     behaviour_of,
     bind,
     rehearse,
@@ -40,8 +42,14 @@ class Capture(NamedTuple):
 
     @property
     def captured(self) -> dict[str, Array]:
-        """The arrays of its closure and its defaults, by the names of their `input` expressions."""
+        """The arrays of its closure and its defaults, by the names of their `Input`."""
         return self.trace.captured
+
+    @property
+    def captured_in_use(self) -> dict[str, Array]:
+        """Those of them that an output depends on."""
+        used = {each.op.name for each in in_order(self.outputs) if isinstance(each.op, Input)}
+        return {name: array for name, array in self.captured.items() if name in used}
 
     def record(self, numbers: Mapping[str, Any]) -> Hashable:
         """Equal for two runs that did the same, to the same kinds of input.
@@ -50,15 +58,15 @@ class Capture(NamedTuple):
         whose steps may depend on them.
         """
         outputs = tuple([each.number for each in self.outputs])
-        calls = tuple([_behaviour(call, numbers) for call in self.trace.calls])
+        calls = tuple([_behaviour(op, call, numbers) for op, call in self.trace.calls])
         return self.trace.pool.record(), outputs, self.returns_tuple, calls
 
 
-def _behaviour(call: Expr, numbers: Mapping[str, Number]) -> Hashable:
-    names = scalar_names(call.arg)
+def _behaviour(op: ComputeFn, call: Expr, numbers: Mapping[str, Number]) -> Hashable:
+    names = scalar_names(op)
     count = len(call.operands) - len(names)
     fields = dict(zip(names, map(as_field, call.operands[count:]), strict=True))
-    op = bind(with_fields(call.arg, fields), numbers)
+    op = bind(with_fields(op, fields), numbers)
     # A chip that lacks the op's instructions in its own type runs it in float32.
     types = (FLOAT32,) if is_number(call.dtype) else dict.fromkeys((call.dtype, FLOAT32))
     return tuple([behaviour_of(op, rehearse(op, dtype, count)) for dtype in types])
@@ -156,7 +164,7 @@ def _symbol(trace: Trace, name: str, spec: InputSpec) -> Value:
         dtype, is_mask = INT64 if issubclass(spec, int) else FLOAT64, False
     else:
         dtype, shape, is_mask = _element_type(name, spec), spec.shape, spec.dtype.kind == "b"
-    expr = trace.pool.add("input", dtype, arg=Input(name, None, is_mask), shape=shape)
+    expr = trace.pool.add(Input(name, None, is_mask), dtype, shape=shape)
     return Value(expr, dtype, trace, name)
 
 

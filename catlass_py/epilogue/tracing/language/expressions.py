@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
 
 from catlass_py._support.source import SourceLine
-from catlass_py.device.formats import DType
+from catlass_py.device.formats import DType, Number
 from catlass_py.device.rounding import RoundMode
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, fields_of
 
+# Every call of a Gemm hashes and compares its operations. Named tuples do that in C, so an
+# operation is one wherever the equality of its fields will do.
+
 
 class Input(NamedTuple):
-    """The argument of an `input`."""
+    """An argument of the call, or an array that the function holds."""
 
     name: str
     half: int | None = None
@@ -23,36 +26,90 @@ class Input(NamedTuple):
     """Whether the caller's array is bool, which reaches the device as int8."""
 
 
+@attrs.frozen(cache_hash=True)
+class Constant:
+    """A number that the function holds."""
+
+    value: Number = attrs.field(eq=repr)
+    """Python holds 0.0 and -0.0 equal, and NaN unequal to itself; their text does neither."""
+
+
+class Elementwise(NamedTuple):
+    """An operation that takes nothing but operands."""
+
+    name: str
+    meaning: Callable[..., object]
+    """`meaning(*operands, out=)`, on float64 or int64 arrays."""
+    gives: Literal["same", "bits", "float", "truth"]
+    """Whether integers become int32, keep their width or become floats, or it gives a truth."""
+    symbol: str | None = None
+
+
 class Cast(NamedTuple):
-    """The argument of a `cast`."""
+    """Rounds once to another type."""
 
     dtype: DType
     mode: RoundMode = RoundMode.NONE
     saturate: bool | None = None
 
 
-class Reduction(NamedTuple):
-    """The argument of a `reduce`. Axes count from the end: -1 is the last."""
+class Round(NamedTuple):
+    """Rounds a float to a whole number."""
+
+    mode: RoundMode
+
+
+def _identity(op: ComputeFn) -> Hashable:
+    try:
+        hash(op)
+    except TypeError:
+        return id(op)
+    return op, repr(fields_of(op))
+
+
+@attrs.frozen(cache_hash=True)
+class Call:
+    """A user's op. The operands are its inputs, and then a number for each `Scalar` field."""
+
+    op: ComputeFn = attrs.field(eq=_identity)
+
+
+@attrs.frozen(cache_hash=True)
+class Compute:
+    """An op that the chip can run, on tensors of the result's type. `legalise` makes these."""
+
+    op: ComputeFn = attrs.field(eq=_identity)
+
+
+class Half(NamedTuple):
+    """The left (0) or the right (1) half of the columns."""
+
+    side: int
+
+
+class Reduce(NamedTuple):
+    """A `sum`, `max` or `min`. Axes count from the end: -1 is the last."""
 
     op: str
     axes: tuple[int, ...]
     keepdims: bool
 
 
-@attrs.frozen(eq=False)
+Operation: TypeAlias = (
+    Input | Constant | Elementwise | Cast | Round | Call | Compute | Half | Reduce
+)
+
+
+@attrs.define(eq=False)  # A frozen class takes several times as long to make.
 class Expr:
-    """An `input`, a `constant`, or one of the `OPERATIONS` on `operands`.
+    """An operation on operands. A number, as opposed to a tensor, has the type int64 or float64."""
 
-    A number, as opposed to a tensor, has the type int64 or float64.
-    """
-
-    op: str
-    dtype: DType
-    shape: tuple[int, ...]
-    operands: tuple[Expr, ...] = attrs.field(repr=False)
-    arg: Any
-    line: SourceLine | None = attrs.field(repr=False)
-    number: int
+    op: Final[Operation]
+    dtype: Final[DType]
+    shape: Final[tuple[int, ...]]
+    operands: Final[tuple[Expr, ...]] = attrs.field(repr=False)
+    line: Final[SourceLine | None] = attrs.field(repr=False)
+    number: Final[int]
     """Its place in the pool that made it."""
 
     @property
@@ -65,48 +122,33 @@ class Pool:
     """Makes expressions, and hands back the first of any that are equal."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, DType, tuple[Expr, ...], Hashable], Expr] = {}
+        # The class is in the key because tuples of two classes can be equal.
+        self._known: dict[tuple[type, Operation, DType, tuple[Expr, ...]], Expr] = {}
+        self._record: list[object] = []
 
     def add(
         self,
-        op: str,
+        op: Operation,
         dtype: DType,
         *operands: Expr,
-        arg: Any = None,
         shape: tuple[int, ...] | None = None,
         line: SourceLine | None = None,
     ) -> Expr:
         """By default, the shape is that to which the operands broadcast."""
-        key = op, dtype, operands, _identity(arg)
+        kind = type(op)
+        key = kind, op, dtype, operands
         if (expr := self._known.get(key)) is None:
             if shape is None:
                 shape = np.broadcast_shapes(*{operand.shape for operand in operands})
-            expr = self._known[key] = Expr(op, dtype, shape, operands, arg, line, len(self._known))
+            expr = self._known[key] = Expr(op, dtype, shape, operands, line, len(self._known))
+            self._record += kind, kind is Call or op, dtype, shape
+            for operand in operands:
+                self._record.append(operand.number)
         return expr
 
     def record(self) -> Hashable:
         """Equal for two pools that were given the same, but for what their ComputeFns do."""
-        return tuple(
-            [
-                (op, dtype, expr.shape, op == "call" or arg, *[each.number for each in operands])
-                for (op, dtype, operands, arg), expr in self._known.items()
-            ]
-        )
+        return tuple(self._record)
 
     def __len__(self) -> int:
         return len(self._known)
-
-
-def _identity(arg: Any) -> Hashable:
-    """Python holds 0.0 and -0.0 equal, and NaN unequal to itself; their text does neither."""
-    if arg is None:
-        return None
-    if isinstance(arg, float):
-        return repr(arg)
-    if not isinstance(arg, ComputeFn):
-        return (arg,)
-    try:
-        hash(arg)
-    except TypeError:
-        return id(arg)
-    return arg, repr(fields_of(arg))

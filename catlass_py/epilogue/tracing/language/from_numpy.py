@@ -13,8 +13,21 @@ import numpy as np
 from catlass_py.device.instructions import COMPARISONS
 from catlass_py.device.rounding import RoundMode
 from catlass_py.epilogue import fn
-from catlass_py.epilogue.tracing.language.expressions import Expr
-from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, is_number, is_whole
+from catlass_py.epilogue.tracing.language import operations
+from catlass_py.epilogue.tracing.language.expressions import (
+    Elementwise,
+    Expr,
+    Half,
+    Input,
+    Round,
+)
+from catlass_py.epilogue.tracing.language.operations import (
+    BOOL,
+    COMPARE,
+    INT64,
+    is_number,
+    is_whole,
+)
 from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value, refusal
 from catlass_py.errors import UnsupportedError
 
@@ -24,7 +37,7 @@ MAX_POWER = 16
 def _power(x: Any, exponent: Any) -> Any:
     base, given = as_value(x), as_value(exponent)
     if is_number(base.dtype) and is_number(given.dtype):
-        return apply("power", x, exponent)
+        return apply(operations.POWER, x, exponent)
     is_constant = is_number(given.dtype) and not isinstance(given.content, Expr)
     power = float(given) if is_constant else np.nan
     if abs(power) == 0.5:
@@ -38,22 +51,22 @@ def _power(x: Any, exponent: Any) -> Any:
     if is_whole(base.dtype) and (power < 0 or not is_whole(given.dtype)):
         base = fn.cast(base, "float32")
     if power == 0:
-        return apply("fill", base, 1)
+        return apply(operations.FILL, base, 1)
     # From the left, each product reads the one before and the base, so all fold into one buffer.
-    product = functools.reduce(_operation("mul"), [base] * int(abs(power)))
-    return product if power > 0 else apply("div", 1, product)
+    product = functools.reduce(_operation(operations.MUL), [base] * int(abs(power)))
+    return product if power > 0 else apply(operations.DIV, 1, product)
 
 
-def _operation(op: str) -> Callable[..., Any]:
+def _operation(op: Elementwise) -> Callable[..., Any]:
     return functools.partial(apply, op)
 
 
-def _logical(op: str) -> Callable[..., Any]:
+def _logical(op: Elementwise) -> Callable[..., Any]:
     return lambda x, y: apply(op, as_truth(x), as_truth(y))
 
 
 def _logical_not(x: Any) -> Any:
-    return apply("eq", x, 0)
+    return apply(COMPARE["eq"], x, 0)
 
 
 def _is_truth(value: Value) -> bool:
@@ -61,14 +74,17 @@ def _is_truth(value: Value) -> bool:
     content = value.content
     if not isinstance(content, Expr):
         return value.dtype == BOOL or (value.dtype == INT64 and content in (0, 1))
-    while content.op == "half":
+    while isinstance(content.op, Half):
         content = content.operands[0]
-    if content.op == "input":
-        return bool(content.arg.is_mask)
-    return content.dtype == BOOL or content.op in (*COMPARISONS, "and", "or")
+    match content.op:
+        case Input(is_mask=is_mask):
+            return is_mask
+        case Elementwise(gives="truth"):
+            return True
+    return content.dtype == BOOL
 
 
-def _bitwise(op: str, logical: Callable[..., Any]) -> Callable[..., Any]:
+def _bitwise(op: Elementwise, logical: Callable[..., Any]) -> Callable[..., Any]:
     def bitwise(*operands: Any) -> Any:
         values = [as_value(each) for each in operands]
         if all(map(_is_truth, values)):
@@ -92,7 +108,7 @@ def _bitwise(op: str, logical: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _to_whole(mode: RoundMode) -> Callable[..., Any]:
-    return lambda x: x if is_whole(x.dtype) else apply("round", x, arg=mode)
+    return lambda x: x if is_whole(x.dtype) else apply(Round(mode), x)
 
 
 def _round(a: Any, decimals: int | None = 0) -> Any:
@@ -111,27 +127,27 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
 
 _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
     {
-        np.add: _operation("add"),
-        np.subtract: _operation("sub"),
-        np.multiply: _operation("mul"),
-        np.divide: _operation("div"),
-        np.negative: _operation("neg"),
+        np.add: _operation(operations.ADD),
+        np.subtract: _operation(operations.SUB),
+        np.multiply: _operation(operations.MUL),
+        np.divide: _operation(operations.DIV),
+        np.negative: _operation(operations.NEG),
         np.positive: lambda x: x,
         np.power: _power,
         np.square: lambda x: _power(x, 2),
-        np.reciprocal: lambda x: apply("div", 1, x),
-        **{ufunc: _operation(mode) for mode, ufunc in COMPARISONS.items()},
-        np.logical_and: _logical("and"),
-        np.logical_or: _logical("or"),
-        np.logical_xor: _logical("ne"),
+        np.reciprocal: lambda x: apply(operations.DIV, 1, x),
+        **{ufunc: _operation(COMPARE[mode]) for mode, ufunc in COMPARISONS.items()},
+        np.logical_and: _logical(operations.AND),
+        np.logical_or: _logical(operations.OR),
+        np.logical_xor: _logical(COMPARE["ne"]),
         np.logical_not: _logical_not,
-        np.bitwise_and: _bitwise("bit_and", _logical("and")),
-        np.bitwise_or: _bitwise("bit_or", _logical("or")),
-        np.bitwise_xor: _bitwise("bit_xor", _logical("ne")),
-        np.invert: _bitwise("bit_not", _logical_not),
-        np.isnan: lambda x: apply("ne", x, x),
-        np.isinf: lambda x: apply("eq", fn.abs(x), np.inf),
-        np.isfinite: lambda x: apply("lt", fn.abs(x), np.inf),
+        np.bitwise_and: _bitwise(operations.BIT_AND, _logical(operations.AND)),
+        np.bitwise_or: _bitwise(operations.BIT_OR, _logical(operations.OR)),
+        np.bitwise_xor: _bitwise(operations.BIT_XOR, _logical(COMPARE["ne"])),
+        np.invert: _bitwise(operations.BIT_NOT, _logical_not),
+        np.isnan: lambda x: apply(COMPARE["ne"], x, x),
+        np.isinf: lambda x: apply(COMPARE["eq"], fn.abs(x), np.inf),
+        np.isfinite: lambda x: apply(COMPARE["lt"], fn.abs(x), np.inf),
         np.rint: _to_whole(RoundMode.RINT),
         np.floor: _to_whole(RoundMode.FLOOR),
         np.ceil: _to_whole(RoundMode.CEIL),
@@ -154,8 +170,8 @@ _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
         np.amax: fn.max,
         np.min: fn.min,
         np.amin: fn.min,
-        np.zeros_like: lambda x: apply("fill", x, 0),
-        np.ones_like: lambda x: apply("fill", x, 1),
+        np.zeros_like: lambda x: apply(operations.FILL, x, 0),
+        np.ones_like: lambda x: apply(operations.FILL, x, 1),
         np.shape: lambda x: x.shape,
         np.ndim: lambda x: x.ndim,
         np.ndarray.astype: fn.cast,

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,22 +23,21 @@ from catlass_py.device.formats import (
     Number,
     is_integer,
 )
-from catlass_py.device.instructions import COMPARISONS
+from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
 from catlass_py.device.rounding import round_to_whole
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, rehearse, scalar_names
+from catlass_py.epilogue.tracing.language.expressions import (
+    Call,
+    Cast,
+    Elementwise,
+    Half,
+    Operation,
+    Reduce,
+    Round,
+)
 
 BOOL: DType = np.dtype(bool)
 INT64: DType = np.dtype(np.int64)
-
-
-class Operation(NamedTuple):
-    """One element-wise operation."""
-
-    meaning: Callable[..., object]
-    """`meaning(*operands, out=)`, on float64 or int64 arrays."""
-    gives: Literal["same", "bits", "float", "truth"]
-    """Whether integers become int32, keep their width or become floats, or it gives a truth."""
-    symbol: str | None = None
 
 
 def _gelu(x: Array, *, out: Array) -> None:
@@ -56,41 +53,41 @@ def _fill(_: Array, number: Array, *, out: Array) -> None:
     out[...] = number
 
 
-OPERATIONS = MappingProxyType(
+ADD = Elementwise("add", np.add, "same", "+")
+SUB = Elementwise("sub", np.subtract, "same", "-")
+MUL = Elementwise("mul", np.multiply, "same", "*")
+DIV = Elementwise("div", np.divide, "float", "/")
+POWER = Elementwise("power", np.power, "float", "**")
+MAX = Elementwise("max", lanewise.maximum, "same")
+MIN = Elementwise("min", lanewise.minimum, "same")
+NEG = Elementwise("neg", np.negative, "same")
+WHERE = Elementwise("where", lanewise.select, "same")
+FILL = Elementwise("fill", _fill, "same")
+LEAKY_RELU = Elementwise("leaky_relu", lanewise.leaky_relu, "float")
+GELU = Elementwise("gelu", _gelu, "float")
+GELU_TANH = Elementwise("gelu_tanh", _gelu_tanh, "float")
+BIT_AND = Elementwise("bit_and", np.bitwise_and, "bits", "&")
+BIT_OR = Elementwise("bit_or", np.bitwise_or, "bits", "|")
+BIT_XOR = Elementwise("bit_xor", np.bitwise_xor, "bits", "^")
+BIT_NOT = Elementwise("bit_not", np.invert, "bits")
+AND = Elementwise("and", np.logical_and, "truth", "&")
+OR = Elementwise("or", np.logical_or, "truth", "|")
+COMPARE = MappingProxyType(
+    {mode: Elementwise(mode, compare, "truth") for mode, compare in COMPARISONS.items()}
+)
+OF_INSTRUCTION = MappingProxyType(
     {
-        "add": Operation(np.add, "same", "+"),
-        "sub": Operation(np.subtract, "same", "-"),
-        "mul": Operation(np.multiply, "same", "*"),
-        "div": Operation(np.divide, "float", "/"),
-        "power": Operation(np.power, "float", "**"),
-        "max": Operation(lanewise.maximum, "same"),
-        "min": Operation(lanewise.minimum, "same"),
-        "neg": Operation(np.negative, "same"),
-        "abs": Operation(np.absolute, "same"),
-        "relu": Operation(lanewise.relu, "same"),
-        "where": Operation(lanewise.select, "same"),
-        "fill": Operation(_fill, "same"),
-        "leaky_relu": Operation(lanewise.leaky_relu, "float"),
-        "sqrt": Operation(np.sqrt, "float"),
-        "rsqrt": Operation(lanewise.rsqrt, "float"),
-        "exp": Operation(np.exp, "float"),
-        "ln": Operation(np.log, "float"),
-        "tanh": Operation(np.tanh, "float"),
-        "erf": Operation(lanewise.erf, "float"),
-        "sigmoid": Operation(lanewise.sigmoid, "float"),
-        "silu": Operation(lanewise.silu, "float"),
-        "gelu": Operation(_gelu, "float"),
-        "gelu_tanh": Operation(_gelu_tanh, "float"),
-        "bit_and": Operation(np.bitwise_and, "bits", "&"),
-        "bit_or": Operation(np.bitwise_or, "bits", "|"),
-        "bit_xor": Operation(np.bitwise_xor, "bits", "^"),
-        "bit_not": Operation(np.invert, "bits"),
-        "and": Operation(np.logical_and, "truth", "&"),
-        "or": Operation(np.logical_or, "truth", "|"),
-        **{mode: Operation(compare, "truth") for mode, compare in COMPARISONS.items()},
+        name: Elementwise(name, row.meaning, "same" if row.takes_integers else "float")
+        for name, row in INSTRUCTIONS.items()
+        if name in ("abs", "relu", "sqrt", "rsqrt", "exp", "ln", "tanh", "erf", "sigmoid", "silu")
     }
 )
-"""Beside these, `cast`, `round`, `call`, `half` and `reduce` each take an argument."""
+"""The operations that are one instruction, by its name."""
+
+
+def comparison_of(op: Operation) -> str | None:
+    """The mode, such as `lt`, if the operation is a comparison."""
+    return op.name if isinstance(op, Elementwise) and op.name in COMPARE else None
 
 
 def is_number(dtype: DType) -> bool:
@@ -116,8 +113,9 @@ def device_type(dtype: DType) -> DType:
 
 def number_array(number: Number) -> Array:
     """A number as a 0-d int64 or float64."""
-    is_int64 = isinstance(number, int) and -(2**63) <= number < 2**63
-    return np.array(number, INT64) if is_int64 else cast(number, FLOAT64)
+    if isinstance(number, float):
+        return np.array(number, FLOAT64)
+    return np.array(number, INT64) if -(2**63) <= number < 2**63 else cast(number, FLOAT64)
 
 
 def promote(dtypes: Sequence[DType], *, to_float: bool = False) -> DType:
@@ -128,39 +126,31 @@ def promote(dtypes: Sequence[DType], *, to_float: bool = False) -> DType:
     return INT32 if all(map(is_whole, dtypes)) and not to_float else FLOAT32
 
 
-def result_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
+def result_type(op: Operation, *dtypes: DType) -> DType:
     """The type of `op` on operands of these types. Numbers alone give a number."""
-    # What a ComputeFn does can change, so its type is never remembered.
-    return (_result_type if op == "call" else _known_result_type)(op, tuple(dtypes), arg)
-
-
-def _result_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
-    dtype = _tensor_type(op, dtypes, arg)
+    dtype = _tensor_type(op, dtypes)
     return exact_type(dtype) if all(map(is_number, dtypes)) else dtype
 
 
-_known_result_type = functools.lru_cache(maxsize=1024)(_result_type)
-
-
-def _tensor_type(op: str, dtypes: Sequence[DType], arg: Any) -> DType:
+def _tensor_type(op: Operation, dtypes: Sequence[DType]) -> DType:
     match op:
-        case "cast":
-            target: DType = arg.dtype
-            return target
-        case "half":
+        case Elementwise(gives="truth"):
+            return BOOL
+        case Elementwise(gives="bits"):
+            tensors = (each for each in dtypes if is_integer(each) and not is_number(each))
+            return max(tensors, key=lambda dtype: dtype.itemsize, default=INT32)
+        case Elementwise(gives="float"):
+            return promote(dtypes, to_float=True)
+        case Cast(to):
+            return to
+        case Half():
             return dtypes[0]
-        case "reduce" if arg.op != "sum" and is_integer(dtypes[0]):
+        case Reduce("max" | "min") if is_integer(dtypes[0]):
             return dtypes[0]
-        case "reduce" | "round":
-            return promote(dtypes)
-        case "call":
-            count = len(dtypes) - len(scalar_names(arg))
-            return promote(dtypes, to_float=not _suits_integers(arg, count))
-    gives = OPERATIONS[op].gives
-    if gives == "bits":
-        tensors = (each for each in dtypes if is_integer(each) and not is_number(each))
-        return max(tensors, key=lambda dtype: dtype.itemsize, default=INT32)
-    return BOOL if gives == "truth" else promote(dtypes, to_float=gives == "float")
+        case Call(called):
+            count = len(dtypes) - len(scalar_names(called))
+            return promote(dtypes, to_float=not _suits_integers(called, count))
+    return promote(dtypes)
 
 
 def _suits_integers(op: ComputeFn, input_count: int) -> bool:
@@ -175,33 +165,33 @@ def _suits_integers(op: ComputeFn, input_count: int) -> bool:
     )
 
 
-def evaluate(op: str, dtype: DType, operands: Sequence[Array], arg: Any) -> Array:
+def evaluate(op: Operation, dtype: DType, operands: Sequence[Array]) -> Array:
     """`op` on whole arrays, for a result of nominal type `dtype`. Only a cast rounds."""
-    if op == "half":
-        return np.split(operands[0], 2, axis=-1)[int(arg)].copy()
+    if isinstance(op, Half):
+        return np.split(operands[0], 2, axis=-1)[op.side].copy()
     with np.errstate(all="ignore"):
         wide = [each.astype(exact_type(each.dtype), copy=False) for each in operands]
-        if op == "cast":
-            return cast(wide[0], *arg)
-        if op == "round":
-            return round_to_whole(wide[0], arg)
-        if op == "reduce":
-            fold, initial = reductions.REDUCTIONS[arg.op], reductions.identity(arg.op, dtype)
-            return np.asarray(
-                fold.reduce(wide[0], arg.axes, keepdims=arg.keepdims, initial=initial)
-            )
-        if op == "call":
-            return _call(arg, wide).astype(exact_type(dtype), copy=False)
+        match op:
+            case Cast(to, mode, saturate):
+                return cast(wide[0], to, mode, saturate)
+            case Round(mode):
+                return round_to_whole(wide[0], mode)
+            case Reduce(name, axes, keepdims):
+                fold: Callable[..., object] = reductions.REDUCTIONS[name].reduce
+                initial = reductions.identity(name, dtype)
+                return np.asarray(fold(wide[0], axes, keepdims=keepdims, initial=initial))
+            case Call(called):
+                return _call(called, wide).astype(exact_type(dtype), copy=False)
+        assert isinstance(op, Elementwise)
         shape = np.broadcast_shapes(*(each.shape for each in wide))
         out = np.empty(shape, BOOL if dtype == BOOL else exact_type(dtype))
-        if OPERATIONS[op].gives != "truth":
+        if op.gives != "truth":
             wide = [each.astype(out.dtype, copy=False) for each in wide]
-        OPERATIONS[op].meaning(*wide, out=out)
+        op.meaning(*wide, out=out)
     return out
 
 
 def _call(op: ComputeFn, operands: Sequence[Array]) -> Array:
-    """The op's inputs come first, then a number for each of its `Scalar` fields."""
     names = scalar_names(op)
     count = len(operands) - len(names)
     bound = bind(

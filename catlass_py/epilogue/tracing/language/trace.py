@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
 from catlass_py._support.limits import MAX_NODES, TWO_STEPS
 from catlass_py._support.source import user_line
 from catlass_py.device.formats import INT8, INT32, Array, DType, is_integer
-from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Input, Pool
-from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, is_number
+from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.tracing.language.expressions import (
+    Call,
+    Cast,
+    Constant,
+    Expr,
+    Input,
+    Operation,
+    Pool,
+    Reduce,
+)
+from catlass_py.epilogue.tracing.language.operations import BOOL, COMPARE, INT64, is_number
 from catlass_py.errors import ArgumentError, GraphError
 
 
@@ -27,19 +36,20 @@ class Trace:
     def __init__(self, taken: Sequence[str]) -> None:
         self.pool = Pool()
         self.captured: dict[str, Array] = {}
-        """A copy of each array as it was when used, by the name of its `input`."""
-        self.calls: list[Expr] = []
+        """A copy of each array as it was when used, by the name of its `Input`."""
+        self.calls: list[tuple[ComputeFn, Expr]] = []
         self.taken = taken
         """The names of the inputs, in order, and then those of the parameters."""
-        self._leaves: dict[Hashable, tuple[Array, Expr]] = {}
+        self._leaves: dict[Hashable, tuple[Array, Input]] = {}
         self._constants = 0
+        self._has_reduction = False
 
     def add(
-        self, op: str, dtype: DType, shape: tuple[int, ...], operands: Sequence[Expr], arg: Any
+        self, op: Operation, dtype: DType, shape: tuple[int, ...], operands: Sequence[Expr]
     ) -> Expr:
         line = user_line()
-        if "reduce" in [operand.op for operand in operands]:
-            if op == "cast" and arg == Cast(operands[0].dtype):
+        if self._has_reduction and any(isinstance(each.op, Reduce) for each in operands):
+            if isinstance(op, Cast) and op == Cast(operands[0].dtype):
                 return operands[0]
             raise GraphError(
                 f"The result of a reduction is used at {line}. {TWO_STEPS} To scale or cast it, "
@@ -52,33 +62,34 @@ class Trace:
                 line=line,
                 nodes=MAX_NODES + 1,
             )
-        expr = self.pool.add(op, dtype, *operands, arg=arg, shape=shape, line=line)
-        if op == "call":
-            self.calls.append(expr)
+        expr = self.pool.add(op, dtype, *operands, shape=shape, line=line)
+        if isinstance(op, Call):
+            self.calls.append((op.op, expr))
+        elif isinstance(op, Reduce):
+            self._has_reduction = True
         return expr
 
     def bring(self, data: Array, dtype: DType) -> Expr:
         """A number or an array that the function holds itself, rather than takes from the call."""
         if is_number(dtype):
             before = len(self.pool)
-            constant = self.pool.add("constant", dtype, arg=data.item(), shape=())
+            constant = self.pool.add(Constant(data.item()), dtype, shape=())
             self._constants += len(self.pool) - before
             return constant
         if dtype == BOOL:
             zero = self.bring(np.array(0, INT64), INT64)
-            return self.add("ne", BOOL, data.shape, (self.bring(data, INT8), zero), None)
+            return self.add(COMPARE["ne"], BOOL, data.shape, (self.bring(data, INT8), zero))
         _check_range(data)
         with np.errstate(over="ignore"):
             copy = data.astype(dtype)
         # The function may change an array between two uses of it.
         place = data.ctypes.data, data.shape, data.strides, data.dtype, dtype
         _, known = self._leaves.get(place, (None, None))
-        if known is None or not _same_bits(self.captured[known.arg.name], copy):
-            name = unused_name(f"captured{len(self.captured)}", self.taken)
-            self.captured[name] = copy
-            known = self.add("input", dtype, data.shape, (), Input(name))
+        if known is None or not _same_bits(self.captured[known.name], copy):
+            known = Input(unused_name(f"captured{len(self.captured)}", self.taken))
+            self.captured[known.name] = copy
             self._leaves[place] = data, known  # Holding it keeps its address from being reused.
-        return known
+        return self.add(known, dtype, data.shape, ())
 
 
 def _same_bits(first: Array, second: Array) -> bool:

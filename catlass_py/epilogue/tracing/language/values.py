@@ -12,9 +12,14 @@ import numpy as np
 from catlass_py._support.source import user_line
 from catlass_py.device.arrays import as_array, as_number
 from catlass_py.device.formats import Array, DType, DTypeLike
-from catlass_py.epilogue.tracing.language.expressions import Expr
+from catlass_py.epilogue.tracing.language.expressions import (
+    Call,
+    Expr,
+    Operation,
+)
 from catlass_py.epilogue.tracing.language.operations import (
     BOOL,
+    COMPARE,
     device_type,
     evaluate,
     is_number,
@@ -167,7 +172,10 @@ def as_value(operand: object, origin: str | None = None) -> Value:
     """A value, a plain array or a number as a value. Whatever has no axes is a number."""
     if isinstance(operand, Value):
         return operand
-    if not isinstance(operand, (int, float)):
+    if isinstance(operand, float) or type(operand) is int:
+        number = number_array(operand)
+        return Value(number, number.dtype, None, origin)
+    if not isinstance(operand, int):
         try:
             array = as_array(operand, origin or "An operand")
         except ArgumentError as error:
@@ -179,26 +187,38 @@ def as_value(operand: object, origin: str | None = None) -> Value:
     return Value(number, number.dtype, None, origin)
 
 
-def apply(op: str, *operands: object, arg: Any = None, shape: tuple[int, ...] | None = None) -> Any:
+def apply(op: Operation, *operands: object, shape: tuple[int, ...] | None = None) -> Any:
     """One operation: traced if an operand is, and a plain array if all of them are plain."""
-    values = [as_value(operand) for operand in operands]
-    dtype = result_type(op, [value.dtype for value in values], arg)
-    shape = _broadcast(values) if shape is None else shape
+    values, dtypes, shapes = [], [], []
     trace = origin = None
-    for value in reversed(values):
-        trace = value.trace or trace
-        origin = (value.content.shape == shape and value.origin) or origin
+    for operand in operands:
+        value = operand if isinstance(operand, Value) else as_value(operand)
+        values.append(value)
+        dtypes.append(value.dtype)
+        shapes.append(value.content.shape)
+        trace = trace or value.trace
+    # What a ComputeFn does can change, so its type is never remembered.
+    dtype = (result_type if isinstance(op, Call) else _known_result_type)(op, *dtypes)
+    if shape is None:
+        try:
+            shape = _broadcast_shapes(*shapes)
+        except ValueError:
+            raise _mismatch(values) from None
+    for value in values:
+        if value.origin and value.content.shape == shape:
+            origin = value.origin
+            break
     if trace:
         expressions = [expression_of(value, trace) for value in values]
-        return Value(trace.add(op, dtype, shape, expressions, arg), dtype, trace, origin)
-    data = evaluate(op, dtype, [np.asarray(value.content) for value in values], arg)
+        return Value(trace.add(op, dtype, shape, expressions), dtype, trace, origin)
+    data = evaluate(op, dtype, [np.asarray(value.content) for value in values])
     is_plain = not any(isinstance(operand, Value) for operand in operands)
     return data if is_plain else Value(data, dtype, None, origin)
 
 
 def as_truth(operand: object) -> Any:
     """A comparison as it is, and of anything else, whether it is not zero."""
-    return operand if as_value(operand).dtype == BOOL else apply("ne", operand, 0)
+    return operand if as_value(operand).dtype == BOOL else apply(COMPARE["ne"], operand, 0)
 
 
 def expression_of(value: Value, trace: Trace) -> Expr:
@@ -209,21 +229,19 @@ def expression_of(value: Value, trace: Trace) -> Expr:
     return value.content
 
 
+_known_result_type = functools.lru_cache(maxsize=1024, typed=True)(result_type)
 _broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
-def _broadcast(values: Sequence[Value]) -> tuple[int, ...]:
-    try:
-        return _broadcast_shapes(*[value.content.shape for value in values])
-    except ValueError:
-        shapes = " and ".join(
-            f"{each.shape} of {each.origin!r}" if each.origin else str(each.shape)
-            for each in values
-            if each.shape
-        )
+def _mismatch(values: Sequence[Value]) -> CatlassError:
+    shapes = " and ".join(
+        f"{each.shape} of {each.origin!r}" if each.origin else str(each.shape)
+        for each in values
+        if each.shape
+    )
     rows = {value.shape[-2] for value in values if value.ndim > 1}
     hints = [column_hint(each.shape) for each in values if each.ndim == 1 and each.size in rows]
-    raise refusal(ArgumentError, f"The shapes {shapes} do not broadcast", "".join(hints[:1]))
+    return refusal(ArgumentError, f"The shapes {shapes} do not broadcast", "".join(hints[:1]))
 
 
 def column_hint(shape: tuple[int, ...]) -> str:

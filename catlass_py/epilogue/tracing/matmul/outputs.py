@@ -8,13 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from catlass_py._support.order import in_order
-from catlass_py.epilogue.tracing.language.expressions import Cast, Expr, Pool
-from catlass_py.epilogue.tracing.language.operations import is_number, promote
+from catlass_py.epilogue.tracing.language.expressions import (
+    Cast,
+    Expr,
+    Half,
+    Input,
+    Pool,
+    Reduce,
+)
+from catlass_py.epilogue.tracing.language.operations import ADD, MAX, MIN, is_number, promote
 from catlass_py.epilogue.tracing.language.values import column_hint
 from catlass_py.errors import ArgumentError, GraphError, UnsupportedError
 
 
-class Reduce(NamedTuple):
+class Reduction(NamedTuple):
     """A reduction as `VisitorReduce` takes it."""
 
     op: str
@@ -28,7 +35,7 @@ class Write(NamedTuple):
     output: int
     value: Expr
     half: int | None = None
-    reduce: Reduce | None = None
+    reduce: Reduction | None = None
 
 
 class Layout:
@@ -37,11 +44,11 @@ class Layout:
     def __init__(self, outputs: Sequence[Expr], acc_shape: tuple[int, ...]) -> None:
         self._m, self._n = acc_shape[-2:]
         expressions = in_order(outputs)
-        self.is_gated = any(expr.op == "half" for expr in expressions)
+        self.is_gated = any(isinstance(expr.op, Half) for expr in expressions)
         self.width = self._n // 2 if self.is_gated else self._n
         for expr in expressions:
             self._check(expr)
-        self._batch = _batch_of(acc_shape, [expr for expr in expressions if expr.op == "input"])
+        self._batch = _batch_of(acc_shape, expressions)
         self._pool = Pool()
         self._halves: dict[Expr, tuple[Expr, Expr]] = {}
         for expr in expressions if self.is_gated else ():
@@ -49,19 +56,19 @@ class Layout:
         self.writes = [write for pair in enumerate(outputs) for write in self._writes(*pair)]
 
     def _check(self, expr: Expr) -> None:
-        if expr.op == "half" and expr.operands[0].shape[-1] != self._n:
+        if isinstance(expr.op, Half) and expr.operands[0].shape[-1] != self._n:
             raise UnsupportedError(
                 f"fn.split takes a value as wide as the accumulator, {self._n} columns, got "
                 f"{expr.operands[0].shape[-1]}.{expr.citation}",
                 line=expr.line,
             )
         rows, cols = (1, 1, *expr.shape)[-2:]
-        if expr.op == "input" and (
+        if isinstance(expr.op, Input) and (
             rows not in (1, self._m) or cols not in (1, self._n, self.width)
         ):
             hint = f" {column_hint(expr.shape)}" if expr.shape == (self._m,) else ""
             raise ArgumentError(
-                f"Input {expr.arg.name!r} has shape {expr.shape}, which does not broadcast to the "
+                f"Input {expr.op.name!r} has shape {expr.shape}, which does not broadcast to the "
                 f"result, {(self._m, self.width)}.{hint}",
                 got=expr.shape,
             )
@@ -71,23 +78,23 @@ class Layout:
 
         A value that is narrower than the accumulator is the same in both halves.
         """
-        if expr.op == "half":
-            return self._halves[expr.operands[0]][int(expr.arg)]
-        if is_number(expr.dtype) or expr.op == "reduce":
+        if isinstance(expr.op, Half):
+            return self._halves[expr.operands[0]][expr.op.side]
+        if is_number(expr.dtype) or isinstance(expr.op, Reduce):
             return expr
-        if expr.op != "input":
+        if not isinstance(expr.op, Input):
             operands = (self._halves[each][half] for each in expr.operands)
-            return self._pool.add(expr.op, expr.dtype, *operands, arg=expr.arg, line=expr.line)
+            return self._pool.add(expr.op, expr.dtype, *operands, line=expr.line)
         if expr.shape[-1:] != (self._n,):
             return expr
         shape = (*expr.shape[:-1], self.width)
-        return self._pool.add("input", expr.dtype, arg=expr.arg._replace(half=half), shape=shape)
+        return self._pool.add(expr.op._replace(half=half), expr.dtype, shape=shape)
 
     def _writes(self, output: int, expr: Expr) -> list[Write]:
-        value = expr.operands[0] if expr.op == "reduce" else expr
+        value = expr.operands[0] if isinstance(expr.op, Reduce) else expr
         full = (*self._batch, self._m, self._n)
         if value.shape not in (full, (*full[:-1], self.width)):
-            verb = "reduces a value of" if expr.op == "reduce" else "has"
+            verb = "reduces a value of" if isinstance(expr.op, Reduce) else "has"
             raise GraphError(
                 f"Output {output} {verb} shape {value.shape}, but an epilogue works on values of "
                 f"the result's shape, {(*full[:-1], self.width)}. Compute it outside the function, "
@@ -95,48 +102,50 @@ class Layout:
                 line=expr.line,
             )
         parts = self._halves.get(value, (value,))[: 2 if value.shape == full else 1]
-        if expr.op == "reduce":
-            reduce = _as_reduce(expr)
+        if isinstance(expr.op, Reduce):
+            reduce = _as_reduction(expr.op, expr)
             joined = self._joined(parts, reduce, expr)
             if joined.dtype != expr.dtype:
-                joined = self._pool.add("cast", expr.dtype, joined, arg=Cast(expr.dtype))
+                joined = self._pool.add(Cast(expr.dtype), expr.dtype, joined)
             return [Write(output, joined, reduce=reduce)]
         if len(parts) == 1:
             return [Write(output, parts[0])]
         return [Write(output, part, half) for half, part in enumerate(parts)]
 
-    def _joined(self, parts: Sequence[Expr], reduce: Reduce, expr: Expr) -> Expr:
+    def _joined(self, parts: Sequence[Expr], reduce: Reduction, expr: Expr) -> Expr:
         """What to reduce. Two halves are first folded into one."""
         if len(parts) == 1:
             return parts[0]
         rounds = reduce.op == "sum" and expr.dtype.itemsize < 4
         if reduce.axis == 0 or rounds:
-            mend = "Cast it to float32 first" if rounds else "Reduce each half of fn.split"
+            mend = "Cast it to float32 first" if rounds else "Reduction each half of fn.split"
             raise UnsupportedError(
                 f"A gated epilogue cannot take this {reduce.op} of a value of full width. "
                 f"{mend}.{expr.citation}",
                 line=expr.line,
             )
-        op = "add" if reduce.op == "sum" else reduce.op
+        op = {"sum": ADD, "max": MAX, "min": MIN}[reduce.op]
         return self._pool.add(op, promote([expr.dtype]), *parts, line=expr.line)
 
 
-def _batch_of(acc_shape: tuple[int, ...], inputs: Sequence[Expr]) -> tuple[int, ...]:
+def _batch_of(acc_shape: tuple[int, ...], expressions: Sequence[Expr]) -> tuple[int, ...]:
     batch = acc_shape[:-2]
-    for each in inputs:
+    for each in expressions:
+        if not isinstance(each.op, Input):
+            continue
         try:
             batch = np.broadcast_shapes(batch, each.shape[:-2])
         except ValueError:
             raise ArgumentError(
-                f"Input {each.arg.name!r} has shape {each.shape}, whose batch axes do not "
+                f"Input {each.op.name!r} has shape {each.shape}, whose batch axes do not "
                 f"broadcast with {batch}.",
                 got=each.shape,
             ) from None
     return batch
 
 
-def _as_reduce(expr: Expr) -> Reduce:
-    op, axes, keepdims = expr.arg
+def _as_reduction(reduce: Reduce, expr: Expr) -> Reduction:
+    op, axes, keepdims = reduce
     shape = expr.operands[0].shape
     if axes not in ((-1,), (-2,)) and len(axes) != len(shape):
         raise UnsupportedError(
@@ -145,4 +154,4 @@ def _as_reduce(expr: Expr) -> Reduce:
             f"axes, count from the end.{expr.citation}",
             line=expr.line,
         )
-    return Reduce(op, axes[0] + 2 if len(axes) == 1 else None, keepdims)
+    return Reduction(op, axes[0] + 2 if len(axes) == 1 else None, keepdims)

@@ -11,7 +11,12 @@ from catlass_py.epilogue import nodes
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.folding import Wired
 from catlass_py.epilogue.tracing.chip.generated_ops import Copy
-from catlass_py.epilogue.tracing.language.expressions import Expr
+from catlass_py.epilogue.tracing.language.expressions import (
+    Cast,
+    Compute,
+    Expr,
+    Input,
+)
 from catlass_py.epilogue.tracing.matmul.outputs import Write
 
 _LOADS = MappingProxyType(
@@ -46,7 +51,7 @@ def place(writes: Sequence[Write], names: Sequence[str], acc: str, width: int) -
     for expr in in_order(writes_of):
         last = add(_node(expr, acc, width), *(placed[each] for each in expr.operands))
         stores = [write for write in writes_of.get(expr, ()) if not write.reduce]
-        if stores and expr.op == "input":
+        if stores and isinstance(expr.op, Input):
             # The next load could overwrite a leaf's buffer while it is being stored.
             last = add(nodes.VisitorCompute(Copy(), expr.dtype), last)
         for store in stores:
@@ -65,12 +70,13 @@ def place(writes: Sequence[Write], names: Sequence[str], acc: str, width: int) -
 
 
 def _node(expr: Expr, acc: str, width: int) -> VisitorImpl:
-    if expr.op == "compute":
-        return nodes.VisitorCompute(expr.arg, expr.dtype)
-    if expr.op == "cast":
-        to, mode, saturate = expr.arg
-        return nodes.VisitorCast(to, expr.operands[0].dtype, mode, saturate=saturate)
-    name, half, _ = expr.arg
+    match expr.op:
+        case Compute(op):
+            return nodes.VisitorCompute(op, expr.dtype)
+        case Cast(to, mode, saturate):
+            return nodes.VisitorCast(to, expr.operands[0].dtype, mode, saturate=saturate)
+    assert isinstance(expr.op, Input)
+    name, half, _ = expr.op
     if name == acc:
         return nodes.VisitorAccLoad(expr.dtype, half=half)
     rows, cols = (1, 1, *expr.shape)[-2:]
