@@ -70,6 +70,12 @@ struct AtlasA2 {
 struct Ascend950 {
     static constexpr int number = 3510, l0c = 256 << 10;
 };
+struct Ascend960DT {
+    static constexpr int number = 9201, l0c = 256 << 10;
+};
+struct Ascend960PR {
+    static constexpr int number = 9202, l0c = 512 << 10;
+};
 template <class Tag>
 struct Resource {};
 }  // namespace Arch
@@ -137,7 +143,7 @@ FORWARD(Relu, Relu)
 FORWARD(Sqrt, Sqrt) FORWARD(Silu, Silu) FORWARD(RsqrtFast, Rsqrt) WITH_SCALAR(LeakyRelu)
     WITH_SCALAR(Muls) WITH_SCALAR(Adds) WITH_SCALAR(Maxs) WITH_SCALAR(Mins) CHAINED(Add)
         CHAINED(Sub) CHAINED(Mul) CHAINED(Div) CHAINED(Max) CHAINED(Min)
-#if CATLASS_ARCH == 3510
+#if CATLASS_ARCH != 2201
             CHAINED(Prelu)
 
                 template <class T>

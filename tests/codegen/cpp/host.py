@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.codegen.cpp.rules import rules_header
 
-NUMBERS = {"AtlasA2": 2201, "Ascend950": 3510}
+NUMBERS = {"AtlasA2": 2201, "Ascend950": 3510, "Ascend960DT": 9201, "Ascend960PR": 9202}
 HEADERS = """
     catlass/catlass catlass/arch/arch catlass/arch/resource catlass/layout/layout tla/layout
     catlass/epilogue/fusion/fusion
@@ -63,7 +63,7 @@ def compile_exports(folder, arch, exports):
         )
     (folder / "all.cpp").write_text(source, encoding="utf-8")
     flags = "-std=c++17 -Wall -Wextra -Werror -pedantic -shared -fPIC -fvisibility=hidden -I."
-    chip = f"-DCATLASS_ARCH={NUMBERS[arch.family]}"
+    chip = f"-DCATLASS_ARCH={NUMBERS[arch.tag]}"
     command = ["g++", *flags.split(), chip, f"-I{Path(__file__).parent}", "all.cpp", "-o", "all.so"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:4000]

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import pytest
 
-from catlass_py import Ascend950, AtlasA2, Gemm, fn
+from catlass_py import Ascend950, AtlasA2, Gemm, fn, get_arch
 from catlass_py.device import vec
 from catlass_py.epilogue import (
     ComputeFn,
@@ -191,6 +191,7 @@ NESTED = store(
 EDGES = (-math.inf, -0.0, math.inf, math.nan, 0.1)
 LAYER = {"bias": "N float16", "residual": "MN float32"}
 A2 = {"arch": AtlasA2}
+DT, PR = ({"arch": get_arch(name)} for name in ("960DT", "960PR"))
 X = {"x": "MN float32"}
 TANH = next(entry["graph"] for entry in REFERENCE if entry.get("name") == "example_tanh")
 CASES = {
@@ -199,6 +200,8 @@ CASES = {
     "masks": Case(masks, {"x": "MN float32"}, options=A2),
     "elementary": Case(elementary, rtol=1e-6),
     "elementary_on_a2": Case(elementary, options=A2, rtol=1e-6),
+    "on_960dt": Case(activations, {"bias": "N float32"}, options=DT, rtol=1e-4),
+    "on_960pr": Case(elementary, options={**PR, "acc_in_ub": True}, rtol=1e-6),
     "requantise": Case(requantise, {"scale": "N float32"}, dtype="int8", options=A2),
     "not_numbers": Case(not_numbers, X, options=A2),
     "whole": Case(whole),
@@ -301,7 +304,7 @@ def with_fault(name, text):
 
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
-    exports = {AtlasA2: {}, Ascend950: {}}
+    exports = {case.arch: {} for case in CASES.values()}
     for name, case in CASES.items():
         text, numbers = case.plan(PLANNED).to_cpp(), list(map(repr, case.passed.values()))
         exports[case.arch][name] = text, numbers
