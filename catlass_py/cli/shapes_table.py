@@ -43,6 +43,7 @@ _ENCODINGS = (
     "cp1252",
 )
 _PADDING = "\0\x1a"
+_ASCII = bytes(range(128))
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([,. '’_])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?", re.ASCII)  # noqa: RUF001
 _PLAIN = re.compile(r"(\d+)(?:[.,]0*)?", re.ASCII)
@@ -91,14 +92,21 @@ def _read(filename: str) -> bytes:
 
 
 def _guess_encoding(data: bytes) -> str:
+    sample = data if b"\0" in data.rstrip(_PADDING.encode()) else _without_repeats(data)
     guess = chardet.detect(
-        data,
+        sample,
         include_encodings=_ENCODINGS,
         no_match_encoding="gb18030",
         compat_names=False,
-        max_bytes=len(data.rstrip(_PADDING.encode())) or 1,
+        max_bytes=len(sample.rstrip(_PADDING.encode())) or 1,
     )
     return guess["encoding"] or "utf-8"
+
+
+def _without_repeats(data: bytes) -> bytes:
+    """One line for each text beyond ASCII, since chardet doubts Chinese that repeats itself."""
+    lines = (line for line in data.rstrip(_PADDING.encode()).splitlines() if not line.isascii())
+    return b"\n".join({line.translate(None, _ASCII): line for line in lines}.values())
 
 
 def _decode(data: bytes, stated: str | None) -> str:
@@ -112,7 +120,7 @@ def _decode(data: bytes, stated: str | None) -> str:
             f"this is not text in {encoding}. Name its encoding with --encoding, or save it as "
             "CSV in UTF-8."
         ) from None
-    # Any bytes pass for this one, and so does Chinese with very few different characters.
+    # Nearly any bytes pass for this one.
     if not stated and encoding == "cp1252" and not text.isascii():
         tell("taking --encoding cp1252 (Western European; for Chinese, give gbk)")
     return text.rstrip(_PADDING).replace("\ufeff", "")
@@ -187,8 +195,10 @@ def _layers(text: str, readers: Readers) -> Iterator[Layer]:
     delimiter, header_row, header = _find_header(text)
     titles = _titles(header)
     columns = _find_columns(titles, header_row, readers)
-    unused = {place for place, title in enumerate(titles) if title} - set(columns.values())
+    unused = {place for place, title in enumerate(titles) if title}
     width = max(place for place, title in enumerate(titles) if title) + 1
+    applied: set[str] = set()
+    passed_over: dict[str, _Row] = {}
     for number, cells in itertools.islice(_rows(text, delimiter), header_row, None):
         if not "".join(cells).strip():
             continue
@@ -202,10 +212,18 @@ def _layers(text: str, readers: Readers) -> Iterator[Layer]:
                 row=number,
             )
         layer = row.as_layer(readers)
-        used = {columns[title] for title in (*_COLUMNS, *layer.options) if title in columns}
-        unused |= {place for place, cell in enumerate(cells) if _has_value(cell)} - used
+        applied |= layer.options.keys()
+        for title in columns.keys() - {*_COLUMNS, *layer.options}:
+            if _has_value(row.text(title)):
+                passed_over.setdefault(title, row)
+        unused |= {place for place, cell in enumerate(cells) if _has_value(cell)}
         yield layer
-    for place in sorted(unused):
+    for title, row in sorted(passed_over.items()):
+        problem = f"{row.text(title)[:100]!r} is no value of that option."
+        if title in applied:
+            raise row.refusal(title, f"{problem} Other rows have one: mend it, or leave it empty.")
+        warn_unused(f"The column {_plain(header[columns[title]])[:100]!r}", problem)
+    for place in sorted(unused - set(columns.values())):
         if title := _plain(header[place]):
             hint = did_you_mean(titles[place], {*_COLUMNS, *readers} - columns.keys())
             warn_unused(f"The column {title[:100]!r}", f"it names no option of this command.{hint}")
@@ -251,10 +269,11 @@ class _Row(NamedTuple):
         try:
             return convert(self.text(title))
         except ArgumentError as error:
-            place = f"row {self.number}, column {_shown(title)}"
-            raise ArgumentError(
-                f"{place}: {error}", row=self.number, column=_shown(title)
-            ) from None
+            raise self.refusal(title, str(error)) from None
+
+    def refusal(self, title: str, problem: str) -> ArgumentError:
+        place = f"row {self.number}, column {_shown(title)}"
+        return ArgumentError(f"{place}: {problem}", row=self.number, column=_shown(title))
 
     def _as_number(self, text: str) -> int:
         return read_number(text, self.delimiter)

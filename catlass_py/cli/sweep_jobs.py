@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from catlass_py._support.validate import one_of, warn_unused
+from catlass_py._support.validate import did_you_mean, one_of, warn_unused
 from catlass_py.cli.options import (
     is_own_scheduler,
     parse_extents,
@@ -19,7 +19,7 @@ from catlass_py.cli.options import (
     warn_if_given,
 )
 from catlass_py.cli.shapes_table import Layer, Readers, read_number, read_shapes
-from catlass_py.device.arch import get_arch
+from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import as_format
 from catlass_py.errors import ArgumentError
@@ -34,6 +34,7 @@ OwnSchedulers: TypeAlias = Mapping[str, ConfiguredScheduler]
 _RESERVED = frozenset({*WORKLOAD_OPTIONS, "schedulers", "progress", "executor", "top"})
 # `--csv` writes the settings under the second title.
 _SETTINGS_COLUMNS = ("set", "params")
+_LIKE_A_CHIP = re.compile(r"ascend|atlas|昇腾|(?<!\d)(?:9\d\d|310)", re.IGNORECASE)
 # The keywords that have both a flag and a column.
 _OPTIONS: Readers = {
     "dtype": lambda text: Operands.of_one_type(text).type_name,
@@ -94,6 +95,7 @@ def _layers(args: argparse.Namespace, own: OwnSchedulers) -> list[Layer]:
     readers: Readers = {
         **{name: _read_setting for name in parameters if name not in _RESERVED},
         **{name: read for name, read in _OPTIONS.items() if name in args},
+        "arch": _read_arch,
         **dict.fromkeys(_SETTINGS_COLUMNS, _read_settings),
         "scheduler": partial(_read_schedulers, own),
     }
@@ -106,20 +108,36 @@ def _read_setting(cell: str) -> Any:
     return parse_value(cell)
 
 
+def _read_arch(cell: str) -> Arch | None:
+    """None for a cell such as `llama`, since a model has an `arch` too."""
+    try:
+        return get_arch(cell)
+    except ArgumentError:
+        if _LIKE_A_CHIP.search(cell):
+            raise
+        return None
+
+
 def _read_settings(cell: str) -> dict[str, Any] | None:
     """None for a cell such as `7B`, since a model has `params` too."""
     entries = re.split(r"[\s,;|]+(?=\w+\s*=)", cell)
     return parse_settings(entries, _RESERVED) if "=" in cell else None
 
 
-def _read_schedulers(own: OwnSchedulers, cell: str) -> list[ConfiguredScheduler]:
+def _read_schedulers(own: OwnSchedulers, cell: str) -> list[ConfiguredScheduler] | None:
+    """None for a cell such as `cosine`, since training has a `scheduler` too."""
     known = {each.name: each for each in own.values() if each.name not in SCHEDULERS}
     known |= {text.rpartition(":")[2]: each for text, each in own.items()} | dict(own)
     names = re.findall(r"[^\s,;|]+", cell) or [cell]
     for name in names:
         if name not in known and is_own_scheduler(name):
             raise ArgumentError(f"a table runs no code by itself. Add --scheduler {name}.")
-    return [known.get(name) or as_scheduler(name) for name in names]
+    try:
+        return [known.get(name) or as_scheduler(name) for name in names]
+    except ArgumentError:
+        if any(did_you_mean(name, [*SCHEDULERS, *known]) for name in names):
+            raise
+        return None
 
 
 def _settings_in(layer: Layer) -> dict[str, Any]:

@@ -59,11 +59,20 @@ def test_a_stated_encoding_is_obeyed(read, name, encoding):
             read(content, wrong)
 
 
-def test_chinese_that_passes_for_western_text_keeps_its_shapes_and_is_pointed_out(read, capsys):
-    table = "name,M,N,K\n" + "".join(f"层{i},1,2,3\n" for i in range(32)) + "合计,32,64,96\n"
-    layers = read(table.encode("gbk"))
-    assert [layer.shape for layer in layers] == [(1, 2, 3)] * 32
-    assert layers[0].name == "层0" or "give gbk" in capsys.readouterr().err
+@pytest.mark.parametrize("encoding", ["gbk", "utf-8", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    ("name", "mark"),
+    [("层", ""), ("注意力", ""), ("前馈", ""), ("q", "\u2019"), ("q", "\uff0c"), ("q", "\u3000")],
+)
+def test_a_few_characters_repeated_in_every_row_are_read(read, capsys, encoding, name, mark):
+    rows = "".join(f"{name}{i};4{mark}096;2;3\n" for i in range(32))
+    layers = read(f"name;M;N;K\n{rows}".encode(encoding))
+    assert [layer[:2] for layer in layers] == [(f"{name}{i}", (4096, 2, 3)) for i in range(32)]
+    assert not capsys.readouterr().err
+
+
+def test_a_chinese_total_is_no_shape_even_in_the_wrong_encoding(read):
+    assert len(read("name,M,N,K\nq,1,2,3\n合计,1,2,3\n".encode("gbk"), "cp1252")) == 1
 
 
 @pytest.mark.parametrize("title", ["layout_b", "Layout B", "--layout-b", "layoutB"])

@@ -96,6 +96,8 @@ def test_a_table_names_a_users_scheduler_but_loads_none(cli):
         ("batch", "8", "", "'batch' is not used"),
         ("top", "2", "", "'top' is not used"),
         ("params", "7B", "", "'params' is not used"),
+        ("Arch", "llama", "", "'Arch' is not used: 'llama' is no value"),
+        ("scheduler", "cosine", "", "'scheduler' is not used: 'cosine'"),
         ("layout_b", "nz", "--layout-b column", "--layout-b is not used"),
         ("base_m", "32", "--set base_m=64", "--set base_m=64 is not used"),
         ("scheduler", "swat", "--scheduler stream_k", "--scheduler stream_k is not used"),
@@ -114,6 +116,9 @@ def test_what_is_not_used_is_named_once(cli, titles, cells, flags, words):
     ("titles", "cells", "words"),
     [
         ("layout_b", "colum", "row 2, column layout_b: Unknown layout_b 'colum'. Did you mean"),
+        ("arch", "910X", "row 2, column arch"),
+        ("arch", "A100\n64,64,64,910B3", "row 2, column arch: 'A100' is no value"),
+        ("scheduler", "straem_k", "row 2, column scheduler"),
         ("cores", "many", "row 2, column cores"),
         ("cores", "0", "row 2: cores"),
         ("groups", "40 40", "row 2: The groups hold 80 rows"),
