@@ -63,6 +63,15 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_layouts(parser: argparse.ArgumentParser) -> None:
+    for operand in "ab":
+        parser.add_argument(
+            f"--layout-{operand}",
+            metavar="LAYOUT",
+            help="on the device: row or column (default: that of its .npy file, or row)",
+        )
+
+
 def tell_warnings(plan: Plan) -> None:
     for finding in plan.findings:
         if finding.severity == "warning":
@@ -88,15 +97,16 @@ class EpilogueCall:
         """Every file that the command reads."""
         return [*self.scripts, *(each.file.path for each in self.tensors if each.file)]
 
-    def plan(self) -> Plan:
+    def plan(self, layout_a: str | None = None, layout_b: str | None = None) -> Plan:
         """The plan, whose warnings the caller shows in its own way."""
         specs = {
-            name: each.spec if isinstance(each, Tensor) else each
+            name: each.laid_out() if isinstance(each, Tensor) else each
             for name, each in self.inputs.items()
         }
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HazardWarning)
-            return self.gemm.plan(self.a.spec, self.b.spec, inputs=specs)
+            a, b = self.a.laid_out(layout_a), self.b.laid_out(layout_b)
+            return self.gemm.plan(a, b, inputs=specs)
 
 
 def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:

@@ -18,6 +18,7 @@ from catlass_py.cli.tensor_files import READABLE, TensorFile, is_raw, open_tenso
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import MASK, Array, DTypeLike, Number, as_tensor_format
+from catlass_py.device.layouts import COLUMN, ROW
 from catlass_py.errors import ArgumentError, BudgetError
 
 _FILE = re.compile(r"(.*\.(?:npy|bin))(?::([^/\\]*))?", re.IGNORECASE | re.DOTALL)
@@ -116,6 +117,15 @@ class Tensor(NamedTuple):
 
     spec: TensorSpec
     file: TensorFile | None = None
+
+    @property
+    def layout(self) -> str:
+        """A `.npy` file keeps the order of a matrix such as `weight.T`."""
+        return COLUMN if self.file and self.file.order == "F" and self.spec.ndim == 2 else ROW
+
+    def laid_out(self, layout: str | None = None) -> TensorSpec:
+        spec = self.spec
+        return TensorSpec(spec.shape, spec.format, mx=spec.mx, layout=layout or self.layout)
 
     def load(self, name: str, seed: int) -> Array:
         """The file's data, or random data that depends on nothing but the name and the seed."""

@@ -25,6 +25,7 @@ from catlass_py.cli.options import add_golden_folder, warn_if_given
 from catlass_py.cli.reports import tell
 from catlass_py.cli.tensor_files import as_folder, file_name, is_same_file, write_folder
 from catlass_py.device.formats import Array, Number
+from catlass_py.device.layouts import COLUMN
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.errors import HazardWarning
 
@@ -66,6 +67,12 @@ def run(args: argparse.Namespace) -> int:
     files[_MANIFEST] = _manifest(call, plan, seed, entries)
     write_folder(folder, files, sources=call.sources)
     tell_warnings(plan)
+    for operand, (name, entry) in zip((call.a, call.b), entries.items(), strict=False):
+        if operand.layout == COLUMN and name in files:
+            tell(
+                f"{name} is row-major, unlike {entry.source}. For a kernel that reads it, "
+                f"give emit --layout-{entry.name} row"
+            )
     _show(folder, entries)
     return 0
 

@@ -87,6 +87,30 @@ def test_emit_prints_or_writes(cli):
     assert Path("layer.hpp").read_text() == out
 
 
+@pytest.mark.parametrize(
+    ("flags", "tags"),
+    [
+        ("--b b.npy", ("Row", "Row")),
+        ("--b bt.npy", ("Row", "Column")),
+        ("--b bt.npy --layout-b row", ("Row", "Row")),
+        ("--b b.bin --layout-a Column --layout-b column", ("Column", "Column")),
+    ],
+)
+def test_emit_describes_the_layout_of_the_file_or_the_flag(cli, flags, tags):
+    np.save("bt.npy", np.asfortranarray(np.load("b.npy")))
+    text = cli(f"emit e.py:layer --shape 3,5,4 {flags}").out
+    assert "ElementA, {}Major, ElementB, {}Major".format(*tags) in text
+
+
+def test_a_file_by_columns_is_pointed_out_where_its_order_is_not_kept(cli):
+    np.save("bt.npy", np.asfortranarray(np.load("b.npy")))
+    np.save("r.npy", np.ones((5, 3), "float32").T)
+    call = "e.py:layer --a a.npy --b bt.npy --input bias=N residual=r.npy"
+    assert "NOT column-major" in cli(f"emit {call}").out
+    assert "--layout-b row" in cli(f"run {call} --format bin").err
+    assert Path("golden/b.bin").read_bytes() == Path("b.bin").read_bytes()
+
+
 @pytest.mark.parametrize("command", ["explain", "emit -o out.hpp", "run"])
 def test_a_hazard_is_told_once(cli, command):
     assert "".join(cli(f"{command} e.py:racing --shape 4,4,4")).count("[H1]") == 1
