@@ -9,6 +9,8 @@ import warnings
 from types import FrameType
 from typing import NamedTuple
 
+from catlass_py.errors import CatlassError
+
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -45,6 +47,12 @@ def is_own_file(filename: str) -> bool:
 def user_line() -> SourceLine:
     """The line outside this library that led to the current call."""
     return SourceLine.of(_first_user_frame()[0])
+
+
+def refusal(kind: type[CatlassError], problem: str, mend: str = "") -> CatlassError:
+    """An error that points at the user's line."""
+    line = user_line()
+    return kind(f"{problem}, at {line}. {mend}".rstrip(), line=line)
 
 
 def warn_user(warning: Warning) -> None:

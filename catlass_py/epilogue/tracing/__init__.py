@@ -1,8 +1,8 @@
 """Turns a Python function into an epilogue graph.
 
-`capture` runs the function and keeps its expressions, `layout` fits them to a matmul, `legalise`
-turns them into a chip's ops and casts, and `placement` makes nodes of those. `capture` and
-`legalise` know nothing of matmul.
+`language` runs the function and keeps its expressions, `chip` turns them into one chip's ops and
+casts, and `matmul` fits them to a matmul and makes nodes of them. The first two know nothing of
+matmul.
 """
 
 from catlass_py.epilogue.tracing.fused import FusedFunction, fuse

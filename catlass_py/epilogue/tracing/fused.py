@@ -26,6 +26,7 @@ from catlass_py.epilogue.tracing.language.capture import (
     parameters_of,
 )
 from catlass_py.epilogue.tracing.language.operations import exact_type
+from catlass_py.epilogue.tracing.language.proxy import Proxy
 from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.epilogue.tracing.language.values import Value, as_value
 from catlass_py.epilogue.tracing.matmul.outputs import Layout
@@ -171,7 +172,7 @@ def _as_reference(argument: object, name: str | None) -> object:
         return argument
     value = as_value(argument, name)
     data = np.asarray(value.content)
-    return Value(data.astype(exact_type(data.dtype), copy=False), value.dtype, None, name)
+    return Proxy(data.astype(exact_type(data.dtype), copy=False), value.dtype, None, name)
 
 
 def _plain(result: object) -> object:

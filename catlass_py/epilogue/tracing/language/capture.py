@@ -25,6 +25,7 @@ from catlass_py.epilogue.compute.compute_fn import (
 from catlass_py.epilogue.tracing.language.expressions import Expr, Input
 from catlass_py.epilogue.tracing.language.formulas import as_field
 from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, device_type, is_number
+from catlass_py.epilogue.tracing.language.proxy import Proxy
 from catlass_py.epilogue.tracing.language.trace import Trace
 from catlass_py.epilogue.tracing.language.values import Value, as_value, expression_of
 from catlass_py.errors import ArgumentError, GraphError
@@ -126,7 +127,7 @@ def capture(function: Callable[..., Any], inputs: Mapping[str, InputSpec]) -> Ca
     for name, default in parameters.defaults.items():
         if name not in values and isinstance(default, np.ndarray):
             plain = as_value(default)
-            values[name] = Value(expression_of(plain, trace), plain.dtype, trace, name)
+            values[name] = Proxy(expression_of(plain, trace), plain.dtype, trace, name)
     positional = [values.pop(name, parameters.defaults.get(name)) for name in parameters.positional]
     result = function(*positional, **values)
     returns_tuple = isinstance(result, (tuple, list))
@@ -165,7 +166,7 @@ def _symbol(trace: Trace, name: str, spec: InputSpec) -> Value:
     else:
         dtype, shape, is_mask = _element_type(name, spec), spec.shape, spec.dtype.kind == "b"
     expr = trace.pool.add(Input(name, None, is_mask), dtype, shape=shape)
-    return Value(expr, dtype, trace, name)
+    return Proxy(expr, dtype, trace, name)
 
 
 def _element_type(name: str, spec: TensorSpec | Array) -> DType:

@@ -6,14 +6,15 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from catlass_py._support.source import refusal
+from catlass_py.device.formats import Number
 from catlass_py.device.instructions import COMPARISONS
 from catlass_py.device.rounding import RoundMode
-from catlass_py.epilogue import fn
-from catlass_py.epilogue.tracing.language import operations
+from catlass_py.epilogue.tracing.language import functions, operations
 from catlass_py.epilogue.tracing.language.expressions import (
     Elementwise,
     Expr,
@@ -28,20 +29,26 @@ from catlass_py.epilogue.tracing.language.operations import (
     is_number,
     is_whole,
 )
-from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value, refusal
+from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value
 from catlass_py.errors import UnsupportedError
 
 MAX_POWER = 16
 
 
+def _constant(value: Value) -> Number | None:
+    """The number that it is, if that is known while the function runs."""
+    content = value.content
+    return content.item() if is_number(value.dtype) and not isinstance(content, Expr) else None
+
+
 def _power(x: Any, exponent: Any) -> Any:
-    base, given = as_value(x), as_value(exponent)
+    given = as_value(exponent)
+    base = as_value(x, kind=type(given))
     if is_number(base.dtype) and is_number(given.dtype):
         return apply(operations.POWER, x, exponent)
-    is_constant = is_number(given.dtype) and not isinstance(given.content, Expr)
-    power = float(given) if is_constant else np.nan
+    power = np.nan if (constant := _constant(given)) is None else float(constant)
     if abs(power) == 0.5:
-        return fn.sqrt(x) if power > 0 else fn.rsqrt(x)
+        return functions.sqrt(x) if power > 0 else functions.rsqrt(x)
     if not power.is_integer() or abs(power) > MAX_POWER:
         raise refusal(
             UnsupportedError,
@@ -49,7 +56,7 @@ def _power(x: Any, exponent: Any) -> Any:
             "For a positive x, write x ** y as fn.exp(y * fn.log(x)).",
         )
     if is_whole(base.dtype) and (power < 0 or not is_whole(given.dtype)):
-        base = fn.cast(base, "float32")
+        base = functions.cast(base, "float32")
     if power == 0:
         return apply(operations.FILL, base, 1)
     # From the left, each product reads the one before and the base, so all fold into one buffer.
@@ -97,10 +104,9 @@ def _bitwise(op: Elementwise, logical: Callable[..., Any]) -> Callable[..., Any]
             )
         result = apply(op, *operands)
         limits = np.iinfo(result.dtype)
-        for each in values:
-            is_constant = is_number(each.dtype) and not isinstance(each.content, Expr)
-            if is_constant and not limits.min <= int(each) <= limits.max:
-                problem = f"{int(each)} does not fit {result.dtype}"
+        for constant in map(_constant, values):
+            if constant is not None and not limits.min <= constant <= limits.max:
+                problem = f"{constant} does not fit {result.dtype}"
                 raise refusal(UnsupportedError, problem, 'Cast first, with .astype("int32").')
         return result
 
@@ -118,11 +124,11 @@ def _round(a: Any, decimals: int | None = 0) -> Any:
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return fn.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    return functions.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
-    return fn.split(ary, indices_or_sections, axis)
+    return functions.split(ary, indices_or_sections, axis)
 
 
 _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
@@ -146,52 +152,60 @@ _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
         np.bitwise_xor: _bitwise(operations.BIT_XOR, _logical(COMPARE["ne"])),
         np.invert: _bitwise(operations.BIT_NOT, _logical_not),
         np.isnan: lambda x: apply(COMPARE["ne"], x, x),
-        np.isinf: lambda x: apply(COMPARE["eq"], fn.abs(x), np.inf),
-        np.isfinite: lambda x: apply(COMPARE["lt"], fn.abs(x), np.inf),
+        np.isinf: lambda x: apply(COMPARE["eq"], functions.abs(x), np.inf),
+        np.isfinite: lambda x: apply(COMPARE["lt"], functions.abs(x), np.inf),
         np.rint: _to_whole(RoundMode.RINT),
         np.floor: _to_whole(RoundMode.FLOOR),
         np.ceil: _to_whole(RoundMode.CEIL),
         np.trunc: _to_whole(RoundMode.TRUNC),
         np.round: _round,
         np.around: _round,
-        np.absolute: fn.abs,
-        np.fabs: fn.abs,
-        np.exp: fn.exp,
-        np.log: fn.log,
-        np.sqrt: fn.sqrt,
-        np.tanh: fn.tanh,
-        np.maximum: fn.maximum,
-        np.minimum: fn.minimum,
-        np.where: fn.where,
+        np.absolute: functions.abs,
+        np.fabs: functions.abs,
+        np.exp: functions.exp,
+        np.log: functions.log,
+        np.sqrt: functions.sqrt,
+        np.tanh: functions.tanh,
+        np.maximum: functions.maximum,
+        np.minimum: functions.minimum,
+        np.where: functions.where,
         np.clip: _clip,
         np.split: _split,
-        np.sum: fn.sum,
-        np.max: fn.max,
-        np.amax: fn.max,
-        np.min: fn.min,
-        np.amin: fn.min,
+        np.sum: functions.sum,
+        np.max: functions.max,
+        np.amax: functions.max,
+        np.min: functions.min,
+        np.amin: functions.min,
         np.zeros_like: lambda x: apply(operations.FILL, x, 0),
         np.ones_like: lambda x: apply(operations.FILL, x, 1),
         np.shape: lambda x: x.shape,
         np.ndim: lambda x: x.ndim,
-        np.ndarray.astype: fn.cast,
     }
 )
+
+
+def _refuse(function: Any, *_: object) -> NoReturn:
+    owner = getattr(function, "__self__", None)
+    name = f"{owner.__name__}." if isinstance(owner, np.ufunc) else ""
+    # SciPy's functions are ufuncs too.
+    is_foreign = isinstance(function, np.ufunc) and not hasattr(np, function.__name__)
+    raise refusal(
+        UnsupportedError,
+        f"A fused function cannot use {'' if is_foreign else 'np.'}{name}{function.__name__}",
+        f"Build it from arithmetic and `fn` ({', '.join(functions.__all__)}), or write a ComputeFn "
+        "and use fn.call.",
+    )
+
+
+def twin_of(ufunc: np.ufunc) -> Callable[..., Any]:
+    """The language's function for a ufunc, or one that refuses it by name."""
+    return _FUNCTIONS.get(ufunc) or functools.partial(_refuse, ufunc)
 
 
 def call_numpy(function: Any, args: Sequence[object], options: Mapping[str, object]) -> Any:
     """What a NumPy function gives when one of its arguments is a value of a fused function."""
     if function not in _FUNCTIONS:
-        owner = getattr(function, "__self__", None)
-        name = f"{owner.__name__}." if isinstance(owner, np.ufunc) else ""
-        # SciPy's functions are ufuncs too.
-        is_foreign = isinstance(function, np.ufunc) and not hasattr(np, function.__name__)
-        raise refusal(
-            UnsupportedError,
-            f"A fused function cannot use {'' if is_foreign else 'np.'}{name}{function.__name__}",
-            f"Build it from arithmetic and `fn` ({', '.join(fn.__all__)}), or write a ComputeFn "
-            "and use fn.call.",
-        )
+        _refuse(function)
     if not isinstance(function, np.ufunc):
         try:
             inspect.signature(_FUNCTIONS[function]).bind(*args, **options)

@@ -1,0 +1,132 @@
+"""A value as a user's function sees it: with the operators and the methods of an array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from catlass_py._support.source import refusal
+from catlass_py.device.formats import Array, DTypeLike
+from catlass_py.epilogue.tracing.language.expressions import Expr
+from catlass_py.epilogue.tracing.language.from_numpy import call_numpy, twin_of
+from catlass_py.epilogue.tracing.language.functions import cast
+from catlass_py.epilogue.tracing.language.operations import is_number
+from catlass_py.epilogue.tracing.language.values import Value
+from catlass_py.errors import GraphError, UnsupportedError
+
+
+def _unary(ufunc: np.ufunc) -> Any:
+    function = twin_of(ufunc)
+    return lambda self: function(self)
+
+
+def _binary(ufunc: np.ufunc) -> Any:
+    function = twin_of(ufunc)
+    return lambda self, other: function(self, other)
+
+
+def _both_ways(ufunc: np.ufunc) -> tuple[Any, Any]:
+    function = twin_of(ufunc)
+    return _binary(ufunc), lambda self, other: function(other, self)
+
+
+def _method(function: Callable[..., Any]) -> Any:
+    return lambda *args, **options: call_numpy(function, args, options)
+
+
+class Proxy(Value):
+    """Stands for an array or a number, and turns what is done to it into the language."""
+
+    __slots__ = ()
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
+        """`fn.cast`: ties go to even, and integers clamp. `copy` changes nothing."""
+        return cast(self, dtype)
+
+    __add__, __radd__ = _both_ways(np.add)
+    __sub__, __rsub__ = _both_ways(np.subtract)
+    __mul__, __rmul__ = _both_ways(np.multiply)
+    __truediv__, __rtruediv__ = _both_ways(np.divide)
+    __pow__, __rpow__ = _both_ways(np.power)
+    __and__, __rand__ = _both_ways(np.bitwise_and)
+    __or__, __ror__ = _both_ways(np.bitwise_or)
+    __xor__, __rxor__ = _both_ways(np.bitwise_xor)
+    __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide)
+    __mod__, __rmod__ = _both_ways(np.remainder)
+    __divmod__, __rdivmod__ = _both_ways(np.divmod)
+    __lshift__, __rlshift__ = _both_ways(np.left_shift)
+    __rshift__, __rrshift__ = _both_ways(np.right_shift)
+    __matmul__, __rmatmul__ = _both_ways(np.matmul)
+    __lt__, __gt__ = _binary(np.less), _binary(np.greater)
+    __le__, __ge__ = _binary(np.less_equal), _binary(np.greater_equal)
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    __round__ = round = _method(np.round)
+    __hash__ = object.__hash__
+    clip = _method(np.clip)
+    sum, max, min = _method(np.sum), _method(np.max), _method(np.min)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **options: Any) -> Any:
+        return call_numpy(ufunc if method == "__call__" else getattr(ufunc, method), args, options)
+
+    def __array_function__(self, function: Any, _: object, args: Any, options: Any) -> Any:
+        return call_numpy(function, args, options)
+
+    def _data(self, use: str, mend: str) -> Array:
+        if not isinstance(self.content, Expr):
+            return self.content
+        if is_number(self.dtype):
+            mend += " A number that shapes the graph belongs in a closure or a default."
+        raise refusal(GraphError, f"A traced value has no data {use}", mend)
+
+    def __bool__(self) -> bool:
+        mend = (
+            "Use fn.where(condition, x, y), fn.maximum or fn.minimum; join conditions with & or |."
+        )
+        return bool(self._data("to branch on", mend))
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
+        return np.array(self._data("to make an array of", "Use the functions of `fn`."), dtype)
+
+    def __float__(self) -> float:
+        return float(self._data("to make a float of", "Use `fn` in place of `math`."))
+
+    def __index__(self) -> int:
+        return self._data("to make an int of", 'Use .astype("int32").').__index__()
+
+    def __getitem__(self, *_: object) -> NoReturn:
+        raise refusal(
+            UnsupportedError,
+            "A fused function cannot index or unpack a value",
+            "Pass a column with shape (M, 1), take halves with fn.split(x, 2), and choose "
+            "elements with fn.where.",
+        )
+
+    __setitem__ = __iter__ = __getitem__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"A value of a fused function has no attribute {name!r}.")
+        raise refusal(UnsupportedError, f"A fused function cannot use .{name}", "See `fn`.")
+
+    def __repr__(self) -> str:
+        if not isinstance(self.content, Expr):
+            return repr(self.content)
+        return "<traced number>" if is_number(self.dtype) else f"<traced {self.dtype} {self.shape}>"
