@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from catlass_py._support.cache import BoundedCache
-from catlass_py.blocks.call.arguments import by_name, kinds_of, unlike_frozen
-from catlass_py.blocks.call.operands import as_matrix
+from catlass_py.blocks.call.arguments import by_name
+from catlass_py.blocks.call.operands import Pair, as_matrix
 from catlass_py.blocks.pipeline import Call, Planner, Runner, take_inputs, warned
+from catlass_py.host.inputs import kinds_of, unlike_frozen
 from catlass_py.scheduler.problem import group_counts
 
 _RUNNERS_KEPT = 32
@@ -24,9 +25,9 @@ class FrozenCall:
         self._grouping = call.grouping and (copy.deepcopy(call.grouping[0]), call.grouping[1])
         self._kinds = kinds_of(take_inputs(call.named, True)) if planner.traces else None
         self._runners: BoundedCache[Runner] = BoundedCache(_RUNNERS_KEPT)
-        runner = planner.new_runner(self._recording, arguments, groups)
+        self._tiling = planner.tiling(self._recording, groups)
+        runner = planner.new_runner(self._recording, arguments, groups, self._tiling)
         self._runners.get((arguments.signature, groups), lambda: runner)
-        self._schedule = runner.plan.schedule
         warned(runner.plan)
 
     def __call__(
@@ -58,9 +59,9 @@ class FrozenCall:
         groups = None if grouping is None else group_counts(*grouping, product.m)
 
         def make() -> Runner:
-            schedule = self._schedule if groups == self._schedule.groups else None
-            return planner.new_runner(recording, arguments, groups, schedule)
+            tiling = self._tiling if groups == self._tiling.schedule.groups else None
+            return planner.new_runner(recording, arguments, groups, tiling)
 
-        if recording.epilogue.has_own_nodes:
-            return make()(left, right, arguments)
-        return self._runners.get((arguments.signature, groups), make)(left, right, arguments)
+        if recording.interface.graph.meaning.is_opaque:
+            return make()(Pair(left, right), arguments)
+        return self._runners.get((arguments.signature, groups), make)(Pair(left, right), arguments)

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from catlass_py.blocks.call.arguments import by_name
-from catlass_py.blocks.call.operands import as_matrix
+from catlass_py.blocks.call.operands import Pair, as_matrix
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.frozen import FrozenCall
 from catlass_py.blocks.pipeline import Call, Planner
@@ -59,7 +59,7 @@ class _Matmul(Options):
     def _run(self, call: Call) -> Any:
         a, b = as_matrix(call.a, "a"), as_matrix(call.b, "b")
         runner, arguments = self._planner.prepare(Call(a, b, *call[2:]))
-        return runner(a, b, arguments)
+        return runner(Pair(a, b), arguments)
 
 
 class Gemm(_Matmul):

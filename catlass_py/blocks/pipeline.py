@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,29 +11,31 @@ import numpy as np
 
 from catlass_py._support.cache import BoundedCache
 from catlass_py._support.source import warn_user
-from catlass_py.blocks.call.arguments import Arguments, Interface, as_input
+from catlass_py.blocks.call.arguments import Arguments, Interface
 from catlass_py.blocks.call.operands import Product, product_of, spec_of
 from catlass_py.blocks.call.options import Options
-from catlass_py.blocks.fast.runner import FastRunner, TileRunner
+from catlass_py.blocks.checked.runner import TileRunner
+from catlass_py.blocks.fast.runner import FastRunner
 from catlass_py.blocks.plan.checks import make_plan, problem_of
 from catlass_py.blocks.plan.plan import Plan
+from catlass_py.blocks.plan.tensors import ask_nodes
+from catlass_py.blocks.plan.tiling import Tiling, choose_tiling
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import Array, Number
-from catlass_py.epilogue.compute.compute_fn import behaviour_of, is_settled, rehearse
+from catlass_py.epilogue.compute.compute_fn import is_settled
+from catlass_py.epilogue.contract import VisitorImpl, is_ours, statement_of
 from catlass_py.epilogue.graph.building import build_graph, in_member_order
 from catlass_py.epilogue.graph.folding import fold_chains
 from catlass_py.epilogue.graph.graph import Graph
-from catlass_py.epilogue.graph.ub_plan import UbPlan, plan_ub
 from catlass_py.epilogue.graph.visitors import TreeVisitor, Visitor
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorAuxStore, VisitorCompute
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.epilogue.tracing.fused import graph_of, run_on
 from catlass_py.epilogue.tracing.language.capture import InputSpec
 from catlass_py.errors import ArgumentError, HazardWarning
-from catlass_py.scheduler.planning import plan_schedule
+from catlass_py.host.inputs import as_input
 from catlass_py.scheduler.problem import group_counts
 from catlass_py.scheduler.registry import is_built_in
-from catlass_py.scheduler.schedule import Schedule
 
 _CACHE_SIZE = 32
 Groups: TypeAlias = tuple[int, ...] | None
@@ -50,67 +53,70 @@ class Call(NamedTuple):
     grouping: tuple[object, str] | None = None
 
 
-class _Epilogue(NamedTuple):
-    interface: Interface
-    ub: UbPlan
-    has_own_nodes: bool
-
-
 class Recording(NamedTuple):
     """What the user's epilogue said for one call's shapes and types."""
 
     product: Product
-    epilogue: _Epilogue
+    interface: Interface
     captured: Mapping[str, Array]
+    is_settled: bool = True
+    """False if a visitor has nodes or ops of the user's, which may answer otherwise next time."""
 
 
 class Planner:
     """The caches of one Gemm. Threads may share it.
 
-    Nothing of the user's is trusted to stay as it was. Every call runs their function, their ops
-    and their scheduler again, and what those did is the key of each cache.
+    Nothing of the user's is trusted to stay as it was. Every call runs their function, their nodes,
+    their ops and their scheduler again, and what those did is the key of each cache.
     """
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._products: BoundedCache[Product] = BoundedCache(_CACHE_SIZE)
-        self._graphs: BoundedCache[Graph] = BoundedCache(_CACHE_SIZE)
-        self._epilogues: BoundedCache[_Epilogue] = BoundedCache(_CACHE_SIZE)
-        self._schedules: BoundedCache[Schedule] = BoundedCache(_CACHE_SIZE)
+        self._interfaces: BoundedCache[Interface] = BoundedCache(_CACHE_SIZE)
+        self._tilings: BoundedCache[Tiling] = BoundedCache(_CACHE_SIZE)
         self._runners: BoundedCache[Runner] = BoundedCache(_CACHE_SIZE)
         self.traces = isinstance(options.epilogue, FusedFunction)
         self._has_own_scheduler = options.scheduler and not is_built_in(options.scheduler.cls)
         nodes = in_member_order(options.epilogue) if isinstance(options.epilogue, Visitor) else ()
-        self._has_own_ops = any(
-            isinstance(node, VisitorCompute) and not is_settled(node.op) for node in nodes
-        )
+        self._doubtful = [x for x in nodes if not is_ours(type(x)) or not _is_settled(x)]
 
     def plan(self, call: Call) -> tuple[Plan, Arguments]:
         """Make every check, and compile nothing."""
         recording, arguments, groups = self.resolve(call, planning=True)
-        plan = self._plan(recording, arguments, groups, self._schedule(recording, groups))
+        plan = self._plan(recording, arguments, groups, self.tiling(recording, groups))
         graph = attrs.evolve(
             plan.graph, captured={name: recording.captured[name] for name in plan.graph.captured}
         )
         return warned(attrs.evolve(plan, graph=graph)), arguments
 
     def prepare(self, call: Call) -> tuple[Runner, Arguments]:
+        """The runner of a call, and its arguments."""
         recording, arguments, groups = self.resolve(call, planning=False)
-        product, epilogue, _ = recording
-        # A user's node may judge any of its arguments, so it is asked on every call.
-        if epilogue.has_own_nodes:
-            runner = self.new_runner(recording, arguments, groups)
+        product, interface = recording[:2]
+        tiling = self.tiling(recording, groups) if self._has_own_scheduler else None
+
+        def make() -> Runner:
+            return self.new_runner(recording, arguments, groups, tiling)
+
+        key: Hashable = product, interface, arguments.signature, groups, tiling and tiling.schedule
+        if recording.is_settled:
+            runner = self._runners.get(key, make)
+        elif self.runs_own_stages(interface):
+            runner = make()
         else:
-            schedule = self._schedule(recording, groups) if self._has_own_scheduler else None
-            ops = self._has_own_ops and _behaviours(
-                epilogue.interface.graph.bind(arguments.scalars, arguments.overrides)
-            )
-            key = product, epilogue.interface, arguments.signature, groups, schedule, ops
-            runner = self._runners.get(
-                key, lambda: self.new_runner(recording, arguments, groups, schedule)
-            )
+            graph = interface.graph.overridden(arguments.overrides).bind(arguments.scalars)
+            runner = self._runners.get((key, graph.meaning.record()), make)
+            ask_nodes(interface, graph, arguments, runner.plan.problem_shape, runner.plan.batch)
         warned(runner.plan)
         return runner, arguments
+
+    def runs_own_stages(self, interface: Interface) -> bool:
+        """Whether a call runs stages that a user wrote, whose plan no key can vouch for."""
+        is_checked = self._options.mode == "checked"
+        return interface.graph.meaning.is_opaque or (
+            is_checked and not all(is_ours(node.get_callbacks) for node in self._doubtful)
+        )
 
     def resolve(self, call: Call, *, planning: bool) -> tuple[Recording, Arguments, Groups]:
         """Run the user's epilogue, and match the call's arguments to its nodes."""
@@ -126,7 +132,7 @@ class Planner:
     def bind(
         self, recording: Recording, call: Call, named: Mapping[str, object], *, planning: bool
     ) -> Arguments:
-        interface = recording.epilogue.interface
+        interface = recording.interface
         if call.evg_args is not None and (self.traces or self._options.fold):
             raise ArgumentError(
                 "evg_args follows the nesting of a graph as it was written, which tracing and "
@@ -149,18 +155,24 @@ class Planner:
             return self._products.get((a.shape, a.dtype, b.shape, b.dtype), make)
         return make()
 
+    def tiling(self, recording: Recording, groups: Groups) -> Tiling:
+        """The schedule, and the passes and the UB that go with it."""
+        options, interface = self._options, recording.interface
+        problem = problem_of(options, recording.product, interface.graph, groups)
+
+        def make() -> Tiling:
+            return choose_tiling(options, problem, interface.graph)
+
+        if self._has_own_scheduler or self.runs_own_stages(interface):
+            return make()
+        return self._tilings.get((interface, problem), make)
+
     def new_runner(
-        self,
-        recording: Recording,
-        arguments: Arguments,
-        groups: Groups,
-        schedule: Schedule | None = None,
+        self, recording: Recording, arguments: Arguments, groups: Groups, tiling: Tiling | None
     ) -> Runner:
-        plan = self._plan(
-            recording, arguments, groups, schedule or self._schedule(recording, groups)
-        )
-        by_tile = self._options.mode == "checked" or recording.epilogue.has_own_nodes
-        return (TileRunner if by_tile else FastRunner)(plan, self._options)
+        plan = self._plan(recording, arguments, groups, tiling or self.tiling(recording, groups))
+        by_tile = self._options.mode == "checked" or plan.graph.meaning.is_opaque
+        return (TileRunner if by_tile else FastRunner)(plan, recording.interface, self._options)
 
     def _trace(
         self, function: FusedFunction, product: Product, inputs: Mapping[str, Any], groups: Groups
@@ -173,66 +185,49 @@ class Planner:
             # The graph holds this call's ops, so it must serve no plan that would record them anew.
             key = key, product, groups, repr([x for x in inputs.values() if np.isscalar(x)])
 
-        def make() -> _Epilogue:
+        def make() -> Interface:
             graph = graph_of(run, acc, arch=options.arch, fold=options.fold is not False)
-            return self._epilogue(attrs.evolve(graph, captured=dict.fromkeys(graph.captured, 0)))
+            return Interface(attrs.evolve(graph, captured=dict.fromkeys(graph.captured, 0)))
 
-        return Recording(product, self._epilogues.get(key, make), run.captured)
+        return Recording(product, self._interfaces.get(key, make), run.captured)
 
     def _build(self, product: Product) -> Recording:
         visitor, dtype = self._options.epilogue, product.operands.accumulator
         assert not isinstance(visitor, FusedFunction)
 
         def build() -> Graph:
-            return build_graph(
-                visitor or TreeVisitor(VisitorAuxStore(dtype), VisitorAccLoad(dtype))
-            )
+            plain = visitor or TreeVisitor(VisitorAuxStore(dtype), VisitorAccLoad(dtype))
+            return build_graph(plain, product.n)
 
-        def make() -> _Epilogue:
-            return self._epilogue(fold_chains(build()) if self._options.fold else build())
+        def finished(graph: Graph) -> Interface:
+            return Interface(fold_chains(graph) if self._options.fold else graph)
 
-        ops = self._has_own_ops and _behaviours(self._graphs.get(dtype, build))
-        epilogue = self._epilogues.get((dtype, ops), make)
-        return Recording(product, make() if epilogue.has_own_nodes else epilogue, {})
-
-    def _epilogue(self, graph: Graph) -> _Epilogue:
-        options = self._options
-        ub = plan_ub(
-            graph,
-            arch=options.arch,
-            compute_length=options.compute_length,
-            acc_in_ub=options.acc_in_ub,
-        )
-        return _Epilogue(Interface(graph), ub, graph.has_own_nodes)
-
-    def _schedule(self, recording: Recording, groups: Groups) -> Schedule:
-        options, graph = self._options, recording.epilogue.interface.graph
-        problem = problem_of(options, recording.product, graph, groups)
-        scheduler = options.scheduler or ("swat" if groups is None else "group_split_m")
-        if self._has_own_scheduler:
-            return plan_schedule(scheduler, problem)
-        return self._schedules.get(problem, lambda: plan_schedule(scheduler, problem))
+        if all(map(_is_settled, self._doubtful)):
+            interface = self._interfaces.get((dtype, product.n), lambda: finished(build()))
+            return Recording(product, interface, {})
+        graph = build()
+        key = graph.meaning.record(), tuple([node.name for node in graph.nodes])
+        make = functools.partial(finished, graph)
+        interface = make() if graph.meaning.is_opaque else self._interfaces.get(key, make)
+        return Recording(product, interface, {}, is_settled=False)
 
     def _plan(
-        self, recording: Recording, arguments: Arguments, groups: Groups, schedule: Schedule
+        self, recording: Recording, arguments: Arguments, groups: Groups, tiling: Tiling
     ) -> Plan:
-        product, (interface, ub, _), _ = recording
-        problem = problem_of(self._options, product, interface.graph, groups)
-        return make_plan(self._options, product, problem, interface.graph, arguments, ub, schedule)
+        options, (product, interface, _, _) = self._options, recording
+        problem = problem_of(options, product, interface.graph, groups)
+        return make_plan(options, product, problem, interface, arguments, tiling)
+
+
+def _is_settled(node: VisitorImpl) -> bool:
+    """Whether the node is, or does no more than, one of the library's that cannot change."""
+    is_plain = is_ours(node.meaning) and is_ours(node.can_implement) and statement_of(node, 0).holds
+    return is_plain and (not isinstance(node, VisitorCompute) or is_settled(node.op))
 
 
 def take_inputs(named: Mapping[str, object], planning: bool) -> dict[str, Array | Number]:
     """The arguments of a fused function. One that is None keeps its default."""
     return {name: as_input(x, name, planning) for name, x in named.items() if x is not None}
-
-
-def _behaviours(graph: Graph) -> Hashable:
-    """What the ops that can change do now."""
-    return tuple(
-        behaviour_of(node.op, rehearse(node.op, node.dtype, len(operands)))
-        for node, operands in zip(graph.nodes, graph.operands, strict=True)
-        if isinstance(node, VisitorCompute) and not is_settled(node.op)
-    )
 
 
 def _traced_as(name: str, value: Array | Number, product: Product) -> InputSpec:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catlass_py.blocks.call.arguments import as_input, kinds_of, mask_as_int8
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.casts import scalar_as
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT32, Array, Number
@@ -21,6 +20,7 @@ from catlass_py.epilogue.tracing.language.capture import (
 )
 from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.errors import ArgumentError
+from catlass_py.host.inputs import as_input, kinds_of, mask_as_int8
 
 _Parameter = inspect.Parameter
 

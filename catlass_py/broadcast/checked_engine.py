@@ -20,12 +20,11 @@ from catlass_py.broadcast.shapes import Shape
 from catlass_py.broadcast.steps import Step, Work
 from catlass_py.broadcast.tiling import Tile, own_extents
 from catlass_py.broadcast.transfers import Transfer
-from catlass_py.device.allocator import Allocator, poisoned
+from catlass_py.device.allocator import Allocator
 from catlass_py.device.casts import cast
 from catlass_py.device.commands import Command, CopyOut, Span
-from catlass_py.device.formats import Array, DType
-from catlass_py.device.ordering import AccessLog
-from catlass_py.device.tensors import GlobalTensor, LocalTensor
+from catlass_py.device.formats import Array
+from catlass_py.device.tensors import LocalTensor, fresh_tensor
 from catlass_py.device.vector_core import VectorCore
 from catlass_py.epilogue.compute.program import Program
 from catlass_py.epilogue.tracing.language.expressions import Cast
@@ -113,7 +112,7 @@ class CheckedLaunch:
         self._tensors = {tensor.name: tensor for tensor in tiling.inputs}
         self._memory = {name: _bytes_of(array) for name, array in inputs.items()}
         self._outputs = [
-            _fresh_tensor(name, spec.dtype, spec.shape)
+            fresh_tensor(name, (math.prod(spec.shape),), spec.dtype)
             for name, spec in zip(self._flow.output_names, plan.outputs, strict=True)
         ]
         allocator = Allocator()
@@ -170,8 +169,3 @@ class CheckedLaunch:
 
 def _bytes_of(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def _fresh_tensor(name: str, dtype: DType, shape: Shape) -> GlobalTensor:
-    memory = poisoned(math.prod(shape) * dtype.itemsize)
-    return GlobalTensor(name, memory.view(dtype), AccessLog(name))

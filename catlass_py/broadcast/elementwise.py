@@ -9,7 +9,6 @@ import attrs
 import numpy as np
 
 from catlass_py._support.cache import BoundedCache
-from catlass_py.blocks.call.arguments import merge_inputs, unlike_frozen
 from catlass_py.broadcast.arguments import Arguments, Callee
 from catlass_py.broadcast.checked_engine import CheckedLaunch
 from catlass_py.broadcast.dataflow import Recorder, dataflow_of
@@ -22,6 +21,7 @@ from catlass_py.device.formats import Array
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.epilogue.tracing.language.capture import capture, parameters_of
 from catlass_py.host.destinations import check_destinations, detach_input, entries_of
+from catlass_py.host.inputs import merge_inputs, unlike_frozen
 
 _CACHE_SIZE = 32
 

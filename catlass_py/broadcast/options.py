@@ -11,11 +11,11 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_CORES
 from catlass_py._support.validate import flag, whole_number
-from catlass_py.blocks.call.options import as_backend, as_mode, as_progress, as_threads
 from catlass_py.broadcast.profiles import ASCENDC, Profile, as_profile
 from catlass_py.broadcast.steps import Step
 from catlass_py.device.arch import Arch, Ascend950, get_arch
 from catlass_py.errors import ArgumentError
+from catlass_py.host.options import as_backend, as_mode, as_progress, as_threads
 from catlass_py.host.workers import Progress
 
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from catlass_py import collective
-from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.cli.inputs import Tensor, check_sizes
 from catlass_py.collective.kinds import ALL_GATHER, ALL_TO_ALL
 from catlass_py.device import MxTensor, TensorSpec, quantize_mx
 from catlass_py.device.formats import Array
+from catlass_py.device.matrices import Matrix
 
 
 def golden_files(

@@ -52,6 +52,8 @@ class Convert:
     operand: int
     round_mode: RoundMode = RoundMode.NONE
     saturate: bool | None = None
+    keeps_bits: bool = False
+    """Whether it only sees the same bits as the other type."""
 
 
 Value: TypeAlias = Load | Parameter | Apply | Convert

@@ -1,7 +1,8 @@
-"""Turns a bound graph of built-in nodes into one `Loop`."""
+"""Turns forms that meet lane by lane into one `Loop`."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,59 +12,81 @@ from catlass_py.device.casts import scalar_as
 from catlass_py.device.formats import DType
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.program import Program
-from catlass_py.epilogue.graph.graph import Graph
-from catlass_py.epilogue.nodes import (
-    VisitorAccLoad,
-    VisitorAuxStore,
-    VisitorCast,
-    VisitorCompute,
-    VisitorReduce,
-)
-from catlass_py.epilogue.nodes.loads import TensorLoad
+from catlass_py.epilogue.meaning import forms
+from catlass_py.epilogue.meaning.maps import ACCUMULATOR
+from catlass_py.epilogue.meaning.meaning import Meaning
 
 
 class Lowered(NamedTuple):
     loop: Loop
     parameters: tuple[np.generic, ...]
-    members: tuple[int, ...]
-    """The node whose tensor fills each slot after the accumulator's."""
+    loaded: tuple[int, ...]
+    """The value in each slot that it reads, after those of the accumulator."""
+    stored: tuple[int, ...]
+    """The write, the reduction or the kept value in each slot after those."""
 
 
-def lower(graph: Graph, accumulator: DType) -> Lowered:
-    """The loop of `graph`. A reduction over everything runs along axis 1, for the caller to end."""
-    builder = LoopBuilder()
-    members: list[int] = []
-    stores, reductions = [], []
+def lower(
+    meaning: Meaning,
+    numbers: Sequence[int],
+    *,
+    kept: Collection[int] = (),
+    per_row: Collection[int] = (),
+    accumulator: DType | None = None,
+    keeps_accumulator: bool = False,
+) -> Lowered:
+    """The loop of the bound forms at `numbers`, which loads whatever else they take.
+
+    It also stores the values in `kept`. Those in `per_row` are loaded once for each row. Given its
+    type, the accumulator's panels are the first slots, and if they are kept, the last ones too.
+    """
+    builder, own = LoopBuilder(), set(numbers)
+    panels = range(0 if accumulator is None else meaning.b_panels)
+    operands = (each for number in numbers for each in meaning.forms[number].operands)
+    loaded = [each for each in dict.fromkeys(operands) if each not in own]
     value_of: dict[int, int] = {}
-    first_slot = graph.b_panels
+    accumulators = [builder.add(Load(accumulator, half)) for half in panels if accumulator]
+    for number in list(loaded) if panels else ():
+        form = meaning.forms[number]
+        if isinstance(form, forms.Read) and form.source == ACCUMULATOR:
+            loaded.remove(number)
+            value_of[number] = accumulators[form.map.half or 0]
+            if form.dtype != accumulator:
+                value_of[number] = builder.add(Convert(form.dtype, value_of[number]))
+    slots = {number: slot for slot, number in enumerate(loaded, len(panels))}
+    stored: list[int] = []
+    stores, reductions = [], []
 
-    def slot(member: int) -> int:
-        members.append(member)
-        return first_slot + len(members) - 1
+    def value(number: int) -> int:
+        if number not in value_of:
+            load = Load(meaning.forms[number].dtype, slots[number], number in per_row)
+            value_of[number] = builder.add(load)
+        return value_of[number]
 
-    for member in graph.order:
-        node, dtype = graph.nodes[member], graph.types[member]
-        inputs = [value_of[operand] for operand in graph.operands[member]]
-        if isinstance(node, VisitorAccLoad):
-            value = builder.add(Load(accumulator, node.half or 0))
-            if dtype != accumulator:
-                value = builder.add(Convert(dtype, value))
-        elif isinstance(node, TensorLoad):
-            value = builder.add(Load(dtype, slot(member), per_row=not node.spans[1]))
-        elif isinstance(node, VisitorCompute):
-            value = builder.add_program(node.get_program(len(inputs)), inputs)
-        elif isinstance(node, VisitorCast):
-            value = builder.add(Convert(dtype, inputs[0], node.round_mode, node.saturate))
-        elif isinstance(node, VisitorAuxStore):
-            value = inputs[0]
-            stores.append(Store(slot(member), value))
-        else:
-            assert isinstance(node, VisitorReduce)
-            value = inputs[0]
-            reductions.append(Reduce(slot(member), value, node.op, int(node.axis != 0)))
-        value_of[member] = value
+    def new_slot(number: int) -> int:
+        stored.append(number)
+        return len(panels) + len(loaded) + len(stored) - 1
+
+    for number in numbers:
+        form = meaning.forms[number]
+        inputs = [value(operand) for operand in form.operands]
+        match form:
+            case forms.Apply():
+                value_of[number] = builder.add_program(form.program, inputs)
+            case forms.Convert():
+                how = form.round_mode, form.saturate, form.keeps_bits
+                value_of[number] = builder.add(Convert(form.dtype, inputs[0], *how))
+            case forms.Reduce(op=op) | forms.Write(combine=str(op)):
+                down = isinstance(form, forms.Write) and form.map.stride
+                reductions.append(Reduce(new_slot(number), inputs[0], op, 0 if down else 1))
+            case _:
+                stores.append(Store(new_slot(number), inputs[0]))
+        if number in kept and number in value_of:
+            stores.append(Store(new_slot(number), value_of[number]))
+    first = len(panels) + len(loaded) + len(stored)
+    stores += [Store(at, x) for at, x in enumerate(accumulators * keeps_accumulator, first)]
     loop = Loop(tuple(builder.values), tuple(stores), tuple(reductions))
-    return Lowered(loop, tuple(builder.parameters), tuple(members))
+    return Lowered(loop, tuple(builder.parameters), tuple(loaded), tuple(stored))
 
 
 class LoopBuilder:

@@ -96,7 +96,10 @@ class NumpyKernel(Kernel):
                 value.instruction.execute(out, [values[operand] for operand in value.operands])
             elif isinstance(value, Convert):
                 source = values[value.operand].reshape(out.shape)
-                cast_into(out, source, value.round_mode, value.saturate)
+                if value.keeps_bits:
+                    out[...] = source.view(out.dtype)
+                else:
+                    cast_into(out, source, value.round_mode, value.saturate)
             else:
                 out[...] = arrays[value.slot]
             values[number] = out

@@ -10,10 +10,9 @@ import numpy as np
 
 from catlass_py._support.text import counted
 from catlass_py._support.validate import did_you_mean
-from catlass_py.blocks.call.arguments import by_name
-from catlass_py.blocks.call.operands import as_matrix, product_of, spec_of
-from catlass_py.blocks.fast.stack import Matrix
-from catlass_py.blocks.finishing import Finisher
+from catlass_py.blocks import pipeline
+from catlass_py.blocks.call.arguments import Arguments, by_name
+from catlass_py.blocks.call.operands import Given, as_matrix, product_of, spec_of
 from catlass_py.blocks.gemm import Gemm
 from catlass_py.blocks.pipeline import Planner
 from catlass_py.collective.acting import Omit, as_omit
@@ -24,7 +23,8 @@ from catlass_py.collective.sums import sum_type
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT32, Array, is_integer
-from catlass_py.epilogue.nodes import VisitorAuxStore
+from catlass_py.device.matrices import Matrix
+from catlass_py.epilogue.graph.graph import Graph, Output
 from catlass_py.errors import ArgumentError
 
 _GEMM_OPTIONS = ("arch", "cores", "scheduler", "mode", "backend", "threads")
@@ -163,7 +163,8 @@ def _take(
         return Call(kernel, product.batch, a, b, finishers, omit)
     planner = Planner(attrs.evolve(gemm, epilogue=options["epilogue"]))
     specs = kernel.operand_specs(*product.batch, kernel.output_shape[0])
-    epilogues = [_Epilogue(kernel, Finisher(planner, *specs, named)) for named in inputs]
+    calls = (pipeline.Call(*specs, named, None, None) for named in inputs)
+    epilogues = [_Epilogue(kernel, *planner.prepare(call)) for call in calls]
     return Call(kernel, product.batch, a, b, epilogues, omit)
 
 
@@ -188,20 +189,26 @@ def _whole_a(operator: Operator, a: TensorSpec, b: TensorSpec, ranks: int) -> Te
 @attrs.frozen
 class _Epilogue:
     kernel: Kernel
-    finisher: Finisher
+    runner: pipeline.Runner
+    arguments: Arguments
 
     def __call__(self, total: Array) -> Any:
         accumulator, out_dtype = self.kernel.operands.accumulator, self.kernel.out_dtype
-        result = self.finisher(total if total.dtype == accumulator else cast(total, accumulator))
-        graph = self.finisher.plan.graph
+        given = Given(total if total.dtype == accumulator else cast(total, accumulator))
+        result, graph = self.runner(given, self.arguments), self.runner.plan.graph
         unrounded = {accumulator} if is_integer(out_dtype) else {accumulator, FLOAT32}
         outputs = tuple(
             cast(array, out_dtype)
-            if array.dtype in unrounded
-            and isinstance(graph.nodes[output.members[0]], VisitorAuxStore)
+            if array.dtype in unrounded and _is_stored(graph, output)
             else array
             for output, array in zip(
                 graph.outputs, result if graph.returns_tuple else (result,), strict=True
             )
         )
         return outputs if graph.returns_tuple else outputs[0]
+
+
+def _is_stored(graph: Graph, output: Output) -> bool:
+    """Whether an output holds the result element by element, rather than a reduction of it."""
+    write = graph.meaning.writes.get(output.targets[0])
+    return write is not None and not write.reduces and (write.extent > 1 or graph.meaning.n == 1)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.collective import wire
 from catlass_py.collective.acting import Omit, act_out, check_omitted
 from catlass_py.collective.protocol import Protocol, Rows, Step, Work
@@ -15,6 +14,7 @@ from catlass_py.collective.traffic import STAGING, WINDOW, accesses_of, rows_sen
 from catlass_py.device.allocator import poisoned
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array
+from catlass_py.device.matrices import Matrix
 
 
 class Cluster:

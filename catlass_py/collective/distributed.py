@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 
 from catlass_py.blocks.call.operands import spec_of
-from catlass_py.blocks.fast.segments import batch_item
-from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.collective import wire
 from catlass_py.collective.acting import act_out, check_omitted
 from catlass_py.collective.call import Call, Request, check_equal, describe, take_own_rank
@@ -24,6 +22,8 @@ from catlass_py.collective.protocol import Protocol
 from catlass_py.collective.rounds import rows_of
 from catlass_py.collective.sums import Contribution, fill_sum
 from catlass_py.device.formats import Array
+from catlass_py.device.matrices import Matrix
+from catlass_py.host.inputs import batch_item
 
 
 def run_own_rank(request: Request, comm: Any) -> Any:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from catlass_py.blocks.fast.segments import batch_item
 from catlass_py.collective.call import Call
 from catlass_py.collective.checked import Cluster
 from catlass_py.collective.kinds import ALL_GATHER
@@ -15,6 +14,7 @@ from catlass_py.collective.products import Products, tile_of
 from catlass_py.collective.protocol import Protocol
 from catlass_py.collective.sums import fill_sum
 from catlass_py.device.formats import Array
+from catlass_py.host.inputs import batch_item
 
 
 def run_all_ranks(call: Call) -> list[Any]:

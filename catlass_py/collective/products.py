@@ -5,14 +5,13 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from catlass_py.blocks.fast.blas.multiplier import aligned_empty
-from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.codegen.backends import resolve_backend
 from catlass_py.collective.kernel import Kernel, shared
 from catlass_py.collective.rounds import rows_of
 from catlass_py.device.casts import cast
-from catlass_py.device.formats import FLOAT32, Array
-from catlass_py.host.widening import Widener, elements_of, lay_out
+from catlass_py.device.formats import Array
+from catlass_py.device.matrices import Matrix
+from catlass_py.host.widening import Widener
 
 
 class Products:
@@ -41,10 +40,7 @@ class Products:
     def _widened(self, matrix: Matrix) -> Matrix:
         if self._widener is None or self._widener.is_ready(matrix):
             return matrix
-        wide = lay_out(aligned_empty(elements_of(matrix).size, FLOAT32), matrix)
-        with np.errstate(all="ignore"):
-            self._widener.widen(wide, matrix)
-        return wide
+        return self._widener.widened(matrix)
 
 
 def tile_of(kernel: Kernel, a: Matrix, target: int, index: int) -> Matrix:

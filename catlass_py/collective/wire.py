@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.collective.kernel import Kernel
 from catlass_py.device.formats import Array
+from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
 
 

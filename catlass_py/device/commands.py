@@ -16,7 +16,7 @@ from catlass_py.device.formats import Array, Number
 from catlass_py.device.instructions import Instruction
 from catlass_py.device.rounding import RoundMode
 from catlass_py.device.tensors import RECEIVER, GlobalTensor, LocalTensor
-from catlass_py.errors import GraphError
+from catlass_py.errors import GraphError, HazardError
 
 Span: TypeAlias = tuple[LocalTensor, int]
 """A buffer, and how many of its lanes are touched."""
@@ -148,6 +148,90 @@ class Reduction(Command):
     def run(self, ub: Array) -> None:
         tile = _matrix(ub, self.src, self.shape, self.pitch)
         _lanes(ub, *self.writes()[0])[...] = reductions.reduce(self.op, tile, self.axis).ravel()
+
+
+@attrs.frozen(eq=False)
+class Gather(Command):
+    """In each row, copies some lanes of `src` to others of `dst`. The pairs are (dst, src)."""
+
+    name = "gather"
+
+    dst: LocalTensor
+    src: LocalTensor
+    rows: int
+    pitches: tuple[int, int]
+    lanes: tuple[Array, Array]
+
+    def reads(self) -> list[Span]:
+        return [_span(self.src, (self.rows, int(self.lanes[1].max()) + 1), self.pitches[1])]
+
+    def writes(self) -> list[Span]:
+        return [_span(self.dst, (self.rows, int(self.lanes[0].max()) + 1), self.pitches[0])]
+
+    def run(self, ub: Array) -> None:
+        if self.lanes[1].min() < 0 or self.lanes[1].max() >= self.pitches[1]:
+            raise HazardError("A view takes columns that its tile does not hold.", rule="N4")
+        dst, src = (
+            _matrix(ub, buffer, (self.rows, int(lanes.max()) + 1), pitch)
+            for buffer, lanes, pitch in zip(
+                (self.dst, self.src), self.lanes, self.pitches, strict=True
+            )
+        )
+        dst[:, self.lanes[0]] = src[:, self.lanes[1]]
+
+
+@attrs.frozen
+class RunReduction(Command):
+    """Reduces each run of a tile of `shape` (rows, runs, run) to `keep` lanes.
+
+    If `before` lanes of a run came in earlier tiles, it goes on from what `dst` and `spare` hold.
+    """
+
+    name = "reduce"
+
+    dst: LocalTensor
+    spare: LocalTensor
+    src: LocalTensor
+    op: str
+    keep: int
+    shape: tuple[int, int, int]
+    pitches: tuple[int, int]
+    before: int
+
+    def reads(self) -> list[Span]:
+        rows, runs, run = self.shape
+        return [_span(self.src, (rows, runs * run), self.pitches[1])]
+
+    def writes(self) -> list[Span]:
+        rows, runs, _ = self.shape
+        own = _span(self.dst, (rows, runs * self.keep), self.pitches[0])
+        return [own, (self.spare, self.spare.size)]
+
+    def run(self, ub: Array) -> None:
+        rows, runs, run = self.shape
+        values = _matrix(ub, self.src, (rows, runs * run), self.pitches[1]).reshape(self.shape)
+        result = self._results(ub, self.dst)
+        if self.op in reductions.RANKINGS:
+            self._rank(values, result, self._results(ub, self.spare))
+        elif self.before:
+            reductions.accumulate(self.op, result, reductions.reduce(self.op, values, -1))
+        else:
+            result[...] = reductions.reduce(self.op, values, -1)
+
+    def _results(self, ub: Array, buffer: LocalTensor) -> Array:
+        rows, runs, _ = self.shape
+        matrix = _matrix(ub, buffer, (rows, runs * self.keep), self.pitches[0])
+        return matrix.reshape(rows, runs, self.keep)
+
+    def _rank(self, values: Array, result: Array, spare: Array) -> None:
+        best, places = (result, spare) if self.op == "top" else (spare.view(values.dtype), result)
+        held = min(self.before, self.keep)
+        numbers = np.broadcast_to(self.before + np.arange(values.shape[-1]), values.shape)
+        values = np.concatenate([best[..., :held], values], axis=-1)
+        numbers = np.concatenate([places[..., :held], numbers], axis=-1)
+        chosen = reductions.rank(self.op, values, count := min(self.keep, values.shape[-1]))
+        best[..., :count] = np.take_along_axis(values, chosen, -1)
+        places[..., :count] = np.take_along_axis(numbers, chosen, -1)
 
 
 @attrs.frozen

@@ -23,6 +23,11 @@ MX_BLOCK = 32
 SCALE_GROUP = 2 * MX_BLOCK
 """Elements along K whose two scales the device stores together."""
 
+_LARGEST_INT8_PRODUCT = 128 * 128
+EXACT_INT8_DEPTH = 2**24 // _LARGEST_INT8_PRODUCT
+"""The K up to which every partial sum of int8 products is a float32."""
+INT32_DEPTH = (2**31 - 1) // _LARGEST_INT8_PRODUCT
+"""The K up to which no sum of them saturates."""
 _ACCUMULATOR_BYTES = 4
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
 _FP4 = ("float4_e2m1fn", "float4_e1m2")

@@ -1,4 +1,4 @@
-"""Sum, max and min, in the form that every engine folds its partial results with."""
+"""Sum, max, min and rankings, in the form that every engine folds its partial results with."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from catlass_py.device.formats import Array, DType, Number, is_integer, wide_typ
 from catlass_py.errors import ArgumentError
 
 REDUCTIONS = MappingProxyType({"sum": np.add, "max": np.maximum, "min": np.minimum})
+RANKINGS = ("top", "argtop", "argmin")
+"""The largest values of a run, their places, and the place of the smallest."""
 _FOLDS: Mapping[str, Callable[..., object]] = MappingProxyType(
     {"sum": np.add, "max": lanewise.maximum, "min": lanewise.minimum}
 )
@@ -50,6 +52,24 @@ def reduce(op: str, values: Array, axis: int | tuple[int, ...] | None) -> Array:
         negative = merge_signs(np.signbit(values), axis=axis, keepdims=True)
         np.copysign(result, np.where(negative, -1, 1), out=result, where=result == 0)
     return result
+
+
+def rank(op: str, values: Array, keep: int) -> Array:
+    """The places of the `keep` best along the last axis. NaN is best, then the first of equals."""
+    if keep == 1:
+        return np.asarray((np.argmin if op == "argmin" else np.argmax)(values, -1, keepdims=True))
+    if is_integer(values.dtype):
+        keys = values.astype(np.int64)
+    else:
+        # The bits of a magnitude rank as it does, and both zeros get the same key.
+        bits = values.astype(np.float32, copy=False).view(np.int32)
+        size = (bits & 0x7FFF_FFFF).astype(np.int64)
+        keys = np.where(np.isnan(values), 2**31 - 1, np.where(bits < 0, -size, size))
+    keys <<= 32
+    keys |= np.arange(values.shape[-1])[::-1]
+    keys.partition(-keep, axis=-1)
+    best = np.sort(keys[..., -keep:], axis=-1)[..., ::-1]
+    return np.asarray(values.shape[-1] - 1 - (best & 0xFFFF_FFFF))
 
 
 def accumulate(op: str, running: Array, partial: Array) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import attrs
 
 from catlass_py._support.source import is_own_file, user_line
+from catlass_py.device.allocator import poisoned
 from catlass_py.device.formats import Array, DType, DTypeLike, as_format
 from catlass_py.device.ordering import AccessLog
 from catlass_py.device.regions import Region
@@ -176,3 +177,10 @@ class GlobalTensor:
             )
         data = self.data.reshape(-1).view("uint8")[offset:stop].view(element).reshape(shape)
         return GlobalTensor(self.name, data, self.log, self.start + offset)
+
+
+def fresh_tensor(name: str, shape: Sequence[int], dtype: DTypeLike = "uint8") -> GlobalTensor:
+    """Poisoned memory, with a log of its own."""
+    element = as_format(dtype).dtype
+    data = poisoned(math.prod(shape) * element.itemsize).view(element).reshape(shape)
+    return GlobalTensor(name, data, AccessLog(name))

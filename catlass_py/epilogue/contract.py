@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-import enum
+import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
-from catlass_py._support.validate import one_of, whole_number
-from catlass_py.device.allocator import Allocator
-from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import DTypeLike, as_element_type
-from catlass_py.device.headroom import Use
-from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
-
-
-class VisitStage(enum.IntEnum):
-    """The three passes over a graph for each tile."""
-
-    LOAD = 0
-    """Read GM into UB."""
-    COMPUTE = 1
-    """Work within UB."""
-    STORE = 2
-    """Write to GM."""
+from catlass_py.epilogue.compute.compute_fn import fields_of
+from catlass_py.epilogue.meaning.builder import MeaningBuilder, Value
+from catlass_py.epilogue.meaning.flattening import NOMINAL_COLUMNS, Flattener, Statement
+from catlass_py.epilogue.meaning.forms import Form, Write
+from catlass_py.epilogue.meaning.maps import Source
+from catlass_py.epilogue.meaning.stages import Room, Stages, in_turn, stages_of
+from catlass_py.epilogue.visiting import Callbacks, Resource
+from catlass_py.errors import GraphError
 
 
 @attrs.frozen
@@ -45,76 +38,6 @@ class ProblemShape:
         return iter((self.m, self.n, self.k))
 
 
-class TileView(NamedTuple):
-    """The piece of the result that one visit works on."""
-
-    rows: int
-    cols: int
-    group: int
-    """0 unless the matmul is grouped."""
-    vector_core: int
-    """Twice the number of the cube core, plus the sub-block."""
-    accumulators: Sequence[GlobalTensor | LocalTensor]
-    """This tile of C, in GM or resident in UB; for a gated epilogue, of each half of C."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The true (rows, cols), without padding."""
-        return self.rows, self.cols
-
-
-class Resource:
-    """The UB of one vector core, from which nodes take their buffers."""
-
-    def __init__(self, arch: Arch, acc_in_ub: bool, ub_offset: int) -> None:
-        self.arch = arch
-        self.acc_in_ub = acc_in_ub
-        self.taken: list[LocalTensor] = []
-        self.declared: set[Use] = set()
-        self._allocator = Allocator(ub_offset)
-
-    @property
-    def ub_offset(self) -> int:
-        """The first free byte."""
-        return self._allocator.offset
-
-    def allocate(self, dtype: DTypeLike, count: int) -> LocalTensor:
-        """Take a buffer of `count` elements, and advance `ub_offset` past it."""
-        element, count = as_element_type(dtype), whole_number("The size of a buffer", count)
-        self.taken.append(
-            LocalTensor(element, self._allocator.take(count * element.itemsize), count)
-        )
-        return self.taken[-1]
-
-    def reserve(self, function: str, dtype: DTypeLike) -> None:
-        """Say that the node calls `vec.<function>` on `dtype`, so that the plan makes room for it.
-
-        `sigmoid`, `tanh` and `erf` take scratch, `select` the end of UB, and `compare` a
-        `compute_length` of whole vectors. No other function needs it.
-        """
-        rows = {row.function: row for row in INSTRUCTIONS.values()}
-        self.declared.add(Use(rows[one_of("vec function", function, rows)], as_element_type(dtype)))
-
-
-class Callbacks(Protocol):
-    """A node's work on one buffer set."""
-
-    def visit(
-        self,
-        stage: VisitStage,
-        tile: TileView,
-        aligned_shape: tuple[int, int],
-        global_offset: tuple[int, int],
-        /,
-        *inputs: LocalTensor,
-    ) -> LocalTensor:
-        """Do the work of `stage`, and return the node's output buffer, in every stage.
-
-        Element (r, c) of the tile is lane `r * aligned_shape[1] + c` of a buffer, and element
-        `global_offset + (r, c)` of the M×N result.
-        """
-
-
 @attrs.frozen
 class NoArguments:
     """The `Arguments` of a node that takes none."""
@@ -123,7 +46,9 @@ class NoArguments:
 class VisitorImpl:
     """Base of every node. Write one for work that touches GM, a layout, a workspace or more UB.
 
-    A subclass has `element_output`, defines `get_callbacks`, and overrides what else it needs.
+    A subclass has `element_output`, and defines `meaning`. Or it writes its own stages in
+    `get_callbacks`, and overrides what else it needs; then it runs tile by tile, unless it states
+    its meaning too. A subclass that overrides how a node behaves loses that node's meaning.
     """
 
     __slots__ = ()
@@ -138,12 +63,26 @@ class VisitorImpl:
     Params: ClassVar[Any] = NoArguments
     """What execution needs, as `to_underlying_arguments` makes it."""
 
+    def meaning(self, m: MeaningBuilder, /, *inputs: Any) -> Value:
+        """Say with the methods of `m` what the node computes from its inputs, and return that.
+
+        Its stages, its fast form, its cost and its C++ all follow from this.
+        """
+        raise NotImplementedError
+
     def get_input_types(self, count: int) -> Sequence[DTypeLike]:
-        """The types it takes when given `count` inputs: by default, any number of its own type."""
-        return (self.element_output,) * count
+        """The types it takes when given `count` inputs.
+
+        By default all are its own type, and it takes as many as its meaning does, or any number.
+        """
+        stated = _facts(type(self)).input_count
+        return (self.element_output,) * (count if stated is None else stated)
 
     def get_output_spec(self, problem_shape: ProblemShape) -> TensorSpec | None:
-        """The tensor that it adds to the call's results, which is its first argument."""
+        """The tensor that it adds to the call's results, which is its first argument.
+
+        By default, that which its meaning writes.
+        """
         return None
 
     def can_implement(self, problem_shape: ProblemShape, args: Any) -> bool:
@@ -172,9 +111,109 @@ class VisitorImpl:
         """Take UB from `resource` for one buffer set, and return `Callbacks`, or just its `visit`.
 
         Planning calls it with `params=None` to count the bytes, so keep `params` for `visit`.
+        By default they are the stages of its meaning.
         """
-        raise NotImplementedError(f"{type(self).__name__} must define get_callbacks.")
+        if not _facts(type(self)).has_meaning:
+            raise NotImplementedError(
+                f"{type(self).__name__} must define meaning or get_callbacks."
+            )
+        # A half is settled by the tile that it is given, so the width does not matter.
+        flat = Flattener(NOMINAL_COLUMNS, is_gated=True)
+        types = map(as_element_type, self.get_input_types(resource.input_count))
+        inputs = [flat.placeholder(dtype) for dtype in types]
+        result = flat.add(statement_of(self, 0)._replace(holds=True, has_own_stages=False), inputs)
+        meaning = flat.finish()
+        if not meaning.is_lane_wise or any(form.reduces for _, form in meaning.each(Write)):
+            raise GraphError(
+                f"The meaning of {self} mixes lanes, so its stages cannot be part of other "
+                "callbacks. Put the node into the graph as it is."
+            )
+        given = {} if params is None else fields_of(params)
+        meaning = meaning.bind(
+            {k: given.get(str(at.field), 0) for k, at in meaning.numbers.items()}
+        )
+        tensors = {Source(0, field): value for field, value in given.items()}
+        rooms = [Room.of(compute_length)]
+        visits = [
+            stages_of(form, resource, rooms, tensors, meaning.n) for _, form in meaning.each(Form)
+        ]
+        return Stages(in_turn(meaning, visits, len(inputs), result.number))
 
     def __str__(self) -> str:
         kind = type(self).__name__.removeprefix("Visitor")
         return kind if self.name is None else f"{kind} {self.name!r}"
+
+
+_BEHAVIOUR = (
+    "Arguments",
+    "Params",
+    "finalize",
+    "get_callbacks",
+    "get_matrix_shape",
+    "get_output_spec",
+    "get_workspace_size",
+    "initialize_workspace",
+    "to_underlying_arguments",
+)
+"""A subclass that overrides one of these may no longer do what its base means."""
+
+
+class _Facts(NamedTuple):
+    has_meaning: bool
+    holds: bool
+    has_own_stages: bool
+    keeps_arguments: bool
+    input_count: int | None
+
+
+def _facts(kind: Any) -> _Facts:
+    # A notebook's autoreload patches a class in place, so its members are part of the key.
+    return _facts_of(kind, kind.meaning, *[getattr(kind, name, None) for name in _BEHAVIOUR])
+
+
+@functools.lru_cache(maxsize=256)
+def _facts_of(kind: type[VisitorImpl], *_: object) -> _Facts:
+    def place(name: str) -> int:
+        return next((at for at, each in enumerate(kind.__mro__) if name in vars(each)), stated)
+
+    stated = len(kind.__mro__)
+    stated = place("meaning")
+    if kind.meaning is VisitorImpl.meaning:
+        return _Facts(False, False, True, False, None)
+    holds = all(place(name) >= stated for name in _BEHAVIOUR)
+    writer: Any = kind.__mro__[place("get_callbacks")]
+    # Stages that were written for another meaning are not those of this one.
+    is_theirs = getattr(writer, "meaning", None) not in (kind.meaning, VisitorImpl.meaning, None)
+    parameters = list(inspect.signature(kind.meaning).parameters.values())[2:]
+    is_fixed = holds and all(x.default is x.empty and x.kind < x.VAR_POSITIONAL for x in parameters)
+    return _Facts(
+        has_meaning=True,
+        holds=holds,
+        has_own_stages=not holds or not (writer is VisitorImpl or is_theirs),
+        keeps_arguments=place("Arguments") >= stated,
+        input_count=len(parameters) if is_fixed else None,
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def signature_of(arguments: Any) -> inspect.Signature:
+    """That of a class of `Arguments`."""
+    return inspect.signature(arguments)
+
+
+def statement_of(node: VisitorImpl, member: int) -> Statement:
+    facts = _facts(type(node))
+    return Statement(
+        member=member,
+        name=node.name or f"node{member}",
+        dtype=as_element_type(node.element_output),
+        fields=tuple(signature_of(node.Arguments).parameters),
+        meaning=node.meaning if facts.holds or facts.keeps_arguments else None,
+        holds=facts.holds,
+        has_own_stages=facts.has_own_stages,
+    )
+
+
+def is_ours(function: Callable[..., Any]) -> bool:
+    """Whether a class or a method is the library's own, and not a user's."""
+    return function.__module__.startswith("catlass_py.")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 
 import numpy as np
 
 from catlass_py._support.integers import ceil_div
-from catlass_py.blocks.fast.blas.panels import split
-from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.codegen.backends import Kernel, compile_loop
 from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Parameter, Store, Value
 from catlass_py.device.arch import Arch
@@ -17,11 +16,23 @@ from catlass_py.device.casts import cast_into, decode, round_to_hf32
 from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT8, Array, DType, Format
 from catlass_py.device.instructions import INSTRUCTIONS
+from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
 from catlass_py.device.rounding import RoundMode
+from catlass_py.host.work import split
+from catlass_py.host.workers import run_batches
 
 _TEMPORARY_ELEMENTS = 64 * 1024
 _FP4_SIGN = 8
+_CACHE_LINE = 64
+_SHARED_ELEMENTS = 256 * 1024  # That a thread converts at a time.
+
+
+def aligned_empty(count: int, dtype: DType) -> Array:
+    """Flat memory that starts on a cache line, so that no vector straddles two."""
+    memory = np.empty(count + _CACHE_LINE // dtype.itemsize, dtype)
+    start = -memory.ctypes.data % _CACHE_LINE // dtype.itemsize
+    return memory[start : start + count]
 
 
 def elements_of(matrix: Matrix) -> Array:
@@ -60,6 +71,20 @@ class Widener:
             return bool(flags.aligned)
         (rows, cols), (down, across) = matrix.shape, matrix.strides
         return (across == 4 and down >= 4 * cols) or (down == 4 and across >= 4 * rows)
+
+    def widened(self, matrix: Matrix, threads: int = 1) -> Array:
+        """A float32 copy, which several threads make together."""
+        result = out = lay_out(aligned_empty(elements_of(matrix).size, FLOAT32), matrix)
+        if is_column_major(matrix):
+            out, matrix = out.T, matrix.T
+
+        def widen(rows: slice) -> None:
+            with np.errstate(all="ignore"):
+                self.widen(out[rows], matrix[rows])
+
+        strips = split(len(out), ceil_div(_SHARED_ELEMENTS, max(out.shape[1], 1)))
+        run_batches([[rows] for rows in strips], lambda: contextlib.nullcontext(widen), threads)
+        return result
 
     def widen(self, out: Array, matrix: Matrix) -> None:
         """Fill `out`, which has the layout that `lay_out` gives."""

@@ -33,11 +33,12 @@ from catlass_py.device.formats import (
 )
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, fields_of, input_counts
-from catlass_py.epilogue.contract import ProblemShape, Resource, VisitorImpl
+from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
 from catlass_py.epilogue.graph.visitors import TopologicalVisitor, TreeVisitor, Visitor
 from catlass_py.epilogue.nodes import VisitorAuxLoad, VisitorAuxStore, VisitorCompute
 from catlass_py.epilogue.nodes.base import TensorNode
 from catlass_py.epilogue.tracing.chip.generated_ops import Copy
+from catlass_py.epilogue.visiting import Resource
 from catlass_py.errors import GraphError
 from catlass_py.testing.node_cases import Case
 from catlass_py.testing.reference import Reference, arity, wants_shape

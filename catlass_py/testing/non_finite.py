@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -13,9 +14,11 @@ from catlass_py.blocks.gemm import Gemm, GroupedGemm
 from catlass_py.blocks.pipeline import Call
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array
-from catlass_py.epilogue.contract import VisitorImpl, VisitStage
+from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.graph import Graph
-from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorCompute
+from catlass_py.epilogue.meaning.forms import LANE_WISE, Apply, Form, Read
+from catlass_py.epilogue.meaning.maps import ACCUMULATOR
+from catlass_py.epilogue.visiting import VisitStage
 from catlass_py.errors import ArgumentError
 from catlass_py.testing.faults import is_users
 from catlass_py.testing.values import spell, widened
@@ -96,54 +99,73 @@ class _Search:
     def watch(self, item: tuple[int, ...], traversal: Traversal) -> None:
         if traversal.stage is not VisitStage.STORE:
             return
-        top, left = traversal.global_offset
+        forms, top = self._graph.meaning.forms, traversal.place.row
         for member in (member for output in self._graph.outputs for member in output.members):
-            places = np.argwhere(~np.isfinite(_live_lanes(traversal, member)))
+            if (number := self._graph.values[member]) not in traversal.values:
+                continue
+            places = np.argwhere(~np.isfinite(_live_lanes(traversal, number)))
             if len(places):
                 row, col = places[0].tolist()
-                index = (*item, top + row, left + col)
+                index = (*item, top + row, traversal.values[number].window.first + col)
                 if member not in self.found or index < self.found[member].index:
-                    self.found[member] = self._origin(traversal, member, (row, col), index)
+                    self.found[member] = self._origin(traversal, forms, number, (row, col), index)
 
     def _origin(
-        self, traversal: Traversal, member: int, lane: tuple[int, int], index: tuple[int, ...]
+        self,
+        traversal: Traversal,
+        forms: Sequence[Form],
+        number: int,
+        lane: tuple[int, int],
+        index: tuple[int, ...],
     ) -> NonFinite:
-        def value_of(member: int) -> float:
-            return float(_live_lanes(traversal, member)[lane])
-
-        graph = self._graph
         while True:
-            operands = graph.operands[member]
-            inputs = tuple(map(value_of, operands))
-            culprits, step = _culprits(graph.nodes[member], inputs)
+            form = forms[number]
+            operands = [each for each in form.operands if each in traversal.values]
+            lanes = [_lane_in(traversal, form, each, lane) for each in operands]
+            inputs = tuple(
+                float(_live_lanes(traversal, each)[at])
+                for each, at in zip(operands, lanes, strict=True)
+            )
+            culprits, step = _culprits(form, inputs)
             if not culprits:
                 break
-            member = min((operands[each] for each in culprits), key=graph.order.index)
-        node, types = graph.nodes[member], [graph.types[each] for each in operands]
+            number, lane = min((operands[each], lanes[each]) for each in culprits)
         if inputs:
-            cause = f" in {graph.types[member]}, from {', '.join(map(spell, inputs, types))}.{step}"
-        elif isinstance(node, VisitorAccLoad):
+            types = [forms[each].dtype for each in operands]
+            cause = f" in {form.dtype}, from {', '.join(map(spell, inputs, types))}.{step}"
+        elif isinstance(form, Read) and form.source == ACCUMULATOR:
             cause = ": it comes from a @ b. On a device, a NaN in a or b may stop the kernel."
+        elif form.operands or (isinstance(form, Read) and form.source.is_total):
+            cause = ": it comes from a reduction over other tiles."
         else:
             cause = ": it comes from its input."
         return NonFinite(
-            node=node,
-            member=member,
+            node=self._graph.nodes[form.member],
+            member=form.member,
             index=index,
-            value=value_of(member),
+            value=float(_live_lanes(traversal, number)[lane]),
             inputs=inputs,
             cause=cause,
         )
 
 
-def _culprits(node: VisitorImpl, inputs: tuple[float, ...]) -> tuple[list[int], str]:
+def _lane_in(
+    traversal: Traversal, form: Form, operand: int, lane: tuple[int, int]
+) -> tuple[int, int]:
+    """Where columns are mixed, the operand's first lane in that row that is not finite."""
+    if isinstance(form, LANE_WISE):
+        return lane
+    return lane[0], int(np.isfinite(_live_lanes(traversal, operand)[lane[0]]).argmin())
+
+
+def _culprits(form: Form, inputs: tuple[float, ...]) -> tuple[list[int], str]:
     """The inputs that passed the non-finite value on, and for an op, words on the step."""
     spoilt = [index for index, value in enumerate(inputs) if not np.isfinite(value)]
-    if not isinstance(node, VisitorCompute):
+    if not isinstance(form, Apply) or len(inputs) != len(form.operands):
         return spoilt, ""
     # A folded chain may absorb one infinity and then make another, so go back step by step.
-    program = node.get_program(len(inputs))
-    arrays = [cast(np.array([value]), node.dtype) for value in inputs]
+    program = form.program
+    arrays = [cast(np.array([value]), form.dtype) for value in inputs]
     finite = [np.isfinite(widened(result)[0]) for _, result in program.run_steps(arrays)]
     steps, first = program.steps, len(finite) - 1
     while program.dst in steps[first].operands and not finite[first - 1]:
@@ -154,9 +176,8 @@ def _culprits(node: VisitorImpl, inputs: tuple[float, ...]) -> tuple[list[int], 
     return culprits, f" It starts in step {first + 1}, vec.{step.name}{place}."
 
 
-def _live_lanes(traversal: Traversal, member: int) -> Array:
-    buffer = traversal.outputs[member]
-    strides = traversal.aligned_cols * buffer.dtype.itemsize, buffer.dtype.itemsize
-    return widened(
-        np.ndarray(traversal.tile.shape, buffer.dtype, traversal.ub, buffer.offset, strides)
-    )
+def _live_lanes(traversal: Traversal, number: int) -> Array:
+    buffer, (_, cols, pitch) = traversal.values[number]
+    strides = pitch * buffer.dtype.itemsize, buffer.dtype.itemsize
+    shape = traversal.place.rows, cols
+    return widened(np.ndarray(shape, buffer.dtype, traversal.ub, buffer.offset, strides))

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from catlass_py._support.text import printable
 from catlass_py.blocks.call.options import Epilogue
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array, DTypeLike
@@ -64,6 +65,17 @@ class Estimate:
         return self._workload.problem.arch
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """What the time rests on or leaves out."""
+        stage = self._workload.stage
+        unpriced = (
+            f"Could not price {printable(node)}, which states no meaning: it counts as one "
+            "instruction that moves no data, so the time may be too low."
+            for node in (stage.unpriced if stage else ())
+        )
+        return (*(note.message for note in self.arch.notes), *unpriced)
+
+    @property
     def bound(self) -> str:
         """The largest part of `breakdown`."""
         return max(self.breakdown, key=self.breakdown.__getitem__)
@@ -99,7 +111,7 @@ class Estimate:
             f"cube {self.cube_utilisation:.0%} used, {self.padding_waste:.0%} padding; "
             f"{self.loaded_bytes / 1e6:.1f} MB loaded, {self.l2_hit_rate:.0%} of it from L2; "
             f"{self.workspace_bytes / 1e6:.1f} MB of workspace traffic"
-        ) + "".join(f"\n{note.message}" for note in self.arch.notes)
+        ) + "".join(f"\n{note}" for note in self.notes)
 
     def __repr__(self) -> str:
         chip = f" on {self.arch.caption}" if self.arch.assumed else ""

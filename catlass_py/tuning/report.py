@@ -80,7 +80,7 @@ def format_ranking(estimates: Sequence[Estimate]) -> str:
         notes.insert(0, f"=: a tie, within {TIE_SHARE:.0%} or {TIE_US:g} us")
     if _order_decides(estimates):
         notes.append("Some ranks differ by tile order alone, which few device timings back up.")
-    notes += (note.message for note in estimates[0].arch.notes)
+    notes += estimates[0].notes
     return "\n".join([table, "", *notes])
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from catlass_py import Gemm, GroupedGemm, fn
+from catlass_py.blocks.fast import bands, runner
 from catlass_py.blocks.fast import segments as segmenting
 from catlass_py.device import quantize_mx
 from tests.blocks.test_fast_engine import backend, exact, small  # noqa: F401
@@ -86,7 +87,8 @@ def test_gated_mx_batches_over_several_blocks(backend, m):  # noqa: F811
 
 @pytest.mark.parametrize("most", [1, 3, 9, 25])
 def test_a_long_batch_runs_in_parts(backend, most, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(segmenting, "_MOST_ITEMS", most)
+    monkeypatch.setattr(bands, "MOST_ITEMS", most)
+    monkeypatch.setattr(runner, "MOST_ITEMS", most)
     shapes = (3, 1, 4, 5, 7), (5, 1, 7, 6), (6,), (4, 1, 6), (3, 5, 4, 5, 1), (5, 4, 5, 3)
     a, b, *arrays = small(9, "float32", *shapes)
     inputs = dict(zip(("row", "own_row", "column", "whole"), arrays, strict=True))

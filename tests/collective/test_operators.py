@@ -248,5 +248,5 @@ def test_the_layout_of_a_changes_no_bit():
 def test_a_second_call_plans_nothing(monkeypatch):
     a, b = integers("remote_only", 2, 8, dtype=BF16)
     first = all_to_all_matmul(a, b)
-    monkeypatch.delattr("catlass_py.blocks.pipeline.plan_schedule")
+    monkeypatch.delattr("catlass_py.blocks.plan.tiling.plan_schedule")
     assert_same(all_to_all_matmul(a, b), first)

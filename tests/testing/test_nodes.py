@@ -40,7 +40,7 @@ def test_built_ins_pass(node, reference):
 
 
 def test_every_built_in_is_listed():
-    assert {type(node) for node, _ in BUILT_INS} == nodes.BUILT_IN
+    assert {type(node) for node, _ in BUILT_INS} == {getattr(nodes, name) for name in nodes.__all__}
 
 
 class Pointer(NamedTuple):

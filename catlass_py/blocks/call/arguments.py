@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
-import numbers
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import attrs
@@ -14,29 +12,17 @@ from catlass_py._support.validate import did_you_mean
 from catlass_py.blocks.call.nested import split_nested
 from catlass_py.device.arrays import TensorSpec, as_array, as_number, is_array
 from catlass_py.device.casts import scalar_as
-from catlass_py.device.formats import INT8, Array, Number, is_integer
-from catlass_py.device.layouts import stand_in
-from catlass_py.device.tensors import GlobalTensor
-from catlass_py.epilogue.compute.compute_fn import fields_of, scalar_names
-from catlass_py.epilogue.contract import VisitorImpl
+from catlass_py.device.formats import ELEMENT_TYPES, Array, Number
+from catlass_py.epilogue.compute.compute_fn import fields_of
+from catlass_py.epilogue.contract import VisitorImpl, signature_of
 from catlass_py.epilogue.graph.graph import Graph
-from catlass_py.epilogue.nodes import VisitorCompute, VisitorScalarBroadcast
+from catlass_py.epilogue.meaning.forms import Read
+from catlass_py.epilogue.meaning.maps import Source
+from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.epilogue.nodes.base import TensorArguments
 from catlass_py.errors import ArgumentError
 from catlass_py.host.destinations import entries_of
-
-
-def merge_inputs(
-    inputs: Mapping[str, object] | None, named: Mapping[str, object]
-) -> Mapping[str, object]:
-    """A call's `inputs` mapping and its keywords, as one."""
-    if inputs is None:
-        return named
-    if not isinstance(inputs, Mapping):
-        raise ArgumentError(f"inputs must map names to values, got {type(inputs).__name__}.")
-    if twice := sorted(inputs.keys() & named.keys()):
-        raise ArgumentError(f"{twice[0]!r} is given both as a keyword and in inputs.")
-    return {**inputs, **named}
+from catlass_py.host.inputs import as_input, mask_as_int8, merge_inputs
 
 
 def by_name(inputs: Mapping[str, object] | None, named: dict[str, object]) -> Mapping[str, object]:
@@ -48,50 +34,15 @@ def by_name(inputs: Mapping[str, object] | None, named: dict[str, object]) -> Ma
     return merge_inputs(inputs, named)
 
 
-def as_input(value: object, name: str, planning: bool) -> Array | Number:
-    """An array, or a number if it has no axes. In a plan, a `TensorSpec` stands for either."""
-    if type(value) is float or type(value) is int:
-        return value
-    if planning and isinstance(value, TensorSpec):
-        value = stand_in(value)
-        if not value.ndim:
-            return 1 if is_integer(value.dtype) or value.dtype == bool else 1.0
-    if isinstance(value, numbers.Real):
-        return as_number(value, name)
-    array = as_array(value, name)
-    return array if array.ndim else as_number(array, name)
-
-
-def mask_as_int8(array: Array) -> Array:
-    """An input as the device holds it."""
-    return array.view(INT8) if array.dtype.kind == "b" else array
-
-
-def kinds_of(inputs: Mapping[str, object]) -> dict[str, object]:
-    """What must stay the same between the calls of a frozen function."""
-    return {
-        name: (value.shape, value.dtype) if isinstance(value, np.ndarray) else type(value).__name__
-        for name, value in inputs.items()
-    }
-
-
-def unlike_frozen(what: str, frozen: object, given: object) -> ArgumentError:
-    return ArgumentError(
-        f"This call was frozen with {what} as {frozen}, but got {given}. "
-        "Freeze it again, or make an ordinary call."
-    )
-
-
 @attrs.define
 class Arguments:
-    """A call's arguments, by member."""
+    """A call's arguments, by the node and the field that take them."""
 
-    tensors: dict[int, Array] = attrs.field(factory=dict)
-    """The input of each built-in load."""
-    fields: dict[int, dict[str, Any]] = attrs.field(factory=dict)
-    """The `Arguments` of each user's node, field by field."""
+    tensors: dict[Source, Array] = attrs.field(factory=dict)
+    others: dict[Source, Any] = attrs.field(factory=dict)
+    """The fields that hold no array."""
     overrides: dict[int, tuple[Number, ...]] = attrs.field(factory=dict)
-    """Scalars that replace an op's fields."""
+    """Scalars that replace an op's fields, by member."""
     scalars: dict[str, Number] = attrs.field(factory=dict)
     destinations: dict[int, object] = attrs.field(factory=dict)
     """Arrays to write into, by the number of the output."""
@@ -102,35 +53,27 @@ class Arguments:
         specs = tuple([(array.shape, array.dtype) for array in self.tensors.values()])
         return specs, repr((self.scalars, self.overrides))
 
-    def for_node(
-        self, graph: Graph, member: int, tensor: GlobalTensor | None, wrap: Callable[..., Any]
-    ) -> Any:
-        """The node's `Arguments`. `tensor` is its built-in input or its output, if it has one."""
-        node = graph.nodes[member]
-        if member not in self.fields:
-            return node.Arguments(*([] if tensor is None else [tensor]))
-        values = {
-            field: wrap(f"{field} of {node}", value) if isinstance(value, np.ndarray) else value
-            for field, value in self.fields[member].items()
-        }
-        if tensor is not None:
-            values[next(iter(values))] = tensor
-        return node.Arguments(**values)
+    def for_node(self, node: VisitorImpl, member: int, tensors: Mapping[Source, object]) -> Any:
+        """The node's `Arguments`, with its inputs and outputs taken from `tensors`."""
+        sources = (Source(member, field) for field in signature_of(node.Arguments).parameters)
+        given = {**self.others, **tensors} if self.others else tensors
+        return node.Arguments(**{str(at.field): given[at] for at in sources if at in given})
 
 
 class Interface:
     """What a graph takes from a call, worked out once."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._output_of = {
-            member: index for index, output in enumerate(graph.outputs) for member in output.members
+        self.graph, meaning = graph, graph.meaning
+        self.reads = {
+            form.source: form
+            for form in (*meaning.forms, *meaning.accesses)
+            if isinstance(form, Read)
         }
-        self._scalar_users = [
-            (member, node)
-            for member, node in enumerate(graph.nodes)
-            if isinstance(node, VisitorCompute) and scalar_names(node.op)
-        ]
+        """How each tensor is read, where a meaning says so."""
+        self._output_of = {
+            target: index for index, output in enumerate(graph.outputs) for target in output.targets
+        }
         self._scalar_names = graph.scalar_names
         self._always = [
             member
@@ -162,81 +105,96 @@ class Interface:
                 if value is not None:
                     raise ArgumentError(f"{node} is given both by name and in evg_args.")
                 value = nested[member]
-            if node.Arguments is TensorArguments:
-                self._take_tensor(arguments, member, value, member in nested, planning)
-            elif isinstance(node, VisitorCompute):
+            if isinstance(node, VisitorCompute):
                 if value is not None:
                     arguments.overrides[member] = _as_scalars(value, node, planning)
-            else:
-                self._take_fields(arguments, member, value, planning)
-        self._take_scalars(arguments, named, planning)
+                continue
+            for field, each in self._fields(member, value, member in nested).items():
+                self._take(arguments, Source(member, field), each, planning)
+        if self._scalar_names or graph.meaning.numbers:
+            self._take_scalars(arguments, named, planning)
         for index, entry in entries_of(out, len(graph.outputs)).items():
             self._take_destination(arguments, index, entry)
         return arguments
 
-    def _take_tensor(
-        self, arguments: Arguments, member: int, value: object, is_nested: bool, planning: bool
-    ) -> None:
-        node = self.graph.nodes[member]
-        if is_nested and isinstance(value, (tuple, list)):
-            value = _pointer_of(value, node)
-        elif isinstance(value, TensorArguments):
-            value = value.ptr
-        if member in self._output_of:
-            self._take_destination(arguments, self._output_of[member], value)
-            return
-        if value is None:
-            raise self._missing(member)
-        taken = as_input(value, node.name or str(node), planning)
-        if not isinstance(taken, np.ndarray):
-            dtype = self.graph.types[member]
-            is_scalar = isinstance(node, VisitorScalarBroadcast)
-            taken = np.array(scalar_as(taken, dtype)) if is_scalar else np.zeros((), dtype)
-        arguments.tensors[member] = mask_as_int8(taken)
+    def matrices(self, arguments: Arguments) -> dict[Source, Array]:
+        """The tensors as the forms see them. One that no meaning reads stays as it came."""
+        return {
+            source: read.map.as_matrix(array) if (read := self.reads.get(source)) else array
+            for source, array in arguments.tensors.items()
+        }
 
-    def _take_fields(self, arguments: Arguments, member: int, value: Any, planning: bool) -> None:
+    def name_of(self, source: Source) -> str:
+        """An argument as messages name it."""
+        node = self.graph.nodes[source.member]
+        if node.Arguments is TensorArguments:
+            return node.name or self.graph.label(source.member)
+        return f"{source.field} of {node}"
+
+    def _fields(self, member: int, value: Any, is_nested: bool) -> Mapping[str, object]:
+        """What the call gives for each field. An output that it leaves out is None."""
         node = self.graph.nodes[member]
-        signature = inspect.signature(node.Arguments)
+        if node.Arguments is TensorArguments:
+            if is_nested and isinstance(value, (tuple, list)):
+                return {"ptr": _pointer_of(value, node)}
+            return {"ptr": value.ptr if isinstance(value, TensorArguments) else value}
+        signature = signature_of(node.Arguments)
         if isinstance(value, node.Arguments) and not isinstance(value, tuple):
             value = fields_of(value)
         keywords = dict(value) if isinstance(value, Mapping) else {}
-        positions = value if isinstance(value, tuple) else () if keywords else (value,)
-        if value is None and member not in self._output_of:
+        positions = value if isinstance(value, tuple) else (value,)
+        if keywords or value is None:
             positions = ()
-        elif keywords and member in self._output_of:
-            keywords.setdefault(next(iter(signature.parameters), ""), None)
+        for field in list(signature.parameters)[len(positions) :]:
+            if Source(member, field) in self._output_of:
+                keywords.setdefault(field, None)
         try:
             given = signature.bind(*positions, **keywords).arguments
         except TypeError as error:
-            if value is None and member not in self._output_of:
+            if value is None:
                 raise self._missing(member) from None
             takes = ", ".join(signature.parameters) or "none"
             raise ArgumentError(f"The arguments of {node} are ({takes}): {error}.") from None
-        fields = arguments.fields[member] = {}
-        for field, each in given.items():
-            if not fields and member in self._output_of:
-                self._take_destination(arguments, self._output_of[member], each)
-                fields[field] = None
-            elif isinstance(each, TensorSpec) or is_array(each):
-                taken = as_input(each, f"{field} of {node}", planning)
-                fields[field] = mask_as_int8(taken) if isinstance(taken, np.ndarray) else taken
+        numbers = (
+            str(at.field) for at in self.graph.meaning.numbers.values() if at.member == member
+        )
+        return {**{field: signature.parameters[field].default for field in numbers}, **given}
+
+    def _take(self, arguments: Arguments, source: Source, value: object, planning: bool) -> None:
+        read = self.reads.get(source)
+        if source in self._output_of:
+            self._take_destination(arguments, self._output_of[source], value)
+        elif read and value is None:
+            raise self._missing(source.member)
+        elif read or isinstance(value, TensorSpec) or is_array(value):
+            is_plain = type(value) is np.ndarray and value.ndim and value.dtype in ELEMENT_TYPES
+            taken: Any = value if is_plain else as_input(value, self.name_of(source), planning)
+            if isinstance(taken, np.ndarray):
+                arguments.tensors[source] = mask_as_int8(taken)
+            elif read:
+                # Where a number will not do, the check of its shape says so.
+                is_scalar = not read.map.has_rows and not read.map.stride
+                arguments.tensors[source] = np.array(
+                    scalar_as(taken if is_scalar else 0, read.dtype)
+                )
             else:
-                fields[field] = each
+                arguments.others[source] = taken
+        else:
+            arguments.others[source] = value
 
     def _take_scalars(
         self, arguments: Arguments, named: Mapping[str, object], planning: bool
     ) -> None:
         needed = self._scalar_names
         if arguments.overrides:
-            ops = (
-                node.op.with_scalars(arguments.overrides.get(member, ()))
-                for member, node in self._scalar_users
-            )
-            needed = tuple(name for op in ops for name in scalar_names(op))
+            needed = self.graph.overridden(arguments.overrides).scalar_names
         for name in needed:
             if name not in named:
                 raise ArgumentError(f"Missing argument {name!r}, a number.", name=name)
             arguments.scalars[name] = as_number(as_input(named[name], name, planning), name)
+        for name, source in self.graph.meaning.numbers.items():
+            given = arguments.others.get(source, arguments.tensors.get(source))
+            arguments.scalars[name] = as_number(given, self.name_of(source))
 
     def _take_destination(self, arguments: Arguments, index: int, value: object) -> None:
         if value is not None and arguments.destinations.setdefault(index, value) is not value:

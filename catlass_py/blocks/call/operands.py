@@ -6,12 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.cube import Operands
+from catlass_py.device.formats import Array
+from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
 from catlass_py.errors import ArgumentError
+
+
+class Pair(NamedTuple):
+    """The operands of a call."""
+
+    a: Matrix
+    b: Matrix
+
+
+class Given(NamedTuple):
+    """A product that was summed elsewhere, so that only the epilogue is left to run."""
+
+    accumulator: Array
 
 
 def as_matrix(value: object, name: str) -> Matrix:

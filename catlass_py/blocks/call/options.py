@@ -7,36 +7,18 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from catlass_py._support.limits import MAX_THREADS
-from catlass_py._support.validate import flag, one_of, optional_flag, whole_number
+from catlass_py._support.validate import flag, optional_flag
 from catlass_py.device.arch import Arch, Ascend950, core_count, get_arch
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.ub_plan import as_compute_length
 from catlass_py.epilogue.graph.visitors import Composite, Visitor
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.errors import ArgumentError
+from catlass_py.host.options import as_backend, as_mode, as_progress, as_threads
 from catlass_py.host.workers import Progress
 from catlass_py.scheduler.registry import as_scheduler
 
 Epilogue: TypeAlias = Visitor | Callable[..., Any]
-
-
-def as_mode(mode: str) -> str:
-    return one_of("mode", mode, ("fast", "checked"))
-
-
-def as_backend(backend: str) -> str:
-    return one_of("backend", backend, ("auto", "llvm", "numpy"))
-
-
-def as_threads(threads: int | None) -> int | None:
-    return None if threads is None else whole_number("threads", threads, least=1, most=MAX_THREADS)
-
-
-def as_progress(progress: Progress | None) -> Progress | None:
-    if progress is not None and not callable(progress):
-        raise ArgumentError(f"progress must be a function (done, total), got {progress!r}.")
-    return progress
 
 
 def _as_epilogue(epilogue: Epilogue | None) -> Visitor | FusedFunction | None:

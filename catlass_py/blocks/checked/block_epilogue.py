@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from catlass_py._support.integers import round_up
-from catlass_py.blocks.checked.sub_block import SubBlock, Watcher
+from catlass_py.blocks.checked.sub_block import Memory, Place, SubBlock, Watcher
 from catlass_py.blocks.plan.plan import Plan
-from catlass_py.blocks.plan.walk import WalkTile, sub_block_rows, walk_block
+from catlass_py.blocks.plan.walk import sub_block_rows, walk_rows
 from catlass_py.device.arch import SUB_BLOCKS
 from catlass_py.device.casts import cast_into
 from catlass_py.device.cube import LANE_ALIGNMENT
@@ -19,7 +20,9 @@ from catlass_py.device.ordering import Flag, Operation, Pipe
 from catlass_py.device.regions import Region
 from catlass_py.device.rounding import RoundMode
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
-from catlass_py.epilogue.contract import TileView
+from catlass_py.epilogue.graph.ub_plan import BUFFER_SETS
+from catlass_py.epilogue.meaning.passes import Sweep
+from catlass_py.epilogue.visiting import Window
 from catlass_py.errors import Finding
 
 
@@ -39,17 +42,25 @@ class BlockEpilogue:
     def __init__(
         self,
         plan: Plan,
-        params: Sequence[Any],
+        memory: Memory,
         core: int,
         c: GlobalTensor | None,
+        barrier: Pipe,
         watch: Watcher | None = None,
     ) -> None:
+        """Its work starts after `barrier`, which stands for all that earlier passes did."""
         self._plan = plan
         self._c = c
         self._fixpipe = Pipe("FIX", f"cube core {core}")
         self._sub_blocks = [
-            SubBlock(plan, params, core * SUB_BLOCKS + index, watch) for index in range(SUB_BLOCKS)
+            SubBlock(plan, memory, core * SUB_BLOCKS + index, watch) for index in range(SUB_BLOCKS)
         ]
+        self.pipes = [
+            self._fixpipe,
+            *(x for each in self._sub_blocks for x in each.core.pipes.values()),
+        ]
+        for pipe in self.pipes:
+            pipe.acquire(barrier.release())
         self._written = [Flag("C written") for _ in self._sub_blocks]
         self._released = [Flag("C released") for _ in self._sub_blocks]
         for sub_block, released in zip(self._sub_blocks, self._released, strict=True):
@@ -65,17 +76,35 @@ class BlockEpilogue:
             self._write_to_ub(write_out, block, accumulators)
         else:
             self._write_to_gm(write_out, block, accumulators, self._c)
-        walks = walk_block(block.rows, block.cols, self._plan.ub.compute_length)
-        for index, sub_block in enumerate(self._sub_blocks):
+        sweeps, length = self._plan.ub.arrangement.passes[0].sweeps, self._plan.ub.compute_length
+        for index, own in enumerate(sub_block_rows(block.rows)):
+            sub_block = self._sub_blocks[index]
             self._written[index].set(self._fixpipe)
             self._written[index].wait(sub_block.core.pipes["V" if self._c is None else "MTE2"])
-            for piece in walks[index]:
-                views = [self._view(block, piece, index, half) for half in range(len(accumulators))]
-                tile = TileView(piece.rows, piece.cols, block.group, sub_block.number, views)
-                corner = block.row + piece.row, block.col + piece.col
-                sub_block.run_tile(tile, piece.aligned_cols, corner, piece.buffer_index)
+            for sweep in sweeps:
+                for piece in walk_rows(own, block.cols, length, sweep.columns.span):
+                    row, col = block.row + piece.row, block.col + piece.col
+                    place = Place(row, piece.rows, col, piece.cols, block.group, piece.buffer_index)
+                    if self._c is None:
+                        views = functools.partial(self._resident, block, piece.row - own.start)
+                    else:
+                        views = functools.partial(self._in_workspace, place)
+                    sub_block.run_tile(sweep, place, views)
             if self._c is None:
                 self._released[index].set(sub_block.core.pipes["V"])
+
+    def run_rows(self, sweeps: Sequence[Sweep], index: int, rows: range, group: int) -> None:
+        """Have one of the vector cores finish whole rows, whose C lies in the workspace."""
+        plan, length = self._plan, self._plan.ub.compute_length
+        # Every sweep over a long row ends before the next row starts.
+        parts = [rows] if len(sweeps) == 1 else [range(row, row + 1) for row in rows]
+        for number, part in enumerate(parts):
+            for sweep in sweeps:
+                for piece in walk_rows(part, plan.n, length, sweep.columns.span):
+                    buffers = (number + piece.buffer_index) % BUFFER_SETS
+                    place = Place(piece.row, piece.rows, piece.col, piece.cols, group, buffers)
+                    views = functools.partial(self._in_workspace, place, with_c=bool(plan.m))
+                    self._sub_blocks[index].run_tile(sweep, place, views)
 
     def finish(self) -> list[Finding]:
         """Drain the events, and give the hazards that were met."""
@@ -104,16 +133,15 @@ class BlockEpilogue:
                 own = accumulator[rows.start : rows.stop]
                 cast_into(area[:, : block.cols], own, RoundMode.NONE, None)
 
-    def _view(
-        self, block: Block, piece: WalkTile, sub_block: int, half: int
-    ) -> GlobalTensor | LocalTensor:
-        plan = self._plan
-        if self._c is not None:
-            corner = block.row + piece.row, block.col + piece.col + half * plan.n
-            return self._c.tile(corner, (piece.rows, piece.cols))
-        row = piece.row - sub_block_rows(block.rows)[sub_block].start
-        offset = self._resident_offset(block, half, row, piece.col)
-        return LocalTensor(plan.c_type, offset, plan.ub.compute_length)
+    def _in_workspace(self, place: Place, window: Window, *, with_c: bool = True) -> list[Any]:
+        plan, c = self._plan, self._c
+        starts = (window.first + half * plan.n for half in range(plan.operands.b_panels))
+        return [c.tile((place.row, at), (place.rows, window.cols)) for at in starts if c and with_c]
+
+    def _resident(self, block: Block, row: int, window: Window) -> list[Any]:
+        plan, col = self._plan, window.first - block.col
+        offsets = (self._resident_offset(block, x, row, col) for x in range(plan.operands.b_panels))
+        return [LocalTensor(plan.c_type, offset, plan.ub.compute_length) for offset in offsets]
 
     def _resident_offset(self, block: Block, half: int, row: int, col: int) -> int:
         height, pitch = len(sub_block_rows(block.rows)[0]), round_up(block.cols, LANE_ALIGNMENT)

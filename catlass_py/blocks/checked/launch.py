@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from catlass_py.blocks.call.arguments import Arguments
+from catlass_py.blocks.call.operands import Given, Pair
 from catlass_py.blocks.checked.block_epilogue import Block, BlockEpilogue
-from catlass_py.blocks.checked.sub_block import Watcher
-from catlass_py.blocks.fast.stack import Matrix
+from catlass_py.blocks.checked.sub_block import Memory, Watcher
 from catlass_py.blocks.plan.plan import Plan
-from catlass_py.device.allocator import poisoned
-from catlass_py.device.formats import Array
-from catlass_py.device.ordering import AccessLog
-from catlass_py.device.tensors import GlobalTensor
+from catlass_py.blocks.plan.walk import dealt_rows
+from catlass_py.device import reductions
+from catlass_py.device.arch import SUB_BLOCKS
+from catlass_py.device.formats import Array, wide_type
+from catlass_py.device.ordering import AccessLog, Pipe, join
+from catlass_py.device.tensors import GlobalTensor, fresh_tensor
+from catlass_py.epilogue.meaning.forms import Write
+from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
+from catlass_py.epilogue.meaning.passes import Pass
+from catlass_py.epilogue.meaning.stages import slots_shape
 from catlass_py.errors import Finding
 
 
@@ -26,59 +33,119 @@ class _Piece(NamedTuple):
 
 
 class CheckedLaunch:
-    """Runs a plan on one A and one B (or one B a group). `arguments` are the nodes' `Arguments`."""
+    """Runs a plan on one batch item, a pass at a time. `hazards` gathers those that were met."""
 
     def __init__(
         self,
         plan: Plan,
-        a: Matrix,
-        b: Matrix,
-        arguments: Sequence[Any],
+        product: Pair | Given,
+        arguments: Arguments,
+        tensors: Mapping[Source, GlobalTensor],
         watch: Watcher | None = None,
     ) -> None:
-        self._plan, self._a, self._b, self._watch = plan, a, b, watch
-        self._hazards: list[Finding] = []
-        c_shape = plan.m, plan.n * plan.operands.b_panels
+        self._plan, self._product, self._watch = plan, product, watch
+        self.hazards: list[Finding] = []
+        self._barrier = Pipe("barrier")
+        self._results, self._tensors = dict(tensors), dict(tensors)
         self._c = None
         if not plan.acc_in_ub:
-            area = _workspace("C", c_shape[0] * c_shape[1] * plan.c_type.itemsize)
-            self._c = area.view(plan.c_type, c_shape)
-        self._params = [
-            node.to_underlying_arguments(
-                plan.problem_shape, args, _workspace(f"the workspace of {node}", size)
+            shape = plan.m, plan.n * plan.operands.b_panels
+            self._c = self._tensors[ACCUMULATOR] = fresh_tensor("C", shape, plan.c_type)
+        meaning, nodes = plan.graph.meaning, plan.graph.nodes
+        self._params = {
+            member: nodes[member].to_underlying_arguments(
+                plan.problem_shape,
+                arguments.for_node(nodes[member], member, tensors),
+                fresh_tensor(
+                    f"the workspace of {nodes[member]}", (plan.node_workspace_sizes[member],)
+                ),
             )
-            for node, args, size in zip(
-                plan.graph.nodes, arguments, plan.node_workspace_sizes, strict=True
-            )
-        ]
+            for member in sorted(x.member for x in meaning.units + meaning.idle if x.is_node)
+        }
+        self._hooked = [unit.member for unit in meaning.units if unit.is_node]
 
-    def run(self, on_piece: Callable[[], None], accumulator: Array | None = None) -> list[Finding]:
-        """Give the hazards that were met. `on_piece` is called after each piece of the schedule.
+    def begin(self) -> None:
+        for member in self._hooked:
+            self._plan.graph.nodes[member].initialize_workspace(self._params[member])
 
-        An `accumulator` takes the place of the product.
-        """
-        running = [(self._plan.graph.nodes[i], self._params[i]) for i in self._plan.graph.order]
-        # Dead lanes hold NaN and stale values, whose overflows mean nothing.
-        with np.errstate(all="ignore"):
-            for node, params in running:
-                node.initialize_workspace(params)
+    def end(self) -> None:
+        for member in self._hooked:
+            self._plan.graph.nodes[member].finalize(self._params[member])
+
+    def run_pass(self, current: Pass, on_piece: Callable[[], None]) -> None:
+        """`on_piece` is called after each piece of the schedule."""
+        writes = self._open_slots(current)
+        pipes = [self._barrier]
+        if not current.follows_cube:
+            pipes += self._deal_rows(current)
+        elif isinstance(self._product, Given):
+            pipes += self._run_epilogues(self._given_blocks(self._product.accumulator))
+        else:
             partials: list[tuple[_Piece, list[Array]]] = []
-            if accumulator is None:
-                self._run_epilogues(self._whole_blocks(partials, on_piece))
-            else:
-                self._run_epilogues(self._given_blocks(accumulator))
+            pipes += self._run_epilogues(self._whole_blocks(self._product, partials, on_piece))
             # Every core has finished its partial sums before any is added up.
-            self._run_epilogues(self._summed_blocks(partials))
-            for node, params in running:
-                node.finalize(params)
-        return self._hazards
+            pipes += self._run_epilogues(self._summed_blocks(partials))
+        if writes or self._plan.passes > 1:
+            join(pipes)
+        for write in writes:
+            self._merge(write)
 
-    def _run_epilogues(self, blocks: Iterator[tuple[_Piece, list[Array]]]) -> None:
+    def publish(self, total: Source, array: Array) -> None:
+        """Put a finished total into the workspace, for later passes to read."""
+        name = f"the total of {self._plan.graph.label(total.member)}"
+        tensor = self._tensors[total] = GlobalTensor(
+            name, np.ascontiguousarray(array), AccessLog(name)
+        )
+        assert tensor.log is not None
+        tensor.log.write(self._barrier.begin("the merge of the slots"), tensor.region)
+
+    def _open_slots(self, current: Pass) -> list[Write]:
+        """Empty slots for each form of this pass that reduces. A node's own hooks see to its."""
+        plan, forms = self._plan, self._plan.graph.meaning.forms
+        units = current.sweeps[-1].units if current.sweeps else ()
+        own = (forms[unit.forms[0]] for unit in units if not unit.is_node)
+        writes = [form for form in own if isinstance(form, Write) and form.reduces]
+        for write in writes:
+            shape = slots_shape(write.map, plan.m, write.width, plan.problem_shape.vector_cores)
+            name = f"the workspace of {plan.graph.nodes[write.member]}"
+            slots = fresh_tensor(name, shape, wide_type(write.dtype))
+            slots.data[...] = reductions.identity(str(write.combine), write.dtype)
+            self._tensors[write.source] = slots
+        return writes
+
+    def _merge(self, write: Write) -> None:
+        slots, op = self._tensors[write.source], str(write.combine)
+        assert slots.log is not None
+        slots.log.write(self._barrier.begin("the merge of the slots"), slots.region)
+        total = reductions.reduce(op, slots.data, 0)
+        running = write.map.columns(self._results[write.source].data, write.width)
+        part = running if write.map.stride else running[: total.size].T
+        reductions.accumulate(op, part, total)
+
+    def _epilogue(self, core: int) -> BlockEpilogue:
+        memory = Memory(self._params, self._tensors)
+        return BlockEpilogue(self._plan, memory, core, self._c, self._barrier, self._watch)
+
+    def _run_epilogues(self, blocks: Iterator[tuple[_Piece, list[Array]]]) -> list[Pipe]:
+        pipes = []
         for core, own in itertools.groupby(blocks, lambda block: block[0].core):
-            epilogue = BlockEpilogue(self._plan, self._params, core, self._c, self._watch)
+            epilogue = self._epilogue(core)
             for piece, accumulators in own:
                 epilogue.run(piece.block, accumulators)
-            self._hazards += epilogue.finish()
+            self.hazards += epilogue.finish()
+            pipes += epilogue.pipes
+        return pipes
+
+    def _deal_rows(self, current: Pass) -> list[Pipe]:
+        plan, pipes = self._plan, []
+        shares = dealt_rows(plan.schedule, is_single_row=current.round.is_single_row)
+        for core, own in itertools.groupby(shares, lambda share: share[0] // SUB_BLOCKS):
+            epilogue = self._epilogue(core)
+            for vector_core, rows, group in own:
+                epilogue.run_rows(current.sweeps, vector_core % SUB_BLOCKS, rows, group)
+            self.hazards += epilogue.finish()
+            pipes += epilogue.pipes
+        return pipes
 
     def _pieces(self) -> Iterator[_Piece]:
         schedule = self._plan.schedule
@@ -97,13 +164,13 @@ class CheckedLaunch:
                 yield piece, [half[row : row + rows, col : col + cols] for half in halves]
 
     def _whole_blocks(
-        self, partials: list[tuple[_Piece, list[Array]]], on_piece: Callable[[], None]
+        self, pair: Pair, partials: list[tuple[_Piece, list[Array]]], on_piece: Callable[[], None]
     ) -> Iterator[tuple[_Piece, list[Array]]]:
         """Multiply every piece. Those that span only part of K are set aside in `partials`."""
         plan = self._plan
         for piece in self._pieces():
             row, col, rows, cols, group = piece.block
-            a, b = self._a[row : row + rows], self._b[group] if self._b.ndim == 3 else self._b
+            a, b = pair.a[row : row + rows], pair.b[group] if pair.b.ndim == 3 else pair.b
             starts = (col + half * plan.n for half in range(plan.operands.b_panels))
             products = [plan.mmad.multiply(a, b[:, at : at + cols], piece.k_range) for at in starts]
             if len(piece.k_range) == plan.k:
@@ -130,7 +197,3 @@ class CheckedLaunch:
         for piece, _ in partials:
             if piece.k_range.start == 0:
                 yield piece, list(area(piece.block))
-
-
-def _workspace(name: str, nbytes: int) -> GlobalTensor:
-    return GlobalTensor(name, poisoned(nbytes), AccessLog(name))

@@ -13,8 +13,8 @@ from catlass_py.device.commands import Barrier, Command, Conversion, Step
 from catlass_py.device.formats import DType
 from catlass_py.device.headroom import Headroom, Use
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.contract import VisitStage
 from catlass_py.epilogue.graph.ub_plan import UbPlan
+from catlass_py.epilogue.visiting import VisitStage
 from catlass_py.errors import Finding, GraphError, HazardError
 
 STAGE_OF_PIPE = {"MTE2": VisitStage.LOAD, "V": VisitStage.COMPUTE, "MTE3": VisitStage.STORE}

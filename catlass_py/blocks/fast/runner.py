@@ -1,146 +1,108 @@
-"""Runs a plan on data, with the engine that suits it."""
+"""Runs a plan in fast mode: round by round, and within a round band by band."""
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from catlass_py._support.source import warn_user
-from catlass_py.blocks.call.arguments import Arguments
+from catlass_py.blocks.call.arguments import Arguments, Interface
+from catlass_py.blocks.call.operands import Given, Pair
 from catlass_py.blocks.call.options import Options
-from catlass_py.blocks.checked.launch import CheckedLaunch
-from catlass_py.blocks.checked.sub_block import Traversal
-from catlass_py.blocks.fast.blas.engine import FastEngine
-from catlass_py.blocks.fast.segments import as_2d, batch_item, parts_of, segments_of, stack_of
-from catlass_py.blocks.fast.stack import Matrix, Stack
+from catlass_py.blocks.fast.bands import MOST_ITEMS, bands_of
+from catlass_py.blocks.fast.fused import FusedMatmul
+from catlass_py.blocks.fast.strips import Strips, Values, fresh
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.results import Results
-from catlass_py.codegen.lowering import lower
+from catlass_py.codegen.steps import reads_accumulator, steps_of
 from catlass_py.device.formats import Array
-from catlass_py.device.ordering import AccessLog
-from catlass_py.device.tensors import GlobalTensor
-from catlass_py.errors import HazardWarning
-from catlass_py.host.workers import Progress
+from catlass_py.epilogue.meaning.forms import Write
+from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
+from catlass_py.epilogue.meaning.passes import Round, rounds_of
+
+_BAND_ELEMENTS = 1024 * 1024
+_FEWEST_BAND_ROWS, _MOST_BAND_ROWS = 128, 1024
 
 
 class FastRunner:
-    """Holds a plan's loop and its scalars, ready to run."""
+    """Holds a plan's loops and its scalars, ready to run."""
 
-    def __init__(self, plan: Plan, options: Options) -> None:
-        self.plan = plan
-        self._progress = options.progress
-        self._lowered = lower(plan.graph, plan.operands.accumulator)
-        self._engine = FastEngine(
-            self._lowered.loop,
-            plan.operands,
-            plan.arch,
-            backend=plan.backend,
-            threads=options.threads,
-        )
-        self._native = None
-        if plan.backend == "llvm":
-            from catlass_py.blocks.fast.native.engine import NativeEngine
+    def __init__(self, plan: Plan, interface: Interface, options: Options) -> None:
+        self.plan, self.interface, self._options = plan, interface, options
+        meaning, accumulator = plan.graph.meaning, plan.operands.accumulator
+        self._first, *self._later = rounds_of(meaning)
+        needed = meaning.needed_by(sink for each in self._later for sink in each.sinks)
+        self._keeps_c = any(reads_accumulator(meaning.forms[number]) for number in needed)
+        self._steps = steps = steps_of(meaning, self._first.sinks, accumulator, keeps=self._keeps_c)
+        self._matmul = FusedMatmul(plan, steps.fused, options.threads) if steps.fused else None
+        self._rest = Strips(plan, steps.later, options.threads) if steps.later else None
+        self._from_c: dict[Round, Strips] = {}
+        self._is_one_band = not (self._rest or self._keeps_c or math.prod(plan.batch) > MOST_ITEMS)
+        # B is packed again for each band, which a tall band repays where K is deep.
+        least = min(max(plan.k // 4, _FEWEST_BAND_ROWS), _MOST_BAND_ROWS)
+        self._band_rows = max(_BAND_ELEMENTS // max(plan.n * meaning.b_panels, 1), least)
 
-            self._native = NativeEngine(self._lowered.loop, plan.operands, threads=options.threads)
-
-    def __call__(
-        self, a: Matrix, b: Matrix, arguments: Arguments, accumulator: Array | None = None
-    ) -> Any:
-        plan, inputs = self.plan, arguments.tensors
-        results = Results(plan, arguments.destinations, staged=False)
-        if arguments.destinations:
-            a, b = results.detach_operand(a), results.detach_operand(b)
-            inputs = {member: results.detach_input(array) for member, array in inputs.items()}
-        nodes = plan.graph.nodes
-        tensors = {member: as_2d(nodes[member], array) for member, array in inputs.items()}
-        tensors |= results.tensors
-        stack = stack_of(plan, a, b, tensors, self._lowered.members, accumulator)
-        parts = parts_of(stack)
-        if len(parts) == 1:
-            self._run(stack, self._progress)
+    def __call__(self, product: Pair | Given, arguments: Arguments) -> Any:
+        plan, c = self.plan, None
+        results = Results(plan, self.interface, arguments, staged=False)
+        if isinstance(product, Given):
+            *_, rows, cols = product.accumulator.shape
+            c = np.broadcast_to(product.accumulator, (*plan.batch, rows, cols))
+            c = c.reshape(math.prod(plan.batch) * rows, cols)
+            self._run_round(self._first, results, c)
         else:
-            for done, part in enumerate(parts, 1):
-                self._run(part, None)
-                if self._progress:
-                    self._progress(done, len(parts))
+            if arguments.destinations:
+                product = Pair(*map(results.detach_operand, product))
+            if self._keeps_c:
+                c = self._new_c(math.prod(plan.batch) * plan.rows)
+            self._multiply(product, results.tensors, c)
+        for before, each in zip((self._first, *self._later), self._later, strict=False):
+            results.settle(before)
+            self._run_round(each, results, c)
         return results.finish()
 
-    def _run(self, stack: Stack, progress: Progress | None) -> None:
-        if self._native and self._native.takes(stack):
-            self._native.run(stack, self._lowered.parameters, progress)
-        else:
-            sums_down = any(fold.axis == 0 for fold in self._lowered.loop.reductions)
-            segments = segments_of(stack, sums_down=sums_down)
-            self._engine.run(segments, self._lowered.parameters, progress)
+    def _multiply(self, product: Pair, tensors: Mapping[Source, Array], c: Array | None) -> None:
+        plan, progress = self.plan, self._options.progress
+        if self._matmul and self._is_one_band:
+            self._matmul.run(product, tensors, None, (), progress)
+            return
+        most_rows = self._band_rows if self._rest else None
+        bands = bands_of(plan.batch, plan.m, plan.schedule.groups, most_rows) if plan.n else []
+        for done, band in enumerate(bands, 1):
+            kept = self._memory_for(band.numbers, c)
+            if self._matmul:
+                self._matmul.run(product, tensors, band, tuple(kept.values()), None)
+            if self._rest:
+                self._rest.run(band.numbers, tensors, kept)
+            if progress:
+                progress(done, len(bands))
 
+    def _memory_for(self, rows: range, c: Array | None) -> Values:
+        """For what the matmul leaves to the steps after it."""
+        forms, fused = self.plan.graph.meaning.forms, self._steps.fused
+        kept: Values = {
+            number: fresh(forms[number], len(rows))
+            for number in (fused.stored if fused else ())
+            if not isinstance(forms[number], Write)
+        }
+        if self._steps.keeps_accumulator:
+            kept[ACCUMULATOR] = self._new_c(len(rows)) if c is None else c[rows.start : rows.stop]
+        return kept
 
-class TileRunner:
-    """Launches the checked engine once for each item of the batch.
+    def _new_c(self, rows: int) -> Array:
+        operands = self.plan.operands
+        return np.empty((rows, self.plan.n * operands.b_panels), operands.accumulator)
 
-    `watch` is given the item's index and each traversal of the graph.
-    """
-
-    def __init__(
-        self,
-        plan: Plan,
-        options: Options,
-        watch: Callable[[tuple[int, ...], Traversal], None] | None = None,
-    ) -> None:
-        self.plan = plan
-        self._watch = watch
-        self._progress = options.progress
-
-    def __call__(
-        self, a: Matrix, b: Matrix, arguments: Arguments, accumulator: Array | None = None
-    ) -> Any:
+    def _run_round(self, round: Round, results: Results, c: Array | None) -> None:
+        """One that finds the accumulator made."""
         plan = self.plan
-        results = Results(plan, arguments.destinations, staged=True)
-        total, done = math.prod(plan.batch) * plan.schedule.tile_count, itertools.count(1)
-
-        def on_piece() -> None:
-            if self._progress:
-                self._progress(next(done), total)
-
-        known = {finding.code for finding in plan.findings}
-        for index in np.ndindex(*plan.batch):
-            per_node = self._node_arguments(arguments, results, index)
-            watch = functools.partial(self._watch, index) if self._watch else None
-            operands = batch_item(a, index), batch_item(b, index)
-            launch = CheckedLaunch(plan, *operands, per_node, watch)
-            given = None if accumulator is None else batch_item(accumulator, index)
-            for hazard in launch.run(on_piece, given):
-                # Planning cannot see into a user's node, so its hazards show only now.
-                if plan.graph.has_own_nodes and hazard.code not in known:
-                    known.add(hazard.code)
-                    warn_user(HazardWarning(f"{hazard.code}: {hazard.message}"))
-        return results.finish()
-
-    def _node_arguments(
-        self, arguments: Arguments, results: Results, index: tuple[int, ...]
-    ) -> list[Any]:
-        graph, group_count = self.plan.graph, self.plan.problem_shape.group_count
-
-        def as_input(name: str, array: Array) -> GlobalTensor:
-            item = batch_item(array, index).view()
-            item.flags.writeable = False
-            return GlobalTensor(name, item)
-
-        tensors = {}
-        for member, array in arguments.tensors.items():
-            if group_count is not None and array.ndim == 3:
-                array = np.broadcast_to(array, (group_count, *array.shape[1:]))
-            tensors[member] = as_input(str(graph.nodes[member]), as_2d(graph.nodes[member], array))
-        whole_item: Any = (*index, ...)
-        for output in graph.outputs:
-            name = f"the output of {graph.label(output.members[0])}"
-            item = results.tensors[output.members[0]][whole_item]
-            tensors |= dict.fromkeys(output.members, GlobalTensor(name, item, AccessLog(name)))
-        return [
-            arguments.for_node(graph, member, tensors.get(member), as_input)
-            for member in range(len(graph))
-        ]
+        if round not in self._from_c:
+            steps = steps_of(plan.graph.meaning, round.sinks, None).later
+            self._from_c[round] = Strips(plan, steps, self._options.threads)
+        rows = range(math.prod(plan.batch) * plan.rows)
+        if round.is_single_row and plan.n:
+            self._from_c[round].run_once(results.tensors)
+        elif rows and plan.n:
+            self._from_c[round].run(rows, results.tensors, {} if c is None else {ACCUMULATOR: c})

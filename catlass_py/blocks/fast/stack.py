@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from catlass_py.device.formats import Array
-from catlass_py.device.mx import MxTensor
-
-Matrix: TypeAlias = Array | MxTensor
+from catlass_py.device.matrices import Matrix
 
 
 class Segment(NamedTuple):
@@ -24,8 +22,6 @@ class Segment(NamedTuple):
     """(K, b_panels * N)"""
     tensors: tuple[Array, ...]
     """Each is (rows or 1, N or 1). Segments may share the running result of a reduction."""
-    accumulator: Array | None = None
-    """Takes the place of `a @ b`, whose K is then 0."""
     groups: Sequence[int] | None = None
     """For a *bundle* of small items, the rows of each.
 
@@ -45,4 +41,3 @@ class Stack(NamedTuple):
     tensors: Sequence[Array]
     batch: tuple[int, ...] = ()
     groups: tuple[int, ...] | None = None
-    accumulator: Array | None = None

@@ -5,12 +5,11 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from catlass_py.blocks.fast.blas.multiplier import EXACT_INT8_DEPTH
-from catlass_py.blocks.fast.stack import Matrix
 from catlass_py.device.arch import Arch
 from catlass_py.device.casts import cast, round_to_hf32
-from catlass_py.device.cube import CubeTile, Operands
+from catlass_py.device.cube import EXACT_INT8_DEPTH, CubeTile, Operands
 from catlass_py.device.formats import FLOAT32, FLOAT64, Array, DType
+from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
 
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from catlass_py._support.text import counted, format_table, printable, shortened
+from catlass_py.blocks.plan.planned import Planned
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.layouts import DENSE
 from catlass_py.epilogue.graph.ub_plan import RESIDENT, UB_HEADER, UB_NUMERIC, ub_rows, ub_used
-
-if TYPE_CHECKING:
-    from catlass_py.blocks.plan.plan import Plan
+from catlass_py.epilogue.meaning.passes import Pass
 
 _FIRST_ROWS, _LAST_ROWS = 30, 10
 _LONGEST_CELL = 72
@@ -28,7 +27,7 @@ class _Section(NamedTuple):
     rows: Sequence[Sequence[object]] = ()
 
 
-def headline(plan: Plan) -> str:
+def headline(plan: Planned) -> str:
     operands = plan.operands
     types = " x ".join(dict.fromkeys((operands.a.name, operands.b.name)))
     kind = "MX " if operands.mx else "HF32 " if operands.hf32 else ""
@@ -39,7 +38,7 @@ def headline(plan: Plan) -> str:
     return printable(f"(M, N, K) = {shape}{batch}, {kind}{types}{layouts}, on {plan.arch}")
 
 
-def as_text(plan: Plan, *, whole: bool = False) -> str:
+def as_text(plan: Planned, *, whole: bool = False) -> str:
     """Unless `whole`, the middle of a long table and the end of a long cell are left out."""
     parts = [f"Plan for {headline(plan)}"]
     for section in _sections(plan):
@@ -54,7 +53,7 @@ def as_text(plan: Plan, *, whole: bool = False) -> str:
     return "\n\n".join(parts)
 
 
-def as_html(plan: Plan) -> str:
+def as_html(plan: Planned) -> str:
     parts = [f"<p><b>Plan</b> for {html.escape(headline(plan))}</p>"]
     for section in _sections(plan):
         rows = _cells(section, whole=False)
@@ -70,10 +69,12 @@ def as_html(plan: Plan) -> str:
     return '<div class="tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
 
 
-def _sections(plan: Plan) -> Iterator[_Section]:
+def _sections(plan: Planned) -> Iterator[_Section]:
     yield _graph(plan)
     yield _ub(plan)
     yield _Section("Schedule", str(plan.schedule))
+    if not plan.graph.meaning.is_one_loop:
+        yield _passes(plan)
     yield _Section("Workspace", f"{plan.workspace_size} bytes")
     findings = sorted(plan.findings, key=lambda finding: finding.severity != "warning")
     warnings = sum(finding.severity == "warning" for finding in findings)
@@ -81,7 +82,7 @@ def _sections(plan: Plan) -> Iterator[_Section]:
     yield _Section("Findings", summary if findings else "none", (), [[each] for each in findings])
 
 
-def _graph(plan: Plan) -> _Section:
+def _graph(plan: Planned) -> _Section:
     graph = plan.graph
     running = set(graph.order)
     results: dict[int, TensorSpec] = {
@@ -103,13 +104,34 @@ def _graph(plan: Plan) -> _Section:
     return _Section("Graph", summary, ("#", "node", "type", "inputs", "writes"), rows)
 
 
-def _ub(plan: Plan) -> _Section:
+def _ub(plan: Planned) -> _Section:
     ub = plan.ub
     summary = (
         f"compute_length {ub.compute_length}, {counted(len(ub.buffers[0]), 'buffer')} in each of "
         f"two sets, {ub_used(ub)} of {ub.budget} bytes"
     )
     return _Section("UB", summary, UB_HEADER, ub_rows(ub, plan.graph.nodes))
+
+
+def _passes(plan: Planned) -> _Section:
+    def describe(each: Pass) -> str:
+        if not each.sweeps:
+            return "the cube writes all of C to the workspace"
+        if each.round.is_single_row:
+            return "one vector core finishes what has a single row"
+        where = (
+            "each block as the cube ends it"
+            if each.follows_cube
+            else "rows dealt to all vector cores"
+        )
+        span = f", in runs of {each.span} columns" if each.span > 1 else ""
+        chunks = f"; a row exceeds UB, so {len(each.sweeps)} sweeps" if len(each.sweeps) > 1 else ""
+        return where + span + chunks
+
+    passes = plan.ub.arrangement.passes
+    summary = f"{len(passes)}, with a barrier of all cores between" if len(passes) > 1 else "1"
+    lines = [[f"{number}: {describe(each)}"] for number, each in enumerate(passes, 1)]
+    return _Section("Passes", summary, (), lines)
 
 
 def _cells(section: _Section, whole: bool) -> list[list[str]]:
@@ -134,7 +156,7 @@ def _html_row(tag: str, header: Sequence[str], row: Sequence[str]) -> str:
     return f"<tr>{''.join(cells)}</tr>"
 
 
-def _ub_bar(plan: Plan) -> str:
+def _ub_bar(plan: Planned) -> str:
     """The UB to scale, in which a node has one colour in both sets."""
     ub = plan.ub
     spans = [(ub.base, "#888888", "C", RESIDENT)] if ub.base else []

@@ -17,7 +17,9 @@ from catlass_py.device.layouts import Layout
 from catlass_py.device.rules import CHIP
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.ub_plan import UbPlan
-from catlass_py.epilogue.nodes import VisitorAuxLoad, VisitorRowBroadcast
+from catlass_py.epilogue.meaning.catlass import catlass_node
+from catlass_py.epilogue.meaning.forms import Read
+from catlass_py.epilogue.meaning.maps import Source
 from catlass_py.errors import Finding
 from catlass_py.scheduler.planning import fill_params
 from catlass_py.scheduler.problem import Problem
@@ -110,7 +112,7 @@ class KernelSpec:
     ub: UbPlan
     layout_a: Layout
     layout_b: Layout
-    tensor_layouts: Mapping[int, Layout]
+    tensor_layouts: Mapping[Source, Layout]
     batch: tuple[int, ...]
     schedule: Schedule
     scheduler_is_default: bool
@@ -194,15 +196,15 @@ def _swizzle(spec: KernelSpec) -> tuple[CubeTile, int, int]:
 
 def _remarks(spec: KernelSpec, evg: Evg) -> Iterator[str]:
     m, n, _ = spec.schedule.shape
-    kinds = {type(node) for node in spec.graph.nodes}
+    kinds = {catlass_node(form) for _, form in spec.graph.meaning.each(Read)}
     yield f"A CATLASS matmul with a fused epilogue for {spec.arch}, written by catlass_py."
     yield f"The tile and the swizzle were chosen for (M, N, K) = {spec.schedule.shape}."
     if spec.arch.own_tag:
         yield f"It is assumed that the visitor kernels accept the tag {spec.arch.tag}."
     yield from (note.message for note in spec.arch.notes)
-    if m == 1 and VisitorRowBroadcast in kinds:
+    if m == 1 and "VisitorRowBroadcast" in kinds:
         yield "M is 1 here, so an (M, N) input counts as one row. For other m, plan with M > 1."
-    if n == 1 and kinds & {VisitorAuxLoad, VisitorRowBroadcast}:
+    if n == 1 and kinds & {"VisitorAuxLoad", "VisitorRowBroadcast"}:
         yield "N is 1 here, so a column counts as a whole matrix. For other n, plan with N > 1."
     if evg.parameters.fixed:
         yield (

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeGuard
 
 from catlass_py.codegen.cpp.fields import FieldUse
 from catlass_py.codegen.cpp.spelling import camel_case, constant, type_name, unused
 from catlass_py.device.layouts import COLUMN, DENSE, ROW, Layout
 from catlass_py.epilogue.compute.scalar import Scalar
-from catlass_py.epilogue.contract import VisitorImpl
+from catlass_py.epilogue.contract import signature_of
 from catlass_py.epilogue.graph.graph import Graph
-from catlass_py.epilogue.graph.nesting import inside_out
-from catlass_py.epilogue.nodes import VisitorCompute
-from catlass_py.epilogue.nodes.base import TensorNode
+from catlass_py.epilogue.meaning.forms import Access, Apply, Form, Write
+from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 
 
 class Parameter(NamedTuple):
@@ -40,6 +39,11 @@ class Tensor(NamedTuple):
         return f"{self.pointer}, tla::MakeLayout({parts})"
 
 
+def has_tensor(form: Form) -> TypeGuard[Access]:
+    """Whether the caller of the kernel passes a pointer for it."""
+    return isinstance(form, Access) and form.source != ACCUMULATOR
+
+
 def make_layout(element: str, extents: str, tag: str = "RowMajor") -> str:
     return f"tla::MakeLayout<{element}, {tag}>({extents})"
 
@@ -50,9 +54,10 @@ class Parameters:
     def __init__(
         self,
         graph: Graph,
+        forms: Mapping[int, Form],
         uses: Mapping[int, FieldUse],
         operands: tuple[Layout, Layout],
-        layouts: Mapping[int, Layout],
+        layouts: Mapping[Source, Layout],
     ) -> None:
         self.declared: list[Parameter] = []
         self.to_copy: list[str] = []
@@ -61,14 +66,13 @@ class Parameters:
         self._taken: set[str] = set()
         self.a = self._add_tensor("A", "ElementA (m, k)", operands[0])
         self.b = self._add_tensor("B", "ElementB (k, n)", operands[1])
-        self.tensors: dict[int, Tensor] = {}
-        """For each node that has one."""
+        self.tensors: dict[Source, Tensor] = {}
         self.numbers: dict[tuple[int, int], str] = {}
-        """The parameter of a node's field, by member and field."""
+        """The parameter of an op's field, by form and field."""
         self.fixed: list[str] = []
         """The call's numbers that are no parameters, as they keep their planned values."""
-        self._add_node_tensors(graph, layouts)
-        self._add_numbers(graph, uses)
+        self._add_node_tensors(graph, [x for x in forms.values() if has_tensor(x)], layouts)
+        self._add_numbers(graph, forms, uses)
         self.declared += self._leading
 
     def _new_name(self, prefix: str, name: str) -> str:
@@ -93,64 +97,64 @@ class Parameters:
         self.declared.append(Parameter(f"GM_ADDR {pointer}", remark))
         return Tensor(pointer, f"{layout.order.title()}Major", leading)
 
-    def _add_node_tensors(self, graph: Graph, layouts: Mapping[int, Layout]) -> None:
-        stores = dict.fromkeys(member for output in graph.outputs for member in output.members)
-        sharing: dict[str | int, list[int]] = defaultdict(list)
-        for member in (*(each for each in range(len(graph)) if each not in stores), *stores):
-            if isinstance(node := graph.nodes[member], TensorNode):
-                sharing[node.name or member].append(member)
-        for key, members in sharing.items():
-            node = graph.nodes[members[0]]
-            assert isinstance(node, TensorNode)
-            roles = dict.fromkeys("output" if each in stores else "input" for each in members)
-            title = repr(key) if node.name else f"of node {key}"
-            remark = f"{' and '.join(roles)} {title}: {type_name(node.dtype)} "
-            remark += "(m, n)" if node.spans[0] else "(1, n)"
+    def _add_node_tensors(
+        self, graph: Graph, accesses: Sequence[Access], layouts: Mapping[Source, Layout]
+    ) -> None:
+        targets = [target for output in graph.outputs for target in output.targets]
+        sharing: dict[str | Source, list[Access]] = defaultdict(list)
+        for form in sorted(
+            accesses, key=lambda x: targets.index(x.source) if x.source in targets else -1
+        ):
+            sharing[_name_of(graph, form.source) or form.source].append(form)
+        for key, forms in sharing.items():
+            form = forms[0]
+            roles = dict.fromkeys("output" if isinstance(x, Write) else "input" for x in forms)
+            title = repr(key) if isinstance(key, str) else f"of node {form.member}"
+            remark = f"{' and '.join(roles)} {title}: {type_name(form.dtype)} "
+            remark += "(m, n)" if form.map.has_rows else "(1, n)"
             if key in graph.captured:
                 remark += ", an array that the function holds itself"
-            name = camel_case(node.name or "") or f"Node{members[0]}"
+            name = camel_case(key if isinstance(key, str) else "") or f"Node{form.member}"
             # CATLASS's nodes take only row-major tensors.
-            tensor = self._add_tensor(name, remark, layouts.get(members[0], DENSE), (ROW,))
-            self.tensors.update(dict.fromkeys(members, tensor))
+            tensor = self._add_tensor(name, remark, layouts.get(form.source, DENSE), (ROW,))
+            self.tensors.update({each.source: tensor for each in forms})
 
-    def _add_numbers(self, graph: Graph, uses: Mapping[int, FieldUse]) -> None:
+    def _add_numbers(
+        self, graph: Graph, forms: Mapping[int, Form], uses: Mapping[int, FieldUse]
+    ) -> None:
         places: dict[str, list[tuple[int, int]]] = defaultdict(list)
         derived: set[str] = set()
-        for member, field, scalar in _scalar_fields(graph):
-            is_direct = uses[member].direct[field]
-            if is_direct and field not in uses[member].sources:
-                continue  # The op never reads it.
-            for name in scalar.names:
-                places[name].append((member, field))
-                if type(scalar) is not Scalar or not is_direct:
-                    derived.add(name)
+        for number, use in uses.items():
+            unbound = graph.unbound.forms[number]
+            assert isinstance(unbound, Apply)
+            for field, scalar in enumerate(unbound.op.scalars):
+                is_direct = use.direct[field]
+                if not isinstance(scalar, Scalar) or (is_direct and field not in use.sources):
+                    continue  # It is a constant, or the op never reads it.
+                for name in scalar.names:
+                    places[name].append((number, field))
+                    if type(scalar) is not Scalar or not is_direct:
+                        derived.add(name)
         for name, fields in places.items():
-            forms = {_typed_value(graph, *place) for place in fields if name not in derived}
-            if len(forms) != 1:
+            values = {_typed_value(forms[at], field) for at, field in fields if name not in derived}
+            if len(values) != 1:
                 self.fixed.append(name)
                 continue
-            ((element, default),) = forms
+            ((element, default),) = values
             spelt = self._new_name("scalar", name)
             self.numbers.update(dict.fromkeys(fields, spelt))
             self.declared.append(Parameter(f"{element} {spelt} = {default}", f"number {name!r}"))
 
 
-def _scalar_fields(graph: Graph) -> list[tuple[int, int, Scalar]]:
-    """Each `Scalar` with its member and field, from the visitor, which planning leaves unbound."""
-    found = []
-
-    def note(member: int, node: VisitorImpl) -> None:
-        for field, scalar in enumerate(node.op.scalars if isinstance(node, VisitorCompute) else ()):
-            if isinstance(scalar, Scalar):
-                found.append((member, field, scalar))
-
-    inside_out(graph.visitor, note, lambda _, __: None)
-    return found
+def _name_of(graph: Graph, source: Source) -> str | None:
+    """That of the node, and also of the field if the node has several."""
+    node = graph.nodes[source.member]
+    is_alone = len(signature_of(node.Arguments).parameters) == 1
+    return node.name if is_alone or node.name is None else f"{node.name}.{source.field}"
 
 
-def _typed_value(graph: Graph, member: int, field: int) -> tuple[str, str]:
-    node = graph.nodes[member]
-    assert isinstance(node, VisitorCompute)
-    value = node.op.scalars[field]
+def _typed_value(form: Form, field: int) -> tuple[str, str]:
+    assert isinstance(form, Apply)
+    value = form.op.scalars[field]
     assert not isinstance(value, Scalar)
-    return type_name(node.dtype), constant(value, node.dtype)
+    return type_name(form.dtype), constant(value, form.dtype)

@@ -13,15 +13,17 @@ from typing_extensions import Self
 from catlass_py._support.limits import MAX_STEPS
 from catlass_py.device import vec
 from catlass_py.device.commands import issue
-from catlass_py.device.formats import Number
+from catlass_py.device.formats import Number, as_element_type
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse
 from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.epilogue.compute.scalar import Scalar
-from catlass_py.epilogue.contract import VisitorImpl
+from catlass_py.epilogue.contract import VisitorImpl, statement_of
 from catlass_py.epilogue.graph.building import build_graph
-from catlass_py.epilogue.graph.graph import Graph, Output
+from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.visitors import TopologicalVisitor, Visitor
+from catlass_py.epilogue.meaning.flattening import only_apply
+from catlass_py.epilogue.meaning.forms import Apply
 from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.errors import ArgumentError, GraphError
 
@@ -127,9 +129,9 @@ def fold_members(members: Mapping[int, Wired], order: Sequence[int]) -> dict[int
     for member in order:
         node, operands = members[member]
         # A name is how a call reaches the scalars of one op, so that op stays a node.
-        if type(node) is not VisitorCompute or node.name or not operands:
+        if node.name or not operands or (form := _only_apply(node, len(operands))) is None:
             continue
-        if not (program := rehearse(node.op, node.dtype, len(operands))):
+        if not (program := rehearse(form.op, form.dtype, len(operands))):
             continue
         size = len(program.commands) + 1
         candidates = (
@@ -145,12 +147,19 @@ def fold_members(members: Mapping[int, Wired], order: Sequence[int]) -> dict[int
         else:
             chains[member] = chains.pop(previous)
             del folded[previous]
-        chains[member].add(node.op, operands, previous, size)
+        chains[member].add(form.op, operands, previous, size)
     for member, chain in chains.items():
         if len(chain.links) > 1:
             node = VisitorCompute(Chain(tuple(chain.links)), members[member].node.element_output)
             folded[member] = Wired(node, tuple(chain.inputs))
     return folded
+
+
+def _only_apply(node: VisitorImpl, count: int) -> Apply | None:
+    statement = statement_of(node, 0)
+    is_plain = statement.holds and not statement.has_own_stages and not statement.fields
+    has_one_type = set(map(as_element_type, node.get_input_types(count))) == {statement.dtype}
+    return only_apply(statement, count) if is_plain and has_one_type else None
 
 
 def fold_chains(graph: Graph) -> Graph:
@@ -170,9 +179,12 @@ def fold_chains(graph: Graph) -> Graph:
         for member, (node, _) in folded.items()
     ]
     visitor = TopologicalVisitor([[number[each] for each in edge] for edge in edges], *ops)
-    outputs = (Output(name, tuple(number[each] for each in old)) for name, old in graph.outputs)
+    outputs = (
+        each._replace(targets=tuple(x._replace(member=number[x.member]) for x in each.targets))
+        for each in graph.outputs
+    )
     return attrs.evolve(
-        build_graph(visitor),
+        build_graph(visitor, graph.meaning.n * graph.b_panels, gated=graph.b_panels > 1),
         outputs=tuple(outputs),
         returns_tuple=graph.returns_tuple,
         captured=graph.captured,

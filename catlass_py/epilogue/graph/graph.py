@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 
 from catlass_py.device.formats import Array, DType, Number
-from catlass_py.epilogue.compute.compute_fn import bind, scalar_names
-from catlass_py.epilogue.compute.program import Program
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, scalar_names, with_fields
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.visitors import Visitor
-from catlass_py.epilogue.nodes import BUILT_IN, VisitorCompute
-from catlass_py.epilogue.nodes.base import TypedNode
+from catlass_py.epilogue.meaning.forms import Write
+from catlass_py.epilogue.meaning.maps import Source
+from catlass_py.epilogue.meaning.meaning import Meaning
+from catlass_py.epilogue.nodes import VisitorCompute
 
 
 class Output(NamedTuple):
-    """One result of a call, and the node that writes it: two, if each writes a half."""
+    """One result of a call, and the arguments of the nodes that write it or its parts."""
 
     name: str | None
-    members: tuple[int, ...]
+    targets: tuple[Source, ...]
+    shape: tuple[int, ...] | None = None
+    """With its batch axes, where a traced function has settled it."""
+
+    @property
+    def members(self) -> tuple[int, ...]:
+        return tuple(target.member for target in self.targets)
 
 
 @attrs.frozen(eq=False)
@@ -39,6 +46,11 @@ class Graph:
     """For each node, the members whose outputs it takes."""
     order: tuple[int, ...]
     """The members that run, in visit order. The last is the root."""
+    meaning: Meaning
+    unbound: Meaning = attrs.field(repr=False)
+    """The same, with each `Scalar` as it was before `bind`."""
+    values: tuple[int, ...]
+    """For each node, the form whose value it returns."""
     outputs: tuple[Output, ...]
     """In the order in which a call returns them."""
     returns_tuple: bool
@@ -48,43 +60,43 @@ class Graph:
     @property
     def b_panels(self) -> int:
         """2 for a gated epilogue, whose result is half as wide as the accumulator."""
-        halves = (node.half for node in self.nodes if isinstance(node, TypedNode))
-        return 2 if any(half is not None for half in halves) else 1
-
-    @property
-    def has_own_nodes(self) -> bool:
-        """Whether a user's node runs, so that only a walk tile by tile can follow it."""
-        return any(type(node) not in BUILT_IN for node in self.nodes)
+        return self.meaning.b_panels
 
     @property
     def scalar_names(self) -> tuple[str, ...]:
         """The arguments that `Scalar` fields stand for."""
         ops = (node.op for node in self.nodes if isinstance(node, VisitorCompute))
-        return tuple(dict.fromkeys(name for op in ops for name in scalar_names(op)))
+        names = (*(name for op in ops for name in scalar_names(op)), *self.meaning.scalar_names)
+        return tuple(name for name in dict.fromkeys(names) if name not in self.meaning.numbers)
 
     def label(self, member: int) -> str:
         """The node as messages name it."""
         return f"node {member} ({self.nodes[member]})"
 
-    def programs(self) -> Iterator[tuple[int, Program]]:
-        """The record of each op that runs. The graph must be bound."""
-        for member in self.order:
-            node = self.nodes[member]
-            if isinstance(node, VisitorCompute):
-                yield member, node.get_program(len(self.operands[member]))
+    def write_of(self, output: Output) -> Write | None:
+        """The write of an output, or of its first part. None if only an opaque node knows it."""
+        write = self.meaning.writes.get(output.targets[0])
+        # What an opaque node inherits has no operand. Of that, only a running result still counts.
+        return write if write and (write.operands or write.reduces) else None
 
-    def bind(
-        self, values: Mapping[str, Number], overrides: Mapping[int, Sequence[Number]] | None = None
-    ) -> Graph:
-        """The graph with numbers in every op: `overrides` by member, then `values` by name."""
-        nodes = list(self.nodes)
-        for member, node in enumerate(nodes):
-            if isinstance(node, VisitorCompute):
-                override = overrides.get(member) if overrides else None
-                op = bind(node.op.with_scalars(override) if override else node.op, values)
-                # A new node records its op afresh, which may have changed since the last plan.
-                nodes[member] = attrs.evolve(node, op=op)
-        return attrs.evolve(self, nodes=tuple(nodes))
+    def overridden(self, overrides: Mapping[int, Sequence[Number]]) -> Graph:
+        """The graph with other scalars in the ops of those members."""
+        return self._with_ops(
+            lambda at, op: op.with_scalars(overrides[at]) if at in overrides else op
+        )
+
+    def bind(self, values: Mapping[str, Number]) -> Graph:
+        """The graph with a number in place of each `Scalar`."""
+        return self._with_ops(lambda _, op: bind(op, values))
+
+    def _with_ops(self, change: Callable[[int, ComputeFn], ComputeFn]) -> Graph:
+        nodes = tuple(
+            with_fields(node, {"op": change(member, node.op)})
+            if isinstance(node, VisitorCompute)
+            else node
+            for member, node in enumerate(self.nodes)
+        )
+        return attrs.evolve(self, nodes=nodes, meaning=self.meaning.with_ops(change))
 
     def __len__(self) -> int:
         return len(self.nodes)

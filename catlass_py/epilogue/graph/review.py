@@ -7,30 +7,12 @@ from collections.abc import Iterator
 from catlass_py.device import rules
 from catlass_py.device.arch import Arch
 from catlass_py.device.chip_casts import check_cast
-from catlass_py.epilogue.contract import VisitorImpl
+from catlass_py.epilogue.contract import is_ours
 from catlass_py.epilogue.graph.graph import Graph
-from catlass_py.epilogue.nodes import (
-    BUILT_IN,
-    IN_CATLASS,
-    VisitorAccLoad,
-    VisitorAuxStore,
-    VisitorCast,
-    VisitorColBroadcast,
-    VisitorCompute,
-    VisitorReduce,
-    VisitorRowBroadcast,
-    VisitorScalarBroadcast,
-)
-from catlass_py.epilogue.nodes.loads import TensorLoad
+from catlass_py.epilogue.meaning.catlass import catlass_node
+from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Opaque, Read, Write
+from catlass_py.epilogue.meaning.maps import ACCUMULATOR
 from catlass_py.errors import Finding, GraphError
-
-_ISSUE_A_BARRIER = (
-    VisitorCompute,
-    VisitorCast,
-    VisitorColBroadcast,
-    VisitorScalarBroadcast,
-    VisitorReduce,
-)
 
 
 def review(graph: Graph, arch: Arch, *, acc_in_ub: bool) -> tuple[Finding, ...]:
@@ -48,7 +30,7 @@ def review(graph: Graph, arch: Arch, *, acc_in_ub: bool) -> tuple[Finding, ...]:
 
 
 def _check_outputs(graph: Graph) -> None:
-    if not graph.outputs and not graph.has_own_nodes:
+    if not graph.outputs and not graph.meaning.is_opaque:
         raise GraphError("The graph stores nothing. Make a VisitorAuxStore its root.", rule="H10")
     running = set(graph.order)
     for member in (member for output in graph.outputs for member in output.members):
@@ -61,37 +43,34 @@ def _check_outputs(graph: Graph) -> None:
 
 
 def _check_masks(graph: Graph) -> None:
-    """A user's node is held to the same rule as it runs, since only then do its commands show."""
-    programs = dict(graph.programs())
-    if not any(use.instruction.has_mask for each in programs.values() for use in each.uses):
+    """An opaque node is held to the same rule as it runs, since only then do its commands show."""
+    meaning = graph.meaning
+    uses = (use for _, form in meaning.each(Apply) for use in form.program.uses)
+    if not any(use.instruction.has_mask for use in uses):
         return
     masks: set[int] = set()
-    unknown = {member for member, node in enumerate(graph.nodes) if type(node) not in BUILT_IN}
-    for member in graph.order:
-        node, operands = graph.nodes[member], graph.operands[member]
-        if program := programs.get(member):
+    unknown = {number for number, _ in meaning.each(Opaque)}
+    for number, form in meaning.each(Form):
+        if isinstance(form, Apply):
+            program = form.program
             given = (
                 buffer
-                for buffer, operand in zip(program.inputs, operands, strict=True)
+                for buffer, operand in zip(program.inputs, form.operands, strict=True)
                 if operand in masks or (operand in unknown and buffer in program.mask_inputs)
             )
-            if program.follow_masks(given, graph.label(member)):
-                masks.add(member)
-        elif member not in unknown and masks.intersection(operands) and node.get_input_types(1):
-            raise rules.mask_as_values(graph.label(member))
+            if program.follow_masks(given, graph.label(form.member)):
+                masks.add(number)
+        elif number not in unknown and masks.intersection(form.operands):
+            raise rules.mask_as_values(graph.label(form.member))
 
 
 def _stored_loads(graph: Graph, acc_in_ub: bool) -> Iterator[Finding]:
-    # Filled in visit order, so that a long chain of stores is followed once.
-    sources: dict[int, int] = {}
-    for member in graph.order:
-        node = graph.nodes[member]
-        hands_on = isinstance(node, (VisitorAuxStore, VisitorReduce))
-        source = sources[member] = sources[graph.operands[member][0]] if hands_on else member
-        origin = graph.nodes[source]
-        if isinstance(node, VisitorAuxStore) and isinstance(origin, (VisitorAccLoad, TensorLoad)):
-            resident = acc_in_ub and isinstance(origin, VisitorAccLoad)
-            yield stored_load(graph.label(member), graph.label(source), resident=resident)
+    for _, write in graph.meaning.each(Write):
+        origin = graph.meaning.forms[write.operands[0]]
+        if isinstance(origin, Read) and not write.reduces:
+            resident = acc_in_ub and origin.source == ACCUMULATOR
+            labels = graph.label(write.member), graph.label(origin.member)
+            yield stored_load(*labels, resident=resident)
 
 
 def stored_load(store: str, load: str, *, resident: bool) -> Finding:
@@ -107,20 +86,19 @@ def stored_load(store: str, load: str, *, resident: bool) -> Finding:
 
 def _unordered_broadcasts(graph: Graph) -> Iterator[Finding]:
     unordered: dict[int, int] = {}
-    for member in graph.order:
-        node = graph.nodes[member]
-        read = [unordered[each] for each in graph.operands[member] if each in unordered]
-        if isinstance(node, VisitorRowBroadcast):
-            unordered[member] = member
-        elif isinstance(node, VisitorAuxStore) and read:
-            unordered[member] = read[0]
-        elif isinstance(node, _ISSUE_A_BARRIER):
+    for number, form in graph.meaning.each(Form):
+        if isinstance(form, Read) and form.map.stride:
+            if not form.map.has_rows:
+                unordered[number] = form.member
+        elif not isinstance(form, (Write, Opaque)) or (isinstance(form, Write) and form.reduces):
+            # It ends with a barrier. Only an op and a cast do not also begin with one.
+            read = [unordered[each] for each in form.operands if each in unordered]
             unordered.clear()
-            for broadcast in () if isinstance(node, VisitorReduce) else read:
+            for broadcast in read if isinstance(form, (Apply, Convert)) else ():
                 yield Finding(
                     "note",
                     "H3",
-                    f"{graph.label(member)} reads {graph.label(broadcast)} with no barrier "
+                    f"{graph.label(form.member)} reads {graph.label(broadcast)} with no barrier "
                     "between them. CATLASS's own bias example does too, and no harm is known.",
                 )
 
@@ -129,10 +107,11 @@ def _idle_nodes(graph: Graph) -> Iterator[Finding]:
     running = set(graph.order)
     used = {operand for operands in graph.operands for operand in operands}
     used.update(graph.order[-1:], *(output.members for output in graph.outputs))
-    for member, node in enumerate(graph.nodes):
+    opaque = {form.member for _, form in graph.meaning.each(Opaque)}
+    for member in range(len(graph)):
         if member not in running:
             problem = "never runs, as the root cannot reach it, but still takes its UB"
-        elif member not in used and type(node) in BUILT_IN:
+        elif member not in used and member not in opaque:
             problem = "runs in vain: a leaf or a nested topological graph ignores its inputs"
         else:
             continue
@@ -140,26 +119,30 @@ def _idle_nodes(graph: Graph) -> Iterator[Finding]:
 
 
 def _chip_support(graph: Graph, arch: Arch) -> Iterator[Finding]:
-    for member, program in graph.programs():
-        program.check_chip(arch)
-        yield from program.differences(arch, graph.label(member))
-    for node in (graph.nodes[member] for member in graph.order):
-        if isinstance(node, VisitorCast) and (
-            note := check_cast(arch, node.from_, node.to, node.round_mode)
-        ):
-            yield Finding("note", "cast", note)
+    for _, form in graph.meaning.each(Form):
+        if isinstance(form, Apply):
+            form.program.check_chip(arch)
+            yield from form.program.differences(arch, graph.label(form.member))
+        elif isinstance(form, Convert) and not form.keeps_bits:
+            if note := check_cast(arch, form.source_type, form.dtype, form.round_mode):
+                yield Finding("note", "cast", note)
+        elif isinstance(form, Write) and form.base and form.combine == "sum":
+            yield Finding(
+                "note",
+                "atomic",
+                f"{graph.label(form.member)} adds rows atomically. Here the sum never varies; on "
+                "a device the order of the adds, and so the last bits, may vary from run to run.",
+            )
 
 
 def _missing_upstream(graph: Graph) -> Iterator[Finding]:
     if graph.b_panels > 1:
         yield Finding("note", "upstream", "CATLASS has no kernel for a gated epilogue.")
-    for kind in dict.fromkeys(type(node) for node in graph.nodes):
-        if kind not in IN_CATLASS:
-            yield Finding("note", "upstream", f"CATLASS has no {kind.__name__}.")
-        if kind not in BUILT_IN and (
-            kind.initialize_workspace is not VisitorImpl.initialize_workspace
-            or kind.finalize is not VisitorImpl.finalize
-        ):
+    forms = (form for _, form in graph.meaning.each(Form, idle=True))
+    members = sorted({form.member for form in forms if catlass_node(form) is None})
+    for kind in dict.fromkeys(type(graph.nodes[member]) for member in members):
+        yield Finding("note", "upstream", f"CATLASS has no {kind.__name__}.")
+        if not is_ours(kind.initialize_workspace) or not is_ours(kind.finalize):
             yield Finding(
                 "note",
                 "H9",

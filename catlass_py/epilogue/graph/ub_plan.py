@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
+import numpy as np
 
 from catlass_py._support.integers import round_down, round_up
 from catlass_py._support.text import format_table
@@ -16,12 +18,16 @@ from catlass_py.device.arch import A950, Arch, Ascend950, get_arch
 from catlass_py.device.cube import LANE_ALIGNMENT, resident_size
 from catlass_py.device.headroom import Area, Headroom, Use
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.compute.compute_fn import rehearse
-from catlass_py.epilogue.contract import Resource, VisitorImpl
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse
+from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.building import build_graph
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.visitors import Visitor
-from catlass_py.epilogue.nodes import VisitorCompute
+from catlass_py.epilogue.meaning.forms import Apply, Opaque
+from catlass_py.epilogue.meaning.meaning import Unit
+from catlass_py.epilogue.meaning.passes import Arrangement, Blocks, arrangements
+from catlass_py.epilogue.meaning.stages import Room, Tensors, stages_of
+from catlass_py.epilogue.visiting import Resource
 from catlass_py.errors import ArgumentError, BudgetError, Finding, GraphError, UnsupportedError
 
 BUFFER_SETS = 2
@@ -29,6 +35,7 @@ UB_HEADER = ("#", "node", "set 0 at", "set 1 at", "bytes")
 UB_NUMERIC = ("#", *UB_HEADER[2:])
 RESIDENT = "resident accumulator"
 _ROWS_IN_A_MESSAGE = 40
+_USUAL_ROWS = 128
 
 
 class UbBuffer(NamedTuple):
@@ -57,6 +64,9 @@ class UbPlan:
     findings: tuple[Finding, ...]
     """A note if the `compute_length` that was asked for had to change."""
     headroom: Headroom = attrs.field(repr=False)
+    arrangement: Arrangement = attrs.field(repr=False, eq=False)
+    rooms: tuple[Room, ...] = attrs.field(repr=False)
+    """What each frame of the arrangement holds of a tile."""
 
     def __str__(self) -> str:
         table = format_table(UB_HEADER, ub_rows(self), right=UB_NUMERIC)
@@ -82,7 +92,7 @@ def ub_rows(plan: UbPlan, nodes: Sequence[VisitorImpl] | None = None) -> list[Se
 
 
 class Claim(NamedTuple):
-    """What one node made of its turn at the UB."""
+    """What one unit made of its turn at the UB."""
 
     visit: Callable[..., LocalTensor]
     buffers: list[LocalTensor]
@@ -102,20 +112,31 @@ def _callbacks_of(node: VisitorImpl, resource: Resource, compute_length: int, pa
 
 
 def claim_set(
-    graph: Graph, resource: Resource, compute_length: int, params: Sequence[Any] | None = None
-) -> list[Claim]:
-    """Let every node take one buffer set, in member order."""
-    claims = []
-    for member, node in enumerate(graph.nodes):
-        before = len(resource.taken)
-        callbacks = _callbacks_of(node, resource, compute_length, params and params[member])
-        visit = getattr(callbacks, "visit", callbacks)
+    graph: Graph,
+    resource: Resource,
+    arrangement: Arrangement,
+    rooms: Sequence[Room],
+    params: Mapping[int, Any] | None = None,
+    tensors: Tensors | None = None,
+) -> dict[Unit, Claim]:
+    """Let every unit take one buffer set, in member order."""
+    meaning, frame_of, claims = graph.meaning, arrangement.frames.of, {}
+    for unit in sorted(meaning.units + meaning.idle, key=lambda unit: unit.member):
+        node, before = graph.nodes[unit.member], len(resource.taken)
+        own = [rooms[frame_of[number]] for number in (unit.result, *unit.inputs)]
+        visit: Any
+        if unit.is_node:
+            resource.input_count = len(unit.inputs)
+            callbacks = _callbacks_of(node, resource, own[0].lanes, params and params[unit.member])
+            visit = getattr(callbacks, "visit", callbacks)
+        else:
+            visit = stages_of(meaning.forms[unit.forms[0]], resource, own, tensors or {}, meaning.n)
         if not callable(visit):
             raise GraphError(
                 f"get_callbacks of {node} must return a visit function, or an object with a visit "
                 "method."
             )
-        claims.append(Claim(visit, resource.taken[before:]))
+        claims[unit] = Claim(visit, resource.taken[before:])
     return claims
 
 
@@ -135,61 +156,123 @@ def plan_ub(
 
     Raises `BudgetError`, with the bytes of each node and the largest length that fits.
     """
-    chip = get_arch(arch)
     graph = visitor if isinstance(visitor, Graph) else build_graph(visitor)
-    if acc_in_ub and chip.family != A950:
-        raise UnsupportedError(f"acc_in_ub needs Ascend950; the cube of {chip} cannot write to UB.")
-    limit = chip.ub_size if budget is None else whole_number("budget", budget, most=chip.ub_size)
-    base = resident_size(chip) if acc_in_ub else 0
+    blocks = Blocks(np.array([0]), np.array([graph.meaning.n]), _USUAL_ROWS, _USUAL_ROWS)
+    return lay_out(graph, blocks, get_arch(arch), compute_length, acc_in_ub, budget)
 
+
+def lay_out(
+    graph: Graph,
+    blocks: Blocks,
+    arch: Arch,
+    compute_length: int | None,
+    acc_in_ub: bool,
+    budget: int | None = None,
+) -> UbPlan:
+    """`plan_ub` for the blocks of a schedule, in the fewest passes that fit."""
+    if acc_in_ub and arch.family != A950:
+        raise UnsupportedError(f"acc_in_ub needs Ascend950; the cube of {arch} cannot write to UB.")
+    limit = arch.ub_size if budget is None else whole_number("budget", budget, most=arch.ub_size)
     asked = None if compute_length is None else as_compute_length(compute_length)
+    failure = None
+    for arrangement in arrangements(graph.meaning, blocks):
+        if acc_in_ub and len(arrangement.passes) > 1:
+            raise failure or UnsupportedError(
+                "This epilogue needs a second pass over C, which acc_in_ub does not keep. Drop "
+                "acc_in_ub, or if a block can hold whole rows or runs, choose base_n so.",
+                passes=len(arrangement.passes),
+            )
+        if asked is None or asked >= arrangement.least_length:
+            fitting = _Fitting(graph, blocks, arrangement, arch, acc_in_ub, limit)
+            plan = fitting.plan(asked)
+            if plan.end <= plan.headroom.room(limit):
+                return plan
+            failure = _overflow(plan, arch, fitting.largest() if asked else 0)
+    assert failure is not None
+    raise failure
 
-    def claim(length: int) -> Resource:
-        resource = Resource(chip, acc_in_ub, 0)
-        claim_set(graph, resource, length)
+
+class _Fitting:
+    """The search for a `compute_length` under one arrangement."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        blocks: Blocks,
+        arrangement: Arrangement,
+        arch: Arch,
+        acc_in_ub: bool,
+        limit: int,
+    ) -> None:
+        self._graph, self._blocks, self._arrangement = graph, blocks, arrangement
+        self._arch, self._acc_in_ub, self._limit = arch, acc_in_ub, limit
+        self._base = resident_size(arch) if acc_in_ub else 0
+        self._unit = LANE_ALIGNMENT
+        self._headroom = Headroom.of((*_uses(graph), *self._claim(self._unit).declared), arch)
+        self._unit = math.lcm(LANE_ALIGNMENT, self._headroom.count_multiple)
+        self._least = round_up(arrangement.least_length, self._unit)
+
+    def plan(self, asked: int | None) -> UbPlan:
+        """It may overflow."""
+        unit, graph = self._unit, self._graph
+        if asked is None:
+            length = self.largest(one_pass=True) or self._least
+        elif (length := round_up(asked, unit)) > asked > self._least and self._overflows(length):
+            length = round_down(asked, unit)
+        resource, rooms = Resource(self._arch, self._acc_in_ub, self._base), self._rooms(length)
+        buffers = tuple(
+            tuple(
+                UbBuffer(graph.nodes[each.member], buffer.offset, buffer.nbytes, each.member)
+                for each, claim in claim_set(graph, resource, self._arrangement, rooms).items()
+                for buffer in claim.buffers
+            )
+            for _ in range(BUFFER_SETS)
+        )
+        end, headroom = resource.ub_offset, self._headroom
+        return UbPlan(
+            compute_length=length,
+            buffers=buffers,
+            base=self._base,
+            end=end,
+            budget=self._limit,
+            areas=headroom.areas(self._limit, length, end),
+            findings=() if asked in (None, length) else (_rounded(asked, length, unit, headroom),),
+            headroom=headroom,
+            arrangement=self._arrangement,
+            rooms=rooms,
+        )
+
+    def largest(self, *, one_pass: bool = False) -> int:
+        """0 if none fits. With `one_pass`, the scratch must serve all lanes at once."""
+        overflows = functools.partial(self._overflows, one_pass=one_pass)
+        if overflows(self._least):
+            return 0
+        lengths = range(self._least, (self._limit - self._base) // BUFFER_SETS + 1, self._unit)
+        return self._least + self._unit * (bisect.bisect_left(lengths, True, 1, key=overflows) - 1)
+
+    def _rooms(self, length: int) -> tuple[Room, ...]:
+        meaning = self._graph.meaning
+        if meaning.is_lane_wise:
+            return (Room.of(length),)
+        return self._arrangement.rooms(self._blocks, meaning.n, length, self._unit)
+
+    def _claim(self, length: int) -> Resource:
+        resource = Resource(self._arch, self._acc_in_ub, 0)
+        claim_set(self._graph, resource, self._arrangement, self._rooms(length))
         return resource
 
-    headroom = Headroom.of((*_uses(graph), *claim(asked or LANE_ALIGNMENT).declared), chip)
-    unit = math.lcm(LANE_ALIGNMENT, headroom.count_multiple)
-
-    def overflows(length: int, *, one_pass: bool = False) -> bool:
-        end = base + BUFFER_SETS * claim(length).ub_offset
-        return end > headroom.room(limit, length if one_pass else 0)
-
-    def largest(*, one_pass: bool = False) -> int:
-        if overflows(unit, one_pass=one_pass):
-            return 0
-        lengths = range(unit, (limit - base) // BUFFER_SETS + 1, unit)
-        return unit * bisect.bisect_left(
-            lengths, True, key=lambda x: overflows(x, one_pass=one_pass)
-        )
-
-    if asked is None:
-        length = largest(one_pass=True) or unit
-    elif (length := round_up(asked, unit)) > asked > unit and overflows(length):
-        length = round_down(asked, unit)
-    resource = Resource(chip, acc_in_ub, base)
-    buffers = tuple(
-        tuple(
-            UbBuffer(graph.nodes[member], buffer.offset, buffer.nbytes, member)
-            for member, claim in enumerate(claim_set(graph, resource, length))
-            for buffer in claim.buffers
-        )
-        for _ in range(BUFFER_SETS)
-    )
-    end = resource.ub_offset
-    areas = headroom.areas(limit, length, end)
-    findings = () if asked in (None, length) else (_rounded(asked, length, unit, headroom),)
-    plan = UbPlan(length, buffers, base, end, limit, areas, findings, headroom)
-    if end > headroom.room(limit):
-        raise _overflow(plan, chip, largest() if asked else 0)
-    return plan
+    def _overflows(self, length: int, *, one_pass: bool = False) -> bool:
+        end = self._base + BUFFER_SETS * self._claim(length).ub_offset
+        return end > self._headroom.room(self._limit, length if one_pass else 0)
 
 
 def _uses(graph: Graph) -> Iterator[Use]:
-    for member in graph.order:
-        node, count = graph.nodes[member], len(graph.operands[member])
-        if isinstance(node, VisitorCompute) and (program := rehearse(node.op, node.dtype, count)):
+    for _, form in graph.meaning.each(Apply):
+        if program := rehearse(form.op, form.dtype, len(form.operands)):
+            yield from program.uses
+    for _, lost in graph.meaning.each(Opaque):
+        op = getattr(graph.nodes[lost.member], "op", None)
+        if isinstance(op, ComputeFn) and (program := rehearse(op, lost.dtype, len(lost.operands))):
             yield from program.uses
 
 

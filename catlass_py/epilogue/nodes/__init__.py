@@ -11,8 +11,6 @@ from catlass_py.epilogue.nodes.loads import (
 from catlass_py.epilogue.nodes.outputs import VisitorAuxStore, VisitorReduce
 
 __all__ = [
-    "BUILT_IN",
-    "IN_CATLASS",
     "VisitorAccLoad",
     "VisitorAuxLoad",
     "VisitorAuxStore",
@@ -23,16 +21,3 @@ __all__ = [
     "VisitorRowBroadcast",
     "VisitorScalarBroadcast",
 ]
-
-IN_CATLASS: frozenset[type] = frozenset(
-    {
-        VisitorAccLoad,
-        VisitorAuxLoad,
-        VisitorAuxStore,
-        VisitorCast,
-        VisitorCompute,
-        VisitorRowBroadcast,
-    }
-)
-BUILT_IN = IN_CATLASS | {VisitorColBroadcast, VisitorReduce, VisitorScalarBroadcast}
-"""Exact types: a user's subclass may visit differently, so it counts as the user's own node."""

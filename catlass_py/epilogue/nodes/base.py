@@ -10,6 +10,7 @@ from catlass_py.device.formats import DType, as_element_type
 from catlass_py.device.tensors import GlobalTensor
 from catlass_py.epilogue.compute.scalar import check_name
 from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
+from catlass_py.epilogue.meaning.maps import FULL, IndexMap
 from catlass_py.errors import ArgumentError
 
 
@@ -56,8 +57,7 @@ class TensorNode(TypedNode):
     """A node whose one argument is a GM tensor."""
 
     Arguments: ClassVar[Any] = TensorArguments
-    spans: ClassVar[tuple[bool, bool]] = (True, True)
-    """Whether the tensor runs along the result's rows and its columns, or has extent 1 there."""
+    index_map: ClassVar[IndexMap] = FULL
 
     @attrs.frozen
     class Params:
@@ -68,8 +68,8 @@ class TensorNode(TypedNode):
 
     def get_matrix_shape(self, problem_shape: ProblemShape) -> tuple[int, int]:
         """The last two extents of its tensor."""
-        width = problem_shape.n * (1 if self.half is None else 2)
-        return problem_shape.m if self.spans[0] else 1, width if self.spans[1] else 1
+        width, map = problem_shape.n * (1 if self.half is None else 2), self.index_map
+        return problem_shape.m if map.has_rows else 1, width if map.stride else 1
 
     def can_implement(self, problem_shape: ProblemShape, args: TensorArguments) -> bool:
         """Whether there is a tensor, of the node's type and shape."""

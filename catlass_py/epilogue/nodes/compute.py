@@ -2,43 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 import attrs
 
 from catlass_py._support.validate import optional_flag
-from catlass_py.device import vec
-from catlass_py.device.commands import Command, issue
 from catlass_py.device.formats import DType, as_element_type
 from catlass_py.device.rounding import RoundMode, as_round_mode
-from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, as_compute_fn, check_input_count
-from catlass_py.epilogue.compute.program import Program, record
-from catlass_py.epilogue.contract import Callbacks, Resource, TileView, VisitorImpl, VisitStage
+from catlass_py.epilogue.contract import VisitorImpl
+from catlass_py.epilogue.meaning.builder import MeaningBuilder, Value
 from catlass_py.epilogue.nodes.base import name_field
 from catlass_py.errors import GraphError
-
-
-@attrs.frozen
-class _WholeBufferCallbacks:
-    """Works on every lane, live or dead, and closes with a barrier."""
-
-    buffer: LocalTensor
-    work: Callable[[tuple[LocalTensor, ...]], None]
-
-    def visit(
-        self,
-        stage: VisitStage,
-        tile: TileView,
-        aligned_shape: tuple[int, int],
-        global_offset: tuple[int, int],
-        *inputs: LocalTensor,
-    ) -> LocalTensor:
-        if stage is VisitStage.COMPUTE:
-            self.work(inputs)
-            vec.pipe_barrier()
-        return self.buffer
 
 
 @attrs.frozen
@@ -51,7 +24,6 @@ class VisitorCompute(VisitorImpl):
     op: ComputeFn = attrs.field(converter=as_compute_fn)
     dtype: DType = attrs.field(converter=as_element_type)
     name: str | None = name_field()
-    _programs: dict[int, Program] = attrs.field(factory=dict, init=False, eq=False, repr=False)
 
     @property
     def element_output(self) -> DType:
@@ -63,24 +35,9 @@ class VisitorCompute(VisitorImpl):
         check_input_count(self.op, count)
         return (self.dtype,) * count
 
-    def get_program(self, input_count: int) -> Program:
-        """The record of the op, which must hold no `Scalar` any more."""
-        if input_count not in self._programs:
-            self._programs[input_count] = record(self.op, self.dtype, input_count)
-        return self._programs[input_count]
-
-    def get_callbacks(self, resource: Resource, compute_length: int, params: Any) -> Callbacks:
-        """Take one buffer."""
-        dst = resource.allocate(self.dtype, compute_length)
-        replays: dict[tuple[LocalTensor, ...], Sequence[Command]] = {}
-
-        def replay(inputs: tuple[LocalTensor, ...]) -> None:
-            if inputs not in replays:
-                replays[inputs] = self.get_program(len(inputs)).on(dst, inputs, compute_length)
-            for command in replays[inputs]:
-                issue(command)
-
-        return _WholeBufferCallbacks(dst, replay)
+    def meaning(self, m: MeaningBuilder, *inputs: Value) -> Value:
+        """The op, applied."""
+        return m.apply(self.op, *inputs)
 
     def __str__(self) -> str:
         return str(self.op) if self.name is None else f"{self.op} {self.name!r}"
@@ -110,14 +67,9 @@ class VisitorCast(VisitorImpl):
         """One input, of the type `from_`."""
         return (self.from_,)
 
-    def get_callbacks(self, resource: Resource, compute_length: int, params: Any) -> Callbacks:
-        """Take one buffer."""
-        dst = resource.allocate(self.to, compute_length)
-
-        def convert(inputs: tuple[LocalTensor, ...]) -> None:
-            vec.cast(dst, inputs[0], self.round_mode, compute_length, saturate=self.saturate)
-
-        return _WholeBufferCallbacks(dst, convert)
+    def meaning(self, m: MeaningBuilder, x: Value) -> Value:
+        """A conversion."""
+        return m.convert(x, self.to, self.round_mode, self.saturate)
 
     def __str__(self) -> str:
         mode = "" if self.round_mode is RoundMode.NONE else f" ({self.round_mode.value})"

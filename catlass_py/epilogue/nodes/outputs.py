@@ -7,20 +7,16 @@ from typing import Any, ClassVar
 import attrs
 
 from catlass_py._support.validate import one_of
-from catlass_py.device import reductions, vec
+from catlass_py.device import reductions
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.cube import LANE_ALIGNMENT
 from catlass_py.device.formats import DType, as_element_type, wide_type
-from catlass_py.device.tensors import GlobalTensor, LocalTensor
-from catlass_py.epilogue.contract import (
-    Callbacks,
-    ProblemShape,
-    Resource,
-    TileView,
-    VisitorImpl,
-    VisitStage,
-)
+from catlass_py.device.tensors import GlobalTensor
+from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
+from catlass_py.epilogue.meaning import stages
+from catlass_py.epilogue.meaning.builder import MeaningBuilder, Value
+from catlass_py.epilogue.meaning.maps import COLUMN, EVERY_BATCH_AXIS, ROW, SCALAR, IndexMap
 from catlass_py.epilogue.nodes.base import TensorArguments, TensorNode, name_field
+from catlass_py.epilogue.visiting import Resource
 
 
 @attrs.frozen
@@ -35,28 +31,17 @@ class VisitorAuxStore(TensorNode):
         """The whole output."""
         return TensorSpec(self.get_matrix_shape(problem_shape), self.dtype)
 
-    def get_callbacks(self, resource: Resource, compute_length: int, params: Any) -> Callbacks:
+    def meaning(self, m: MeaningBuilder, x: Value) -> Value:
+        """A write."""
+        return m.write("ptr", x, IndexMap(half=self.half))
+
+    def get_callbacks(self, resource: Resource, compute_length: int, params: Any) -> Any:
         """Take no buffer."""
-        return _StoreCallbacks(params)
+        map = IndexMap(offset=params.first_col if params else 0)
+        return stages.Stages(stages.storing(map, params and params.tensor))
 
 
-@attrs.frozen
-class _StoreCallbacks:
-    params: TensorNode.Params
-
-    def visit(
-        self,
-        stage: VisitStage,
-        tile: TileView,
-        aligned_shape: tuple[int, int],
-        global_offset: tuple[int, int],
-        *inputs: LocalTensor,
-    ) -> LocalTensor:
-        if stage is VisitStage.STORE:
-            row, col = global_offset
-            target = self.params.tensor.tile((row, self.params.first_col + col), tile.shape)
-            vec.copy_ub_to_gm(target, inputs[0], aligned_shape[1])
-        return inputs[0]
+_INTO = {0: ROW, 1: COLUMN, None: attrs.evolve(SCALAR, shared_axes=EVERY_BATCH_AXIS)}
 
 
 def _as_reduction(op: str) -> str:
@@ -124,43 +109,19 @@ class VisitorReduce(VisitorImpl):
         total = reductions.reduce(self.op, params.slots.data, 0).ravel()
         reductions.accumulate(self.op, params.result.data.ravel()[: total.size], total)
 
-    def get_callbacks(self, resource: Resource, compute_length: int, params: Any) -> Callbacks:
-        """Take room for the results of one tile."""
-        count = {0: compute_length, 1: compute_length // LANE_ALIGNMENT, None: 1}[self.axis]
-        return _ReduceCallbacks(self, params, resource.allocate(wide_type(self.dtype), count))
+    def meaning(self, m: MeaningBuilder, x: Value) -> Value:
+        """A write that folds whatever goes to one place."""
+        return m.write("ptr", x, _INTO[self.axis], combine=self.op)
 
-    def _slots_shape(self, problem_shape: ProblemShape) -> tuple[int, int]:
-        extent = {0: problem_shape.n, 1: problem_shape.m, None: 1}[self.axis]
-        return problem_shape.vector_cores, extent
+    def get_callbacks(self, resource: Resource, compute_length: int, params: Any) -> Any:
+        """Take room for the results of one tile."""
+        room, slots = stages.Room.of(compute_length), params and params.slots
+        visit = stages.reducing(_INTO[self.axis], self.op, resource, room, self.dtype, slots)
+        return stages.Stages(visit)
+
+    def _slots_shape(self, shape: ProblemShape) -> tuple[int, int]:
+        return stages.slots_shape(_INTO[self.axis], shape.m, shape.n, shape.vector_cores)
 
     def __str__(self) -> str:
         along = "all" if self.axis is None else f"axis {self.axis}"
         return f"{VisitorImpl.__str__(self)} ({self.op}, {along})"
-
-
-@attrs.frozen
-class _ReduceCallbacks:
-    node: VisitorReduce
-    params: VisitorReduce.Params
-    partial: LocalTensor
-
-    def visit(
-        self,
-        stage: VisitStage,
-        tile: TileView,
-        aligned_shape: tuple[int, int],
-        global_offset: tuple[int, int],
-        *inputs: LocalTensor,
-    ) -> LocalTensor:
-        op, axis = self.node.op, self.node.axis
-        if stage is VisitStage.COMPUTE:
-            # A row broadcast leaves no barrier behind it.
-            vec.pipe_barrier()
-            vec.reduce(self.partial, inputs[0], op, tile.shape, aligned_shape[1], axis)
-        elif stage is VisitStage.STORE:
-            first, count = (
-                (0, 1) if axis is None else (global_offset[1 - axis], tile.shape[1 - axis])
-            )
-            slot = self.params.slots.tile((tile.vector_core, first), (1, count))
-            vec.copy_ub_to_gm(slot, self.partial, count, atomic=op)
-        return inputs[0]

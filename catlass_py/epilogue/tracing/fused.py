@@ -147,7 +147,7 @@ def graph_of(run: Capture, acc: TensorSpec, *, arch: Arch, fold: bool) -> Graph:
     if fold:
         members = fold_members(members, list(members))
     spare = VisitorAccLoad(acc.dtype, half=0 if layout.is_gated else None)
-    graph = build_graph(with_one_root(members, spare))
+    graph = build_graph(with_one_root(members, spare), acc.shape[-1], gated=layout.is_gated)
     by_name = {output.name: output for output in graph.outputs}
     return attrs.evolve(
         graph,

@@ -161,7 +161,8 @@ def test_deep_nesting_needs_no_recursion():
 
 
 class OwnLoad(VisitorAuxLoad):
-    pass
+    def get_callbacks(self, resource, compute_length, params):
+        return super().get_callbacks(resource, compute_length, params)
 
 
 def gated(acc):

@@ -159,7 +159,7 @@ def test_numbers_come_with_each_call(arch, path):
     gemm = Gemm(fuse(blend), arch=arch, **path)
     for alpha, step in ((0.5, 1), (np.float32(0.25), np.int64(3)), (np.array(0.125), 2)):
         assert_matches(gemm(a, b, alpha=alpha, step=step), blend(product, alpha, step), 1e-6)
-    assert len(gemm._planner._epilogues._entries) == 1
+    assert len(gemm._planner._interfaces._entries) == 1
 
 
 def test_numbers_take_no_buffer_and_use_the_ops_of_catlass():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,22 +11,20 @@ import numpy as np
 
 from catlass_py._support.integers import ceil_div
 from catlass_py.blocks.fast.blas import panels
-from catlass_py.blocks.fast.blas.multiplier import (
-    EXACT_INT8_DEPTH,
-    Multiplier,
-    aligned_empty,
-    place_of,
-)
-from catlass_py.blocks.fast.stack import Matrix, Segment
+from catlass_py.blocks.fast.blas.multiplier import Converted, Multiplier, place_of
+from catlass_py.blocks.fast.stack import Segment
 from catlass_py.codegen.backends import Kernel, compile_loop
 from catlass_py.codegen.kernel import window
 from catlass_py.codegen.loop import Loop
 from catlass_py.device import reductions
 from catlass_py.device.arch import Arch
-from catlass_py.device.cube import Operands
-from catlass_py.device.formats import FLOAT32, Array, wide_type
+from catlass_py.device.cube import EXACT_INT8_DEPTH, Operands
+from catlass_py.device.formats import Array, wide_type
+from catlass_py.device.matrices import Matrix
 from catlass_py.host.blas_threads import SingleThreadedBlas
-from catlass_py.host.widening import Widener, elements_of, is_column_major, lay_out
+from catlass_py.host.in_order import InOrder
+from catlass_py.host.widening import Widener, elements_of, is_column_major
+from catlass_py.host.work import shares, work_of
 from catlass_py.host.workers import Progress, run_batches, usable_cores
 
 # Elements of a resident operand that each thread converts for itself, rather than all together:
@@ -88,15 +85,15 @@ class FastEngine:
         ]
         if not sized:
             return
-        costs = [panels.cost(m, n * self._halves, k) for _, (m, n, k) in sized]
+        costs = [work_of(m, n * self._halves, k) for _, (m, n, k) in sized]
         work = sum(costs)
-        cores = panels.shares(work, self._cores)
+        cores = shares(work, self._cores)
         phases = self._phases(sized, [ceil_div(cores * cost, work) for cost in costs])
         total = sum(len(c.rows) * len(c.cols) for phase in phases for _, c in phase.segments)
-        threads = panels.shares(work, self._threads) if work >= total * _LEAST_THREADED_PANEL else 1
+        threads = shares(work, self._threads) if work >= total * _LEAST_THREADED_PANEL else 1
         if self._kernel is None:
             self._kernel = compile_loop(self._loop, self._backend)
-        folder = _OrderedFolder()
+        folder = InOrder()
         new_worker = functools.partial(self._worker, self._kernel, parameters, folder)
         done = 0
         for phase in phases:
@@ -140,7 +137,7 @@ class FastEngine:
 
     def _batches(self, phase: _Phase, number: int, threads: int) -> list[list[_Panel]]:
         """The panels, numbered from `number`. Those that convert the same strip go together."""
-        shared = None if phase.shared is None else self._widen_together(phase.shared, threads)
+        shared = None if phase.shared is None else self._widener.widened(phase.shared, threads)
         batches: list[list[_Panel]] = []
         for segment, cuts in phase.segments:
             if cuts.streams_a:
@@ -158,22 +155,9 @@ class FastEngine:
                     number += 1
         return batches
 
-    def _widen_together(self, matrix: Matrix, threads: int) -> Array:
-        result = out = lay_out(aligned_empty(elements_of(matrix).size, FLOAT32), matrix)
-        if is_column_major(matrix):
-            out, matrix = out.T, matrix.T
-
-        def widen(rows: slice) -> None:
-            with np.errstate(all="ignore"):
-                self._widener.widen(out[rows], matrix[rows])
-
-        strips = panels.split(len(out), ceil_div(_PRIVATE_AMONG_SEVERAL * 2, out.shape[1]))
-        run_batches([[rows] for rows in strips], lambda: contextlib.nullcontext(widen), threads)
-        return result
-
     @contextlib.contextmanager
     def _worker(
-        self, kernel: Kernel, parameters: Sequence[np.generic], folder: _OrderedFolder
+        self, kernel: Kernel, parameters: Sequence[np.generic], folder: InOrder
     ) -> Iterator[Callable[[_Panel], None]]:
         multiplier = Multiplier(self._widener, self._accumulator)
 
@@ -193,37 +177,40 @@ class FastEngine:
             yield finish
 
     def _accumulate(self, multiplier: Multiplier, panel: _Panel) -> list[Array]:
-        _, (a, b, _, given, groups), cuts, rows, cols, resident = panel
-        if groups:
-            return np.hsplit(multiplier.bundle(a, b, groups), self._halves)
-        if given is not None:
-            return [half[rows, cols].copy() for half in np.hsplit(given, self._halves)]
+        a, b, cuts, resident = panel.segment.a, panel.segment.b, panel.cuts, panel.resident
+        if panel.segment.groups:
+            return np.hsplit(multiplier.bundle(a, b, panel.segment.groups), self._halves)
         if resident is None and cuts.keeps_resident(a.shape[1]):
             resident = multiplier.widened("resident", b if cuts.streams_a else a)
         if resident is not None:
             a, b = (a, resident) if cuts.streams_a else (resident, b)
         n = b.shape[1] // self._halves
-        a = a[rows]
+        a = a[panel.rows]
         if cuts.keeps_strips and cuts.streams_a:
             a = multiplier.widened("a", a)
-        done = cuts.keeps_strips, resident is not None
-        converted = done if cuts.streams_a else done[::-1]
+        streamed_is_wide, resident_is_wide = cuts.keeps_strips, resident is not None
+        converted = Converted(
+            a=streamed_is_wide if cuts.streams_a else resident_is_wide,
+            b=resident_is_wide if cuts.streams_a else streamed_is_wide,
+        )
         products = []
         for half in range(self._halves):
-            part = b[:, half * n + cols.start : half * n + cols.stop]
+            part = b[:, half * n + panel.cols.start : half * n + panel.cols.stop]
             if cuts.keeps_strips and not cuts.streams_a:
                 part = multiplier.widened(("b", half), part)
             products.append(multiplier.product(a, part, cuts.depth, half, converted))
         return products
 
-    def _detach_reductions(self, arrays: list[Array], rows: int, cols: int) -> list[_Partial]:
+    def _detach_reductions(
+        self, arrays: list[Array], rows: int, cols: int
+    ) -> list[Callable[[], None]]:
         """Put a fresh partial result in place of each running one, which threads would race on."""
-        partials = []
+        partials: list[Callable[[], None]] = []
         for slot, value, op, axis in self._loop.reductions:
             dtype = self._loop.values[value].dtype
             shape = (rows, 1) if axis else (1, cols)
             partial = np.full(shape, reductions.identity(op, dtype), wide_type(dtype))
-            partials.append(_Partial(op, arrays[slot], partial))
+            partials.append(functools.partial(_fold, op, arrays[slot], partial))
             arrays[slot] = partial
         return partials
 
@@ -232,26 +219,7 @@ def _report(progress: Progress, before: int, total: int, done: int, _: int) -> N
     progress(before + done, total)
 
 
-class _Partial(NamedTuple):
-    op: str
-    running: Array
-    result: Array
-
-
-class _OrderedFolder:
-    """Folds the panels' partial results in the order of their numbers, however they arrive."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._waiting: dict[int, list[_Partial]] = {}
-        self._next = 0
-
-    def add(self, number: int, partials: list[_Partial]) -> None:
-        with self._lock:
-            self._waiting[number] = partials
-            while self._next in self._waiting:
-                for op, running, result in self._waiting.pop(self._next):
-                    if running.shape != result.shape:  # A reduction over both axes.
-                        result = reductions.reduce(op, result, None)
-                    reductions.accumulate(op, running, result)
-                self._next += 1
+def _fold(op: str, running: Array, partial: Array) -> None:
+    if running.shape != partial.shape:  # A reduction over both axes.
+        partial = reductions.reduce(op, partial, None)
+    reductions.accumulate(op, running, partial)

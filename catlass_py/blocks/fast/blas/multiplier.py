@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from catlass_py.blocks.fast.stack import Matrix
+from catlass_py.device.cube import INT32_DEPTH
 from catlass_py.device.formats import FLOAT32, INT32, Array, DType
+from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
-from catlass_py.host.widening import Widener, elements_of, lay_out
+from catlass_py.host.widening import Widener, aligned_empty, elements_of, lay_out
 
-_LARGEST_INT8_PRODUCT = 128 * 128
-EXACT_INT8_DEPTH = 2**24 // _LARGEST_INT8_PRODUCT
-"""The K up to which every partial sum of int8 products is a float32."""
-INT32_DEPTH = (2**31 - 1) // _LARGEST_INT8_PRODUCT
-"""The K up to which no sum of them saturates."""
 _INT64 = np.dtype(np.int64)
-_CACHE_LINE = 64
 
 
-def aligned_empty(count: int, dtype: DType) -> Array:
-    """Flat memory that starts on a cache line, so that no vector straddles two."""
-    memory = np.empty(count + _CACHE_LINE // dtype.itemsize, dtype)
-    start = -memory.ctypes.data % _CACHE_LINE // dtype.itemsize
-    return memory[start : start + count]
+class Converted(NamedTuple):
+    """Which operands of a product are widened already."""
+
+    a: bool
+    b: bool
 
 
 def place_of(matrix: Matrix) -> Hashable:
@@ -62,12 +58,10 @@ class Multiplier:
             held = self._widened[role] = place, out
         return held[1]
 
-    def product(
-        self, a: Matrix, b: Matrix, depth: int, half: int, converted: tuple[bool, bool]
-    ) -> Array:
+    def product(self, a: Matrix, b: Matrix, depth: int, half: int, converted: Converted) -> Array:
         """`a @ b` in the accumulator's type, summed over chunks of K that are `depth` long.
 
-        `converted` tells which of them is widened already. Under HF32 its type does not show that,
+        Under HF32 the type of an operand does not show that it is `converted` already,
         and `widened` would take a buffer that was refilled for the one it saw before.
         """
         shape = rows, cols = a.shape[0], b.shape[1]
@@ -84,8 +78,8 @@ class Multiplier:
             is_first = not start
             is_direct = is_first and not self._is_integer
             part = total if is_direct else self._flat("part", rows * cols).reshape(shape)
-            left = elements_of(left) if converted[0] else self.widened("a", left)
-            right = elements_of(right) if converted[1] else self.widened(("b", half), right)
+            left = elements_of(left) if converted.a else self.widened("a", left)
+            right = elements_of(right) if converted.b else self.widened(("b", half), right)
             np.matmul(left, right, out=part)
             if not is_first:
                 np.add(total, part, out=total, dtype=total.dtype, casting="unsafe")

@@ -11,8 +11,8 @@ import math
 from typing import NamedTuple
 
 from catlass_py._support.integers import ceil_div, round_up
+from catlass_py.host.work import GRANULE, run_length, split
 
-_GRANULE = 64  # Cuts fall on whole vectors, cache lines and MX blocks.
 _CACHED_AREA = 512 * 1024  # Accumulator elements that stay in a core's share of the caches.
 _WIDEST = 4096
 _LARGEST_AREA = 2 * 1024 * 1024
@@ -23,9 +23,6 @@ _THIN = 64  # A resident operand this narrow leaves the time to reading the stre
 _THIN_RUN = 2048  # Elements of it to read in one piece.
 _TALLEST = 8192  # Rows that a column sum adds one by one.
 _DEEPEST_CHUNK = 8192
-_EPILOGUE_MACS = 32  # What finishing an element costs, in multiply-adds.
-_CONVERSION_MACS = 16  # Likewise for fetching an element of an operand.
-_SMALLEST_SHARE = 8 * 1024 * 1024  # Multiply-adds that repay waking a thread.
 
 
 class Cuts(NamedTuple):
@@ -42,28 +39,6 @@ class Cuts(NamedTuple):
     def keeps_resident(self, k: int) -> bool:
         """Whether the resident operand is converted whole. One strip reads each chunk only once."""
         return k <= self.depth or len(self.rows if self.streams_a else self.cols) > 1
-
-
-def cost(m: int, n: int, k: int) -> int:
-    """The work of an (M, N, K) matmul and its epilogue, in multiply-adds."""
-    return m * n * (k + _EPILOGUE_MACS) + (m + n) * k * _CONVERSION_MACS
-
-
-def shares(work: int, most: int) -> int:
-    """How many threads, of `most`, are worth waking for `work` multiply-adds."""
-    return max(1, min(most, work // _SMALLEST_SHARE))
-
-
-def split(extent: int, most: int) -> tuple[slice, ...]:
-    """Near-equal runs that cover `extent`, each at most `most` rounded up to the granule."""
-    if not extent:
-        return ()
-    size = _run_length(extent, most)
-    return tuple(slice(start, min(start + size, extent)) for start in range(0, extent, size))
-
-
-def _run_length(extent: int, most: int) -> int:
-    return round_up(ceil_div(extent, ceil_div(extent, most)), _GRANULE)
 
 
 def whole(shape: tuple[int, int, int]) -> Cuts:
@@ -100,9 +75,9 @@ def cut(
     size = strips[0].stop
     for_each_core = ceil_div(resident, ceil_div(cores, len(strips)))
     crossings = split(resident, min(max(rows * cols // size, 1), for_each_core, _TALLEST))
-    keeps_strips = len(crossings) > 1 and (size - _GRANULE) * k <= budget and k <= _DEEPEST_CHUNK
+    keeps_strips = len(crossings) > 1 and (size - GRANULE) * k <= budget and k <= _DEEPEST_CHUNK
     grid = (strips, crossings) if of_a else (crossings, strips)
-    return Cuts(*grid, _run_length(max(k, 1), depth), of_a, keeps_strips)
+    return Cuts(*grid, run_length(max(k, 1), depth), of_a, keeps_strips)
 
 
 def _ideal_panel(m: int, n: int, k: int, halves: int) -> tuple[int, int]:

@@ -12,10 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from catlass_py._support.cache import BoundedCache
-from catlass_py.blocks.fast.blas import panels
-from catlass_py.blocks.fast.blas.multiplier import INT32_DEPTH
 from catlass_py.blocks.fast.native import tasks
-from catlass_py.blocks.fast.stack import Matrix, Stack
+from catlass_py.blocks.fast.stack import Stack
 from catlass_py.codegen.backends import compile_loop
 from catlass_py.codegen.kernel import slots_of
 from catlass_py.codegen.llvm.jit import Target, host
@@ -24,12 +22,14 @@ from catlass_py.codegen.llvm.matmul.call import Layout, Matmul, tiling_for
 from catlass_py.codegen.llvm.matmul.packing import Packer
 from catlass_py.codegen.loop import Loop
 from catlass_py.device import reductions
-from catlass_py.device.cube import Operands
+from catlass_py.device.cube import INT32_DEPTH, Operands
 from catlass_py.device.formats import Array
+from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
+from catlass_py.host.work import shares
 from catlass_py.host.workers import Progress, run_batches, usable_cores
 
-_LAYOUTS_KEPT = 4
+_LAYOUTS_KEPT = 32
 _NARROW = 8  # With fewer rows or columns most of a tile is padding, so BLAS is quicker on float32.
 _SMALL = 256 * 1024  # Elements of the larger operand, up to which the padding does not matter.
 
@@ -54,7 +54,7 @@ class NativeEngine:
 
     def takes(self, stack: Stack) -> bool:
         """Whether the machine code is the quicker, and can use the arrays where they lie."""
-        a, b, tensors, batch, groups, _ = stack
+        a, b, tensors, batch, groups = stack
         m, n, k = shape = self._shape(stack)
         if self._tiling is None or not all((*batch, *shape, groups is None or any(groups))):
             return False
@@ -84,7 +84,7 @@ class NativeEngine:
             tensors[place] = np.full(shape, identity, tensors[place].dtype)
         inputs, slots = ([x.ctypes.data for x in arrays] for arrays in (operands, tensors))
         new_worker = functools.partial(matmul.worker, inputs, slots, parameters)
-        threads = panels.shares(work, self._threads)
+        threads = shares(work, self._threads)
         run_batches(runs, lambda: contextlib.nullcontext(new_worker()), threads, progress)
         for fold, place in folds:
             with np.errstate(all="ignore"):
@@ -92,7 +92,7 @@ class NativeEngine:
                 reductions.accumulate(fold.op, stack.tensors[place], total)
 
     def _prepare(self, stack: Stack) -> tuple[Matmul, tasks.Tasks]:
-        a, b, tensors, batch, groups, _ = stack
+        a, b, tensors, batch, groups = stack
         tiling, epilogue = self._tiling, compile_loop(self._loop, "llvm")
         assert tiling is not None
         assert isinstance(epilogue, LlvmKernel)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_up
-from catlass_py.blocks.fast.blas import panels
 from catlass_py.codegen.llvm.matmul.call import Blocking
 from catlass_py.codegen.llvm.matmul.tiles import MOST_CELLS, TILE_ROWS, Tiling
 from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.formats import Array
+from catlass_py.host.work import shares, work_of
 from catlass_py.host.workers import far_apart
 
 _BLOCK_CELLS_A_LANE = 8 * 1024  # CPUs with wider vectors also have larger caches.
@@ -57,8 +57,8 @@ def cut(
     m, n, k = shape
     heights = [m] if groups is None else groups
     cells, items = ceil_div(k, tiling.dot.group), math.prod(batch)
-    work = items * sum(panels.cost(rows, n * halves, cells) for rows in heights if rows)
-    cores = panels.shares(work, cores)
+    work = items * sum(work_of(rows, n * halves, cells) for rows in heights if rows)
+    cores = shares(work, cores)
     sharing = ceil_div(cores, items * sum(map(bool, heights)))
     blocking = _blocking((max(heights), n, cells), halves, b_is_transposed, tiling, sharing)
     down = _spans(heights, blocking.rows, TILE_ROWS)
@@ -68,7 +68,7 @@ def cut(
     item = item if groups is None else [group]
     table = np.stack([rows, cols, *item, above, left, row, col], axis=1, dtype=np.int64)
     length = min(max(work // (cores * _RUNS_A_CORE), _SHORTEST_RUN), _LONGEST_RUN)
-    costs = panels.cost(rows, cols * halves, cells)
+    costs = work_of(rows, cols * halves, cells)
     ends = np.flatnonzero(np.diff((np.cumsum(costs) - costs // 2) // length)) + 1
     runs = [[run] for run in np.split(np.ascontiguousarray(table), ends)]
     return Tasks(blocking, far_apart(runs, cores), (len(down), len(across)), work)
@@ -87,7 +87,7 @@ def _blocking(
     across = ceil_div(n, max(widest, tiling.cols))
     down = ceil_div(m, _TALLEST)
     rows, cols = ceil_div(m, down), ceil_div(n, across)
-    while panels.cost(rows, cols * halves, k) > _LONGEST_TASK:
+    while work_of(rows, cols * halves, k) > _LONGEST_TASK:
         if rows > (cols if cols > tiling.cols else TILE_ROWS):
             rows, down = ceil_div(rows, 2), down * 2
         elif cols > tiling.cols:

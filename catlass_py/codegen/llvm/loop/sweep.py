@@ -37,6 +37,8 @@ def write_module(loop: Loop, lanes: int, has_half: bool) -> str:
 def _compute(value: Apply | Convert, source: DType, operands: Sequence[Vec]) -> Vec:
     if isinstance(value, Apply):
         return apply(value.instruction, value.dtype, operands)
+    if value.keeps_bits:
+        return operands[0].to("bitcast", kind_of(value.dtype))
     return convert(operands[0], source, value.dtype, value.round_mode, value.saturate)
 
 
@@ -125,6 +127,7 @@ class _Writer:
             name = f"{value.instruction.name}.{source}"
         else:
             name = f"cast.{source}.{value.dtype}.{value.round_mode.value}.{value.saturate}"
+            name += ".bits" * value.keeps_bits
         if name not in self._code.declarations:
             body = self._code.new_function()
             arguments = [Vec(body, kind_of(source), body.fresh()) for _ in operands_of(value)]

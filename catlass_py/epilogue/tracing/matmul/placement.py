@@ -21,7 +21,7 @@ from catlass_py.epilogue.tracing.matmul.outputs import Write
 
 _LOADS = MappingProxyType(
     {
-        kind.spans: kind
+        (kind.index_map.has_rows, bool(kind.index_map.stride)): kind
         for kind in (
             nodes.VisitorAuxLoad,
             nodes.VisitorRowBroadcast,

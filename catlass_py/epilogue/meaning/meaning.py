@@ -1,0 +1,125 @@
+"""The meaning of a whole graph: its forms in order, and who runs them on a device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+import attrs
+
+from catlass_py.device.formats import Number
+from catlass_py.epilogue.compute.compute_fn import (
+    ComputeFn,
+    behaviour_of,
+    bind,
+    rehearse,
+    scalar_names,
+)
+from catlass_py.epilogue.meaning.forms import Access, Apply, Form, Opaque, Reduce, View, Write
+from catlass_py.epilogue.meaning.maps import Source
+
+Kind = TypeVar("Kind", bound=Form)
+
+
+class Unit(NamedTuple):
+    """What has three stages of its own on a device: a form, or a node that writes its stages."""
+
+    member: int
+    forms: tuple[int, ...]
+    inputs: tuple[int, ...]
+    result: int
+    is_node: bool
+
+
+@attrs.frozen(eq=False, slots=False)
+class Meaning:
+    """Forms, each after its operands."""
+
+    forms: tuple[Form, ...]
+    n: int
+    """The columns of the result: half those of the accumulator if the epilogue is gated."""
+    b_panels: int = 1
+    units: tuple[Unit, ...] = ()
+    """In visit order. A read that only names a tensor for another form has none."""
+    idle: tuple[Unit, ...] = ()
+    """Those of nodes that the root cannot reach, which still take UB and arguments."""
+    numbers: Mapping[str, Source] = attrs.field(factory=dict)
+    """The `Scalar`s that stand for fields of a node's `Arguments`, by name."""
+
+    def each(self, kind: type[Kind], *, idle: bool = False) -> Iterator[tuple[int, Kind]]:
+        """The forms of that kind which run, with their numbers. With `idle`, the others too."""
+        for unit in (self.units + self.idle) if idle else self.units:
+            for number in unit.forms:
+                if isinstance(form := self.forms[number], kind):
+                    yield number, form
+
+    @functools.cached_property
+    def accesses(self) -> list[Access]:
+        """Every read and write, and those that describe the arguments of an opaque node."""
+        lost = (access for _, form in self.each(Opaque, idle=True) for access in form.accesses)
+        return [*(form for _, form in self.each(Access, idle=True)), *lost]
+
+    @functools.cached_property
+    def writes(self) -> dict[Source, Write]:
+        """The first write to each tensor."""
+        return {x.source: x for x in reversed(self.accesses) if isinstance(x, Write)}
+
+    @functools.cached_property
+    def is_opaque(self) -> bool:
+        """Whether some node states no meaning, so that only a walk tile by tile can follow it."""
+        return any(self.each(Opaque, idle=True))
+
+    @functools.cached_property
+    def is_lane_wise(self) -> bool:
+        """Whether every value has the columns of the result, and never mixes them."""
+        return not any(
+            isinstance(form, (View, Reduce)) or form.width != self.n for _, form in self.each(Form)
+        )
+
+    @functools.cached_property
+    def has_indices(self) -> bool:
+        """Whether it gathers or scatters rows."""
+        return any(form.map.index for form in self.accesses)
+
+    @functools.cached_property
+    def is_one_loop(self) -> bool:
+        """Whether each element of the result needs only the same element of every tensor."""
+        writes = self.writes.values()
+        waits = any(write.source.is_total or write.is_single_row for write in writes)
+        return self.is_lane_wise and not self.has_indices and not waits
+
+    @property
+    def scalar_names(self) -> list[str]:
+        return [name for _, form in self.each(Apply, idle=True) for name in scalar_names(form.op)]
+
+    def needed_by(self, sinks: Iterable[int], known: Iterable[int] = ()) -> list[int]:
+        """The forms that it takes to get from the `known` values to the sinks, in order."""
+        needed, given = set(sinks), set(known)
+        for number in reversed(range(len(self.forms))):
+            if number in needed:
+                needed.update(each for each in self.forms[number].operands if each not in given)
+        return sorted(needed)
+
+    def with_ops(self, change: Callable[[int, ComputeFn], ComputeFn]) -> Meaning:
+        """With `change(member, op)` in place of each op. Every one is recorded afresh."""
+        forms = tuple(
+            attrs.evolve(form, op=change(form.member, form.op)) if isinstance(form, Apply) else form
+            for form in self.forms
+        )
+        return attrs.evolve(self, forms=forms)
+
+    def bind(self, values: Mapping[str, Number]) -> Meaning:
+        """With a number in place of each `Scalar`."""
+        return self.with_ops(lambda _, op: bind(op, values))
+
+    def record(self) -> Hashable:
+        """Equal for two meanings that say the same, and whose ops now do the same."""
+        return self.units, *[
+            (form.dtype, form.operands, _behaviour(form)) if isinstance(form, Apply) else form
+            for form in self.forms
+        ]
+
+
+def _behaviour(form: Apply) -> Hashable:
+    return behaviour_of(form.op, rehearse(form.op, form.dtype, len(form.operands)))
