@@ -107,6 +107,9 @@ ELEMENT_TYPES = (FLOAT32, FLOAT16, BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, INT32, IN
 """What a node's UB buffer can hold."""
 
 
+_BY_SCALAR_TYPE = MappingProxyType({dtype.type: entry for dtype, entry in _BY_DTYPE.items()})
+
+
 def name_of(dtype: DTypeLike) -> str:
     if isinstance(dtype, str) or type(dtype).__module__ == "torch":
         return str(dtype).strip().lower().removeprefix("torch.")
@@ -121,6 +124,8 @@ def as_format(dtype: DTypeLike) -> Format:
     """The format that a type or a name means. Names are read in any case."""
     if isinstance(dtype, Format):
         return dtype
+    if isinstance(dtype, type) and dtype in _BY_SCALAR_TYPE:
+        return _BY_SCALAR_TYPE[dtype]
     if isinstance(dtype, np.dtype) and dtype in _BY_DTYPE:
         return _BY_DTYPE[dtype]
     name = name_of(dtype)

@@ -26,6 +26,7 @@ class RoundMode(enum.Enum):
     """Truncate, then set the last kept bit if anything was lost."""
 
 
+_MODE_NAMES = tuple(mode.value for mode in RoundMode)
 NEAREST_EVEN = (RoundMode.NONE, RoundMode.RINT)
 TO_WHOLE = (RoundMode.RINT, RoundMode.FLOOR, RoundMode.CEIL, RoundMode.ROUND, RoundMode.TRUNC)
 """The modes in which a chip rounds to a whole number."""
@@ -42,7 +43,7 @@ def as_round_mode(mode: RoundMode | str) -> RoundMode:
     if isinstance(mode, RoundMode):
         return mode
     name = mode.lower().removeprefix("cast_") if isinstance(mode, str) else mode
-    return RoundMode(one_of("round mode", name, [known.value for known in RoundMode]))
+    return RoundMode(one_of("round mode", name, _MODE_NAMES))
 
 
 def round_to_whole(x: Array, mode: RoundMode) -> Array:

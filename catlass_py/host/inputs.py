@@ -38,7 +38,7 @@ def as_input(value: object, name: str, planning: bool) -> Array | Number:
         value = stand_in(value)
         if not value.ndim:
             return 1 if is_integer(value.dtype) or value.dtype == bool else 1.0
-    if isinstance(value, numbers.Real):
+    if type(value) is not np.ndarray and isinstance(value, numbers.Real):
         return as_number(value, name)
     array = as_array(value, name)
     return array if array.ndim else as_number(array, name)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import inspect
 import types
 from unittest import mock
 
@@ -15,6 +16,7 @@ from catlass_py.blocks import pipeline as planner
 from catlass_py.broadcast import Elementwise
 from catlass_py.device import vec
 from catlass_py.epilogue import ComputeFn, Scalar, ops
+from catlass_py.epilogue.tracing.language.capture import named_parameters, parameters_of
 from catlass_py.errors import ArgumentError, HazardError, ScheduleError
 from catlass_py.scheduler import BlockCoord, BlockScheduler
 from tests.graphs import acc, compute, operands, store
@@ -247,3 +249,25 @@ def test_a_frozen_call_keeps_the_function_as_it_was_and_takes_new_data():
     ):
         with pytest.raises(ArgumentError, match="Freeze it again"):
             call()
+
+
+class Methods:
+    def plain(self, acc, scale=2, /, shift=3, *rest, bias, gain=4, **more): ...
+
+    def all_default(self=None, acc=1, scale=2): ...
+
+    def variadic(*values, gain=4): ...
+
+    @classmethod
+    def of_class(cls, acc, scale=2): ...
+
+
+@pytest.mark.parametrize("name", ["plain", "all_default", "variadic", "of_class"])
+@pytest.mark.parametrize("owner", [Methods, Methods()])
+def test_parameters_are_those_of_the_signature(owner, name):
+    function = getattr(owner, name)
+    named = named_parameters(inspect.signature(function))
+    parameters = parameters_of(function)
+    assert parameters.names == tuple(each.name for each in named)
+    defaults = [(each.name, each.default) for each in named if each.default is not each.empty]
+    assert list(parameters.defaults.items()) == defaults

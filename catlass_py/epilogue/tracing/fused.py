@@ -121,7 +121,8 @@ def fuse(function: Callable[..., Any]) -> FusedFunction:
 
 def run_on(fused: FusedFunction, acc: TensorSpec, inputs: Mapping[str, InputSpec]) -> Capture:
     """What the function does now, with `acc` as its first argument."""
-    positional = parameters_of(fused.function).positional
+    parameters = parameters_of(fused.function)
+    positional = parameters.positional
     if not positional:
         raise ArgumentError(
             f"The first parameter of an epilogue is the accumulator, as in def f(acc, bias); "
@@ -132,7 +133,7 @@ def run_on(fused: FusedFunction, acc: TensorSpec, inputs: Mapping[str, InputSpec
             f"{positional[0]!r} is the first parameter of {fused.__name__}, so it is the "
             "accumulator, which the matmul supplies. Leave it out of the inputs."
         )
-    return capture(fused.function, {positional[0]: acc, **inputs})
+    return capture(fused.function, {positional[0]: acc, **inputs}, parameters)
 
 
 def graph_of(run: Capture, acc: TensorSpec, *, arch: Arch, fold: bool) -> Graph:

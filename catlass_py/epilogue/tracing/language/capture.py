@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -85,16 +85,23 @@ class Parameters(NamedTuple):
 
 def parameters_of(function: Callable[..., Any]) -> Parameters:
     """As they are now: a notebook's autoreload gives a function new code and new defaults."""
-    if type(function) is FunctionType and not (
-        function.__defaults__ or function.__kwdefaults__ or function.__dict__
-    ):
-        return _parameters_of_code(function.__code__)
-    return _inspect(function)
+    # `inspect` takes longer than most traces, so it is kept for what has no code of its own.
+    plain = function.__func__ if isinstance(function, MethodType) else function
+    if type(plain) is not FunctionType or plain.__dict__:
+        return _inspect(function)
+    parameters = _parameters_of_code(plain.__code__, plain is not function)
+    if not plain.__defaults__ and not plain.__kwdefaults__:
+        return parameters
+    names, positional, _, takes_any = parameters
+    last_first = zip(positional[::-1], (plain.__defaults__ or ())[::-1], strict=False)
+    defaults = dict([*last_first][::-1]) | (plain.__kwdefaults__ or {})
+    return Parameters(names, positional, defaults, takes_any)
 
 
 @functools.lru_cache(maxsize=256)
-def _parameters_of_code(code: CodeType) -> Parameters:
-    return _inspect(FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars)))
+def _parameters_of_code(code: CodeType, is_bound: bool) -> Parameters:
+    blank = FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
+    return _inspect(MethodType(blank, object()) if is_bound else blank)
 
 
 def _inspect(function: Callable[..., Any]) -> Parameters:
@@ -117,10 +124,14 @@ def name_of(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def capture(function: Callable[..., Any], inputs: Mapping[str, InputSpec]) -> Capture:
+def capture(
+    function: Callable[..., Any],
+    inputs: Mapping[str, InputSpec],
+    parameters: Parameters | None = None,
+) -> Capture:
     """Trace `function`, which takes every input by the name of its parameter."""
-    parameters = parameters_of(function)
-    if inputs.keys() != set(parameters.names):
+    parameters = parameters or parameters_of(function)
+    if {*inputs, *parameters.defaults} != {*parameters.names}:
         check_names(name_of(function), parameters, inputs)
     trace = Trace((*inputs, *parameters.names))
     values: dict[str, Any] = {name: _symbol(trace, name, spec) for name, spec in inputs.items()}

@@ -207,11 +207,7 @@ def call_numpy(function: Any, args: Sequence[object], options: Mapping[str, obje
     if function not in _FUNCTIONS:
         _refuse(function)
     if not isinstance(function, np.ufunc):
-        try:
-            inspect.signature(_FUNCTIONS[function]).bind(*args, **options)
-        except TypeError as error:
-            problem = f"A fused function cannot call np.{function.__name__} in this way: {error}"
-            raise refusal(UnsupportedError, problem) from None
+        _check_call(function, len(args), tuple(options))
     elif options:
         raise refusal(
             UnsupportedError,
@@ -219,3 +215,12 @@ def call_numpy(function: Any, args: Sequence[object], options: Mapping[str, obje
             "Assign the result, as in y = y + x, and cast it with .astype.",
         )
     return _FUNCTIONS[function](*args, **options)
+
+
+@functools.lru_cache(maxsize=256)
+def _check_call(function: Any, count: int, keywords: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(_FUNCTIONS[function]).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError as error:
+        problem = f"A fused function cannot call np.{function.__name__} in this way: {error}"
+        raise refusal(UnsupportedError, problem) from None

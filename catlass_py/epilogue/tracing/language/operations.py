@@ -90,9 +90,12 @@ def comparison_of(op: Operation) -> str | None:
     return op.name if isinstance(op, Elementwise) and op.name in COMPARE else None
 
 
+_NUMBER_TYPES = frozenset((INT64, FLOAT64))
+
+
 def is_number(dtype: DType) -> bool:
     """Whether this is the type of a number, which lives on the host and takes no buffer."""
-    return dtype in (INT64, FLOAT64)
+    return dtype in _NUMBER_TYPES
 
 
 def is_whole(dtype: DType) -> bool:

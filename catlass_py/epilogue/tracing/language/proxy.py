@@ -10,6 +10,7 @@ import numpy as np
 
 from catlass_py._support.source import refusal
 from catlass_py.device.formats import Array, DTypeLike
+from catlass_py.device.rounding import RoundMode
 from catlass_py.epilogue.tracing.language.expressions import Expr
 from catlass_py.epilogue.tracing.language.from_numpy import call_numpy, twin_of
 from catlass_py.epilogue.tracing.language.functions import cast
@@ -57,7 +58,7 @@ class Proxy(Value):
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
         """`fn.cast`: ties go to even, and integers clamp. `copy` changes nothing."""
-        return cast(self, dtype)
+        return cast(self, dtype, RoundMode.NONE)
 
     __add__, __radd__ = _both_ways(np.add)
     __sub__, __rsub__ = _both_ways(np.subtract)

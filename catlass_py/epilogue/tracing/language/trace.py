@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Collection, Hashable, Sequence
 
@@ -41,7 +42,7 @@ class Trace:
         self.taken = taken
         """The names of the inputs, in order, and then those of the parameters."""
         self._leaves: dict[Hashable, tuple[Array, Input]] = {}
-        self._constants = 0
+        self._constants: set[Expr] = set()
         self._has_reduction = False
 
     def add(
@@ -56,7 +57,7 @@ class Trace:
                 "do so before the reduction or after the call.",
                 line=line,
             )
-        if len(self.pool) - self._constants >= MAX_NODES:
+        if len(self.pool) - len(self._constants) >= MAX_NODES:
             raise GraphError(
                 f"The function passes the limit of {MAX_NODES} nodes, at {line}.",
                 line=line,
@@ -72,9 +73,8 @@ class Trace:
     def bring(self, data: Array, dtype: DType) -> Expr:
         """A number or an array that the function holds itself, rather than takes from the call."""
         if is_number(dtype):
-            before = len(self.pool)
-            constant = self.pool.add(Constant(data.item()), dtype, shape=())
-            self._constants += len(self.pool) - before
+            constant = self.pool.add(_constant(data.tobytes(), data.dtype), dtype, shape=())
+            self._constants.add(constant)
             return constant
         if dtype == BOOL:
             zero = self.bring(np.array(0, INT64), INT64)
@@ -90,6 +90,12 @@ class Trace:
             self.captured[known.name] = copy
             self._leaves[place] = data, known  # Holding it keeps its address from being reused.
         return self.add(known, dtype, data.shape, ())
+
+
+@functools.lru_cache(maxsize=1024)
+def _constant(bits: bytes, dtype: DType) -> Constant:
+    """One object for all runs, so that their records compare by identity."""
+    return Constant(np.frombuffer(bits, dtype).item())
 
 
 def _same_bits(first: Array, second: Array) -> bool:
