@@ -8,6 +8,7 @@ and results of elementary functions, since a chip has no `expm1`, `log1p` or `er
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -30,7 +31,7 @@ _OFF_PARABOLA = np.eye(len(_PROBES)) - _PARABOLAS @ np.linalg.pinv(_PARABOLAS)
 def exact_steps(
     program: Program, inputs: Sequence[Array], nudge: tuple[int, int] | None = None
 ) -> Iterator[Array]:
-    """Each step's result with no rounding. `nudge` is a step and the ulps to add to its result."""
+    """Each step's result with no rounding. `nudge` is a step and the ulps to add to its size."""
     data = dict(zip(program.inputs, inputs, strict=True))
     for index, step in enumerate(program.steps):
         operands = [
@@ -40,32 +41,40 @@ def exact_steps(
         data[program.dst] = result = np.empty_like(inputs[0])
         step.instruction.execute(result, operands)
         if nudge is not None and index == nudge[0]:
-            result += nudge[1] * ulp(result, program.dtype)
+            # Rounding stops at zero, which may be the edge of the next step's domain.
+            size = np.maximum(np.abs(result) + nudge[1] * ulp(result, program.dtype), 0)
+            np.copysign(size, result, out=result)
         yield result
 
 
-def count_roundings(program: Program) -> int:
-    """The ulps that the steps can lose if none of them magnifies an earlier error."""
-    count = 0
-    for step in program.steps:
-        scalars = (each for each in step.operands if not isinstance(each, LocalTensor))
-        count += _FUNCTION_ULP if step.name in _FUNCTIONS else 1
-        count += sum(float(cast(each, program.dtype)) != each for each in scalars)
-    return min(count, _MOST_ROUNDINGS)
+def unavoidable_loss(
+    program: Program, inputs: Sequence[Array], unit: Array, *, needs_functions: bool
+) -> Array:
+    """What the steps can lose if only elementary functions magnify an error.
 
-
-def function_shift(program: Program, inputs: Sequence[Array]) -> Array:
-    """How far the result moves for an ulp of an elementary function's operand or result."""
-    places = set()
-    for index, step in enumerate(program.steps):
-        if step.name in _FUNCTIONS:
-            places |= {index, index - (program.dst in step.operands)}
+    An ordinary rounding costs `unit`. One of a function's operand or result costs what it moves the
+    op's result by, and so excuses no other step.
+    """
     *_, exact = exact_steps(program, inputs)
-    shift = np.zeros_like(exact)
-    for nudge in ((place, sign) for place in places for sign in (1, -1)):
-        *_, moved = exact_steps(program, inputs, nudge)
-        shift = np.fmax(shift, np.where(np.isfinite(moved), np.abs(moved - exact), 0))
-    return shift
+
+    def shift(index: int) -> Array:
+        if not needs_functions:
+            return unit
+        moved = ([*exact_steps(program, inputs, (index, sign))][-1] for sign in (1, -1))
+        up, down = (np.where(np.isfinite(each), np.abs(each - exact), 0) for each in moved)
+        return np.asarray(np.maximum(up, down))
+
+    costs: list[Array] = []
+    for index, (step, after) in enumerate(zip_longest(program.steps, program.steps[1:])):
+        scalars = (each for each in step.operands if not isinstance(each, LocalTensor))
+        costs += [unit for each in scalars if float(cast(each, program.dtype)) != each]
+        if step.name in _FUNCTIONS:
+            costs += [np.fmax(shift(index), ulp(exact, program.dtype))] * _FUNCTION_ULP
+        elif after and after.name in _FUNCTIONS and program.dst in after.operands:
+            costs.append(np.fmax(shift(index), unit))
+        else:
+            costs.append(unit)
+    return np.asarray(np.fmin(np.sum(costs, axis=0), _MOST_ROUNDINGS * np.fmax.reduce(costs)))
 
 
 def reference_noise(reference: Reference, inputs: Sequence[Array], dtype: DType) -> Array:

@@ -14,12 +14,7 @@ from catlass_py._support.source import SourceLine
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, Array, DType, is_integer
 from catlass_py.epilogue.compute.program import Program
-from catlass_py.testing.op_rounding import (
-    count_roundings,
-    exact_steps,
-    function_shift,
-    reference_noise,
-)
+from catlass_py.testing.op_rounding import exact_steps, reference_noise, unavoidable_loss
 from catlass_py.testing.reference import Reference, evaluate, leaves_float64
 from catlass_py.testing.values import complexity, range_of, spell, ulp, widened
 
@@ -271,14 +266,14 @@ class Judge:
             unit = np.fmax(unit, np.where(np.isfinite(moved), shift, 0))
             at_pole |= ~(np.abs(moved - expected) <= np.abs(expected) / 4)
         inherent = 2 * reference_noise(self.reference, inputs, self.dtype)
-        if not self.is_proportional:
-            inherent = np.fmax(inherent, function_shift(self.program, inputs))
         # An overflow may only flush a result that is negligible, as in a sigmoid's tail.
         overflowed = np.any(list(self._overflows(trial)), axis=0)[rows]
         least = ulp(_scale(inputs), self.dtype)
         floor = np.minimum(least * np.where(overflowed, 1, MOST_ULP), self.peak / 4)
         most = np.maximum(floor, unit * (MOST_FLOAT32_ULP if self.dtype == FLOAT32 else MOST_ULP))
-        allowance = count_roundings(self.program) * np.fmax(unit, inherent)
+        allowance = unavoidable_loss(
+            self.program, inputs, np.fmax(unit, inherent), needs_functions=not self.is_proportional
+        )
         allowance = np.where(overflowed, np.maximum(allowance, floor), allowance)
         # Rounding a scalar can move a pole onto the input beside it, or off it.
         hits_pole = at_pole & (~np.isfinite(trial.steps[-1][rows]) | self._out_of_range(expected))

@@ -220,6 +220,10 @@ def test_small_faults_fail_in_every_type(steps, reference, domain, rule, dtype):
         ([("tanh", "a"), *detour("d", 1)], np.tanh),
         ([("sigmoid", "a"), *detour("d", 1)], lambda x: 1 / (1 + np.exp(-x))),
         ([("exp", "a"), ("ln", "d")], lambda x: x),
+        ([*SOFTPLUS, *detour("d", 10)], softplus),
+        ([*SOFTPLUS, *detour("d", 2)], softplus),
+        ([("exp", "a"), *detour("d", 10), *SOFTPLUS[1:]], softplus),
+        ([("ln", "a"), *detour("d", 10)], np.log),
     ],
 )
 def test_an_elementary_function_excuses_no_other_loss(steps, reference, dtype):
