@@ -6,7 +6,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from catlass_py.broadcast.dataflow import Dataflow, Expand, Value
+from catlass_py.broadcast.dataflow import Dataflow, Value
 from catlass_py.broadcast.fusion import can_chain
 from catlass_py.broadcast.ordering import Block, Draft
 from catlass_py.broadcast.profiles import Profile
@@ -22,7 +22,7 @@ class Buffers:
         stages = profile.assumed("convert_breaks_chain") and not profile.assumed("convert_inplace")
         values = flow.values.values()
         kinds = (
-            [value.operands[0] for value in values if isinstance(value.op, Expand)],
+            [value.operands[0] for value in values if value.is_expansion],
             [value.name for value in values if stages and self._is_staged(value)],
         )
         # Values that only pass between GM and one operation share a buffer that is set aside.
@@ -34,7 +34,7 @@ class Buffers:
         values, readers = self._flow.values, self._flow.readers[value.name]
         if value.is_cast:
             return not readers and value.dtype.itemsize < values[value.operands[0]].dtype.itemsize
-        if (value.op is None or isinstance(value.op, Expand)) and self._flow.is_private(value.name):
+        if (value.is_input or value.is_expansion) and self._flow.is_private(value.name):
             reader = values[readers[0]]
             return reader.is_cast and value.dtype.itemsize < reader.dtype.itemsize
         return False

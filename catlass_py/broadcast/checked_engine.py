@@ -12,7 +12,7 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_TILES
 from catlass_py._support.source import user_line
-from catlass_py.broadcast.dataflow import Expand, Value
+from catlass_py.broadcast.dataflow import Value
 from catlass_py.broadcast.events import Units
 from catlass_py.broadcast.plan import ElementwisePlan
 from catlass_py.broadcast.planning import step_labels
@@ -26,8 +26,8 @@ from catlass_py.device.commands import Command, CopyOut, Span
 from catlass_py.device.formats import Array
 from catlass_py.device.tensors import LocalTensor, fresh_tensor
 from catlass_py.device.vector_core import VectorCore
-from catlass_py.epilogue.compute.program import Program
-from catlass_py.epilogue.tracing.language.expressions import Cast
+from catlass_py.epilogue.meaning.forms import Apply, Convert
+from catlass_py.epilogue.meaning.meaning import Meaning
 from catlass_py.errors import UnsupportedError
 from catlass_py.host.workers import Progress
 
@@ -65,7 +65,7 @@ class _Compute(Command):
     sources: Mapping[str, Span]
     results: Mapping[str, Span]
     operations: Sequence[Value]
-    programs: Mapping[str, Program]
+    meaning: Meaning
     loaded_shapes: Mapping[str, Shape]
     shape: Shape
 
@@ -86,19 +86,20 @@ class _Compute(Command):
             lanes(*span)[...] = registers[name]
 
     def _evaluate(self, value: Value, operands: Sequence[Array]) -> Array:
-        if isinstance(value.op, Cast):
-            return cast(operands[0], *value.op)
-        if isinstance(value.op, Expand):
-            loaded = operands[0].reshape(self.loaded_shapes[value.operands[0]])
-            return np.broadcast_to(loaded, self.shape).flatten()
-        return self.programs[value.name].evaluate(operands)
+        match form := self.meaning.forms[value.number]:
+            case Apply():
+                return form.program.evaluate(operands)
+            case Convert():
+                return cast(operands[0], form.dtype, form.round_mode, form.saturate)
+        loaded = operands[0].reshape(self.loaded_shapes[value.operands[0]])
+        return np.broadcast_to(loaded, self.shape).flatten()
 
 
 class CheckedLaunch:
     """One launch of a plan. It writes only outputs of its own, which start poisoned."""
 
     def __init__(
-        self, plan: ElementwisePlan, inputs: Mapping[str, Array], programs: Mapping[str, Program]
+        self, plan: ElementwisePlan, inputs: Mapping[str, Array], meaning: Meaning
     ) -> None:
         tiling = plan.tiling
         if tiling.total_tiles > MAX_TILES:
@@ -107,7 +108,7 @@ class CheckedLaunch:
                 'checked mode. Use smaller tensors, or mode="fast".',
                 tiles=tiling.total_tiles,
             )
-        self._plan, self._flow, self._programs = plan, plan._flow, programs
+        self._plan, self._flow, self._meaning = plan, plan._flow, meaning
         self._line = user_line()
         self._tensors = {tensor.name: tensor for tensor in tiling.inputs}
         self._memory = {name: _bytes_of(array) for name, array in inputs.items()}
@@ -143,7 +144,7 @@ class CheckedLaunch:
             for x in (step.reads, step.writes)
         )
         if step.kind == "compute":
-            parts = work.operations, self._programs, shapes, tile.extents
+            parts = work.operations, self._meaning, shapes, tile.extents
             return [_Compute(reads, writes, *parts, line=line)]
         ((name, span),) = (reads | writes).items()
         if step.kind == "load":

@@ -1,23 +1,25 @@
-"""A traced function as a flat list of named values, each one op or cast of the chip."""
+"""A traced function as a meaning, with the names and the readers that its steps need."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import attrs
 
-from catlass_py._support.cache import BoundedCache
 from catlass_py._support.order import in_order
 from catlass_py.broadcast.profiles import Profile
 from catlass_py.broadcast.shapes import Shape, full_shape
 from catlass_py.device.arch import Arch
 from catlass_py.device.chip_casts import casts_in_place
 from catlass_py.device.formats import Array, DType, Number
-from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, rehearse, scalar_names
-from catlass_py.epilogue.compute.program import Program, record
+from catlass_py.device.rounding import RoundMode
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse
+from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Read, Write
+from catlass_py.epilogue.meaning.maps import FULL, Source
+from catlass_py.epilogue.meaning.meaning import Meaning
 from catlass_py.epilogue.tracing.chip.legalise import legalise
 from catlass_py.epilogue.tracing.language.capture import Capture
 from catlass_py.epilogue.tracing.language.expressions import (
@@ -35,41 +37,58 @@ from catlass_py.errors import UnsupportedError
 from catlass_py.host.destinations import output_name
 
 _NOT_ELEMENTWISE = {Reduce: "A reduction", Half: "fn.split"}
-
-
-@attrs.frozen
-class Expand:
-    """Repeats a loaded tile along its broadcast axes, where the load itself cannot."""
+_WIDTH = 1
+"""Every element of the result is a row to the forms; the engines choose the panels."""
 
 
 @attrs.frozen(eq=False)
 class Value:
-    """An input if `op` is None, and otherwise the result of `op` on `operands`."""
+    """A name for the form at `number` in the meaning, and for its operands."""
 
     name: str
-    dtype: DType
-    op: ComputeFn | Cast | Expand | None = None
+    number: int
+    form: Form
     operands: tuple[str, ...] = ()
     length: int = 1
     """The vector instructions that it takes."""
 
     @property
+    def dtype(self) -> DType:
+        return self.form.dtype
+
+    @property
+    def op(self) -> ComputeFn | None:
+        return self.form.op if isinstance(self.form, Apply) else None
+
+    @property
+    def is_input(self) -> bool:
+        return isinstance(self.form, Read) and not self.operands
+
+    @property
+    def is_expansion(self) -> bool:
+        """Whether it finishes a read, by repeating a tile where the load itself cannot."""
+        return isinstance(self.form, Read) and bool(self.operands)
+
+    @property
     def is_cast(self) -> bool:
-        return isinstance(self.op, Cast)
+        return isinstance(self.form, Convert)
 
     def __str__(self) -> str:
-        if isinstance(self.op, ComputeFn):
-            head, _, fields = str(self.op).removesuffix(")").partition("(")
-        elif isinstance(self.op, Cast):
-            mode = self.op.mode.value
-            head, fields = "Cast", str(self.dtype) + ("" if mode == "none" else f", {mode}")
-        else:
-            head, fields = "Broadcast", ""
+        match self.form:
+            case Apply(op=op):
+                head, _, fields = str(op).removesuffix(")").partition("(")
+            case Convert(round_mode=mode):
+                rounding = "" if mode is RoundMode.NONE else f", {mode.value}"
+                head, fields = "Cast", f"{self.dtype}{rounding}"
+            case _:
+                head, fields = "Broadcast", ""
         return f"{self.name} = {head}({', '.join(filter(None, (*self.operands, fields)))})"
 
 
 @attrs.frozen(eq=False)
 class Dataflow:
+    meaning: Meaning
+    """It ends with the write of each output."""
     values: Mapping[str, Value]
     """By name, each after its operands."""
     outputs: tuple[str, ...]
@@ -91,6 +110,14 @@ class Dataflow:
     def output_names(self) -> list[str]:
         count = len(self.outputs)
         return [output_name(index, count) for index in range(count)]
+
+    def bind(self, numbers: Mapping[str, Number], arch: Arch) -> Meaning:
+        """The meaning with these numbers, its ops recorded and held to the chip's rules."""
+        meaning = self.meaning.bind(numbers)
+        for form in meaning.forms:
+            if isinstance(form, Apply):
+                form.program.check_chip(arch)
+        return meaning
 
     def is_private(self, name: str) -> bool:
         """Whether one operation reads the value, and nothing else does."""
@@ -126,8 +153,10 @@ def dataflow_of(
     roots = legalise(roots, arch, widen=profile.assumed("compute_precision") == "float32")
     expands = not profile.assumed("broadcast_in_transfer")
     small = {name for name, own in shapes.items() if expands and math.prod(own) < math.prod(shape)}
-    values, names = _name_values(roots, {*run.trace.taken, *shapes}, small)
-    return Dataflow(values, tuple(names[r] for r in roots), returns_tuple, shape, shapes)
+    forms, values, results = _name_values(roots, {*run.trace.taken, *shapes}, small)
+    forms += [_write_of(each, output_name(at, len(results))) for at, each in enumerate(results)]
+    names = tuple(each.name for each in results)
+    return Dataflow(Meaning(tuple(forms), _WIDTH), values, names, returns_tuple, shape, shapes)
 
 
 def _as_tensor(output: Expr, name: str, spec: Array) -> Expr:
@@ -141,56 +170,46 @@ def _as_tensor(output: Expr, name: str, spec: Array) -> Expr:
 
 def _name_values(
     roots: Sequence[Expr], taken: Collection[str], to_expand: Collection[str]
-) -> tuple[dict[str, Value], dict[Expr, str]]:
+) -> tuple[list[Form], dict[str, Value], list[Value]]:
+    """The forms, their values by name, and the value of each root."""
+    forms: list[Form] = []
     values: dict[str, Value] = {}
-    names: dict[Expr, str] = {}
+    value_of: dict[Expr, Value] = {}
     serial = itertools.count()
     for expr in in_order(roots):
-        if isinstance(expr.op, Input):
-            name = expr.op.name
-            values.setdefault(name, Value(name, expr.dtype))
-            if name in to_expand:
-                source, name = name, unused_name(f"{name}_expanded", taken)
-                values.setdefault(name, Value(name, expr.dtype, Expand(), (source,)))
-        else:
-            name = unused_name(f"t{next(serial)}", taken)
-            operands = tuple(names[each] for each in expr.operands)
-            assert isinstance(expr.op, Compute | Cast)
-            op = expr.op.op if isinstance(expr.op, Compute) else expr.op
-            values[name] = Value(name, expr.dtype, op, operands, _length(expr))
-        names[expr] = name
-    return values, names
+        operands = [value_of[each] for each in expr.operands]
+        is_input = isinstance(expr.op, Input)
+        name = (
+            expr.op.name if isinstance(expr.op, Input) else unused_name(f"t{next(serial)}", taken)
+        )
+        if name not in values:
+            forms.append(_form_of(expr, tuple(each.number for each in operands)))
+            names = tuple(each.name for each in operands)
+            values[name] = Value(name, len(forms) - 1, forms[-1], names, _length(forms[-1]))
+        if is_input and name in to_expand:
+            read, name = values[name], unused_name(f"{name}_expanded", taken)
+            values.setdefault(name, attrs.evolve(read, name=name, operands=(read.name,)))
+        value_of[expr] = values[name]
+    return forms, values, [value_of[root] for root in roots]
 
 
-def _length(expr: Expr) -> int:
-    program = isinstance(expr.op, Compute) and rehearse(expr.op.op, expr.dtype, len(expr.operands))
+def _form_of(expr: Expr, operands: tuple[int, ...]) -> Form:
+    common: dict[str, Any] = {"dtype": expr.dtype, "width": _WIDTH, "operands": operands}
+    match expr.op:
+        case Input(name):
+            return Read(source=Source(0, name), map=FULL, **common)
+        case Cast(_, mode, saturate):
+            source = expr.operands[0].dtype
+            return Convert(source_type=source, round_mode=mode, saturate=saturate, **common)
+    assert isinstance(expr.op, Compute)
+    return Apply(op=expr.op.op, **common)
+
+
+def _write_of(value: Value, name: str) -> Write:
+    target = Source(1, name)
+    return Write(dtype=value.dtype, width=_WIDTH, operands=(value.number,), source=target, map=FULL)
+
+
+def _length(form: Form) -> int:
+    program = isinstance(form, Apply) and rehearse(form.op, form.dtype, len(form.operands))
     return len(program.steps) if program else 1
-
-
-class Recorder:
-    """Records the ops of a dataflow. Only one whose numbers have changed records again."""
-
-    def __init__(self, flow: Dataflow, arch: Arch) -> None:
-        self._arch = arch
-        self._fixed: dict[str, Program] = {}
-        self._varying: list[tuple[Value, ComputeFn, tuple[str, ...]]] = []
-        for value in flow.values.values():
-            if isinstance(value.op, ComputeFn) and (names := scalar_names(value.op)):
-                self._varying.append((value, value.op, names))
-            elif isinstance(value.op, ComputeFn):
-                self._fixed[value.name] = self._record(value, value.op, {})
-        self._recent: BoundedCache[Program] = BoundedCache(2 * len(self._varying))
-
-    def programs(self, numbers: Mapping[str, Number]) -> dict[str, Program]:
-        """The program of each op, by the name of its value."""
-        programs = dict(self._fixed)
-        for value, op, names in self._varying:
-            key = value.name, repr([numbers[name] for name in names])
-            make = functools.partial(self._record, value, op, numbers)
-            programs[value.name] = self._recent.get(key, make)
-        return programs
-
-    def _record(self, value: Value, op: ComputeFn, numbers: Mapping[str, Number]) -> Program:
-        program = record(bind(op, numbers), value.dtype, len(value.operands))
-        program.check_chip(self._arch)
-        return program

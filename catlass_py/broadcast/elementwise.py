@@ -11,7 +11,7 @@ import numpy as np
 from catlass_py._support.cache import BoundedCache
 from catlass_py.broadcast.arguments import Arguments, Callee
 from catlass_py.broadcast.checked_engine import CheckedLaunch
-from catlass_py.broadcast.dataflow import Recorder, dataflow_of
+from catlass_py.broadcast.dataflow import dataflow_of
 from catlass_py.broadcast.fast_engine import FastEngine
 from catlass_py.broadcast.options import Options
 from catlass_py.broadcast.plan import ElementwisePlan
@@ -29,7 +29,7 @@ _CACHE_SIZE = 32
 class _Caches:
     def __init__(self) -> None:
         self.callees: BoundedCache[Callee] = BoundedCache(_CACHE_SIZE)
-        self.plans: BoundedCache[tuple[ElementwisePlan, Recorder]] = BoundedCache(_CACHE_SIZE)
+        self.plans: BoundedCache[ElementwisePlan] = BoundedCache(_CACHE_SIZE)
         self.engines: BoundedCache[FastEngine] = BoundedCache(_CACHE_SIZE)
 
 
@@ -78,8 +78,8 @@ class Elementwise(Options):
         self, /, *args: object, inputs: Mapping[str, object] | None = None, **named: object
     ) -> Callable[..., Any]:
         """A function that makes this call with the least overhead, as `Gemm.freeze` gives."""
-        plan, recorder, frozen = self._prepare(args, inputs, named, planning=True)
-        recorder.programs(frozen.numbers)
+        plan, frozen = self._prepare(args, inputs, named, planning=True)
+        plan._flow.bind(frozen.numbers, self.arch)
         callee = self._callee(len(args))
         kinds = callee.bind(args, merge_inputs(inputs, named), planning=True).kinds
         captured = {name: x for name, x in frozen.tensors.items() if name not in kinds}
@@ -89,7 +89,7 @@ class Elementwise(Options):
             if arguments.kinds != kinds:
                 raise unlike_frozen("the inputs", kinds, arguments.kinds)
             arguments.tensors.update(captured)
-            return self._run(plan, recorder, arguments, out)
+            return self._run(plan, arguments, out)
 
         return call
 
@@ -102,8 +102,8 @@ class Elementwise(Options):
         **named: object,
     ) -> ElementwisePlan:
         """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
-        plan, recorder, arguments = self._prepare(args, inputs, named, planning=True)
-        recorder.programs(arguments.numbers)
+        plan, arguments = self._prepare(args, inputs, named, planning=True)
+        plan._flow.bind(arguments.numbers, self.arch)
         check_destinations(plan.outputs, entries_of(out, len(plan.outputs)), planning=True)
         return plan
 
@@ -114,24 +114,26 @@ class Elementwise(Options):
         named: Mapping[str, object],
         *,
         planning: bool,
-    ) -> tuple[ElementwisePlan, Recorder, Arguments]:
+    ) -> tuple[ElementwisePlan, Arguments]:
         callee = self._callee(len(args))
         arguments = callee.bind(args, merge_inputs(inputs, named), planning=planning)
         # Its errors name the axis, which the tracer's cannot.
         full_shape([(name, array.shape) for name, array in arguments.tensors.items()])
         run = capture(callee, arguments.specs)
 
-        def make() -> tuple[ElementwisePlan, Recorder]:
+        def make() -> ElementwisePlan:
             flow = dataflow_of(run, arguments.tensors, self.arch, self.profile)
-            return make_plan(flow, self), Recorder(flow, self.arch)
+            plan = make_plan(flow, self)
+            flow.bind(arguments.numbers, self.arch)  # Records its ops while they match the key.
+            return plan
 
         key = run.record(arguments.numbers)
         # A plan holds this call's ops, so it must serve no call that would record them anew.
         numbers = bool(run.trace.calls) and repr(arguments.numbers)
-        plan, recorder = self._caches.plans.get((key, numbers), make)
+        plan = self._caches.plans.get((key, numbers), make)
         shapes = plan._flow.input_shapes
         arguments.tensors.update({name: x for name, x in run.captured.items() if name in shapes})
-        return plan, recorder, arguments
+        return plan, arguments
 
     def _callee(self, count: int) -> Callee:
         function = self.function
@@ -143,28 +145,22 @@ class Elementwise(Options):
         key = count, names, positional, takes_any, *[(name, id(x)) for name, x in defaults.items()]
         return self._caches.callees.get(key, lambda: Callee(self.function, count))
 
-    def _run(
-        self, plan: ElementwisePlan, recorder: Recorder, arguments: Arguments, out: object
-    ) -> Any:
+    def _run(self, plan: ElementwisePlan, arguments: Arguments, out: object) -> Any:
         given = entries_of(out, len(plan.outputs))
         destinations = check_destinations(plan.outputs, given, planning=False)
         run = self._run_checked if self.mode == "checked" else self._run_fast
-        outputs = run(plan, recorder, arguments, destinations)
+        outputs = run(plan, arguments, destinations)
         results = tuple(given.get(index, output) for index, output in enumerate(outputs))
         return results if plan._flow.returns_tuple else results[0]
 
     def _run_fast(
-        self,
-        plan: ElementwisePlan,
-        recorder: Recorder,
-        arguments: Arguments,
-        destinations: Mapping[int, Array],
+        self, plan: ElementwisePlan, arguments: Arguments, destinations: Mapping[int, Array]
     ) -> list[Array]:
         tensors, numbers, _ = arguments
         # `repr` keeps 0.0 apart from -0.0.
         engine = self._caches.engines.get(
             (plan, repr(numbers)),
-            lambda: FastEngine(plan._flow, recorder.programs(numbers), plan.backend),
+            lambda: FastEngine(plan._flow, plan._flow.bind(numbers, self.arch), plan.backend),
         )
         outputs = [
             destinations[index] if index in destinations else np.empty(spec.shape, spec.dtype)
@@ -176,13 +172,11 @@ class Elementwise(Options):
         return outputs
 
     def _run_checked(
-        self,
-        plan: ElementwisePlan,
-        recorder: Recorder,
-        arguments: Arguments,
-        destinations: Mapping[int, Array],
+        self, plan: ElementwisePlan, arguments: Arguments, destinations: Mapping[int, Array]
     ) -> list[Array]:
-        launch = CheckedLaunch(plan, arguments.tensors, recorder.programs(arguments.numbers))
+        launch = CheckedLaunch(
+            plan, arguments.tensors, plan._flow.bind(arguments.numbers, self.arch)
+        )
         outputs = launch.run(self.progress)
         for index, destination in destinations.items():
             destination[...] = outputs[index]

@@ -3,40 +3,45 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from catlass_py._support.cache import BoundedCache
 from catlass_py.broadcast.chunks import Access, Chunking, plan_chunks
-from catlass_py.broadcast.dataflow import Dataflow, Expand
+from catlass_py.broadcast.dataflow import Dataflow
 from catlass_py.codegen.backends import Kernel, compile_loop
-from catlass_py.codegen.loop import Convert, Load, Loop, Store
-from catlass_py.codegen.lowering import LoopBuilder
+from catlass_py.codegen.lowering import lower
 from catlass_py.device.formats import Array
-from catlass_py.epilogue.compute.program import Program
-from catlass_py.epilogue.tracing.language.expressions import Cast
+from catlass_py.epilogue.meaning.meaning import Meaning
 from catlass_py.host.workers import Progress, run_batches
 
 _Index: TypeAlias = tuple[Any, ...]
-_SHORT_RUN = (
-    16  # NumPy repeats an element fewer times than this more slowly than it gathers by index.
-)
+# NumPy repeats an element fewer times than this more slowly than it gathers by index.
+_SHORT_RUN = 16
 _KERNELS_KEPT = 8
+
+
+class _Compiled(NamedTuple):
+    kernel: Kernel
+    parameters: Sequence[np.generic]
+    order: Sequence[int]
+    """For each slot of the loop, its place among the inputs and the outputs."""
 
 
 class FastEngine:
     """Runs a dataflow with one set of numbers. Threads may share it."""
 
-    def __init__(self, flow: Dataflow, programs: Mapping[str, Program], backend: str) -> None:
-        self._flow, self._programs, self._backend = flow, programs, backend
-        read = [name for name, value in flow.values.items() if value.op is None]
+    def __init__(self, flow: Dataflow, meaning: Meaning, backend: str) -> None:
+        self._flow, self._meaning, self._backend = flow, meaning, backend
+        read = [name for name, value in flow.values.items() if value.is_input]
         # A tensor of one element is the same panel in every chunk, so it needs no cutting.
         self._single = [name for name in read if math.prod(flow.input_shapes[name]) == 1]
         self._loaded = [name for name in read if name not in self._single]
-        self._kernels: BoundedCache[tuple[Kernel, list[np.generic]]] = BoundedCache(_KERNELS_KEPT)
+        self._kernels: BoundedCache[_Compiled] = BoundedCache(_KERNELS_KEPT)
 
     def run(
         self,
@@ -55,7 +60,7 @@ class FastEngine:
         chunking = plan_chunks(shape, tuple([array.strides for array in arrays]))
         arrays = [array.transpose(chunking.order).reshape(chunking.shape) for array in arrays]
         per_row = (True,) * len(singles) + tuple([how.per_row for how in chunking.accesses])
-        kernel, parameters = self._kernels.get(per_row, lambda: self._compile(per_row))
+        kernel, parameters, order = self._kernels.get(per_row, lambda: self._compile(per_row))
 
         @contextlib.contextmanager
         def new_worker() -> Iterator[Callable[[_Index], None]]:
@@ -64,9 +69,10 @@ class FastEngine:
             sources, targets = feeds[: len(self._loaded)], feeds[len(self._loaded) :]
 
             def work(index: _Index) -> None:
-                panels = [x.source(index) for x in sources] + [x.target(index) for x in targets]
+                panels = singles + [x.source(index) for x in sources]
+                panels += [x.target(index) for x in targets]
                 rows, cols = panels[-1].shape
-                kernel.run(rows, cols, singles + panels, parameters)
+                kernel.run(rows, cols, [panels[at] for at in order], parameters)
                 for target in targets:
                     target.write_back(index)
 
@@ -74,23 +80,12 @@ class FastEngine:
 
         run_batches([(index,) for index in chunking.indices()], new_worker, threads, progress)
 
-    def _compile(self, per_row: Sequence[bool]) -> tuple[Kernel, list[np.generic]]:
-        builder = LoopBuilder()
-        slots = {name: slot for slot, name in enumerate((*self._single, *self._loaded))}
-        numbers: dict[str, int] = {}
-        for name, value in self._flow.values.items():
-            operands = [numbers[each] for each in value.operands]
-            if value.op is None:
-                numbers[name] = builder.add(Load(value.dtype, slots[name], per_row[slots[name]]))
-            elif isinstance(value.op, Cast):
-                numbers[name] = builder.add(Convert(value.dtype, operands[0], *value.op[1:]))
-            elif isinstance(value.op, Expand):
-                numbers[name] = operands[0]
-            else:
-                numbers[name] = builder.add_program(self._programs[name], operands)
-        stores = [Store(at, numbers[x]) for at, x in enumerate(self._flow.outputs, len(slots))]
-        loop = Loop(tuple(builder.values), tuple(stores))
-        return compile_loop(loop, self._backend), builder.parameters
+    def _compile(self, per_row: Sequence[bool]) -> _Compiled:
+        reads = [self._flow.values[name].number for name in (*self._single, *self._loaded)]
+        rest = [number for number in range(len(self._meaning.forms)) if number not in reads]
+        lowered = lower(self._meaning, rest, per_row={*itertools.compress(reads, per_row)})
+        order = [*map(reads.index, lowered.loaded), *range(len(reads), len(per_row))]
+        return _Compiled(compile_loop(lowered.loop, self._backend), lowered.parameters, order)
 
 
 class _Direct:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from catlass_py.broadcast.dataflow import Dataflow, Expand, Value
+from catlass_py.broadcast.dataflow import Dataflow, Value
 from catlass_py.broadcast.profiles import Profile
 from catlass_py.device.formats import FLOAT16, FLOAT32, INT8
 from catlass_py.device.rounding import NEAREST_EVEN
 from catlass_py.epilogue import ops
-from catlass_py.epilogue.tracing.language.expressions import Cast
+from catlass_py.epilogue.meaning.forms import Convert
 
 
 class Fusion(NamedTuple):
@@ -39,7 +39,11 @@ def _patterns(flow: Dataflow, value: Value) -> Iterator[Fusion]:
             yield Fusion("SubRelu", (difference.name, value.name))
     elif isinstance(value.op, ops.Add) and len(value.operands) == 2:
         yield from _multiply_adds(flow, value)
-    elif isinstance(value.op, Cast) and value.dtype == INT8 and value.op.mode in NEAREST_EVEN:
+    elif (
+        isinstance(form := value.form, Convert)
+        and form.dtype == INT8
+        and form.round_mode in NEAREST_EVEN
+    ):
         for product in _inner(flow, value, ops.Mul):
             if product.dtype == FLOAT16:
                 yield Fusion("MulCast", (product.name, value.name))
@@ -71,6 +75,6 @@ def can_chain(members: Sequence[Value], profile: Profile) -> bool:
     return (
         profile.assumed("reg_chain_fusion")
         and sum(value.length for value in members) <= profile.assumed("fusion_chain_max_len")
-        and not any(isinstance(value.op, Expand) for value in members)
+        and not any(value.is_expansion for value in members)
         and not (profile.assumed("convert_breaks_chain") and any(x.is_cast for x in members))
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from catlass_py._support.order import in_order
-from catlass_py.broadcast.dataflow import Dataflow, Expand
+from catlass_py.broadcast.dataflow import Dataflow
 from catlass_py.broadcast.fusion import fusions
 from catlass_py.broadcast.profiles import Profile
 
@@ -47,7 +47,7 @@ class Orderer:
         self._fetched: set[str] = set()
         for name, value in flow.values.items():
             follows_load = value.is_cast and casts_apart and value.operands[0] in self._fetched
-            if value.op is None or isinstance(value.op, Expand) or follows_load:
+            if value.is_input or value.is_expansion or follows_load:
                 self._fetched.add(name)
         self._delivered: set[str] = set()
         for name, value in reversed(list(flow.values.items())) if casts_apart else ():
@@ -134,7 +134,7 @@ class Orderer:
 
     def _plain(self, name: str) -> Draft:
         value = self._flow.values[name]
-        kind = "load" if value.op is None else "compute"
+        kind = "load" if value.is_input else "compute"
         return Draft(kind, value.operands, (name,), self._cast_source(name))
 
     def _cast_source(self, name: str) -> str | None:

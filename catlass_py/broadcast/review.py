@@ -13,7 +13,7 @@ from catlass_py.device import rules
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import as_format
 from catlass_py.device.headroom import Headroom
-from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse
+from catlass_py.epilogue.compute.compute_fn import rehearse
 from catlass_py.epilogue.compute.program import Program
 from catlass_py.errors import Finding
 
@@ -26,7 +26,7 @@ class Review:
         self._programs: dict[str, Program] = {
             name: program
             for name, value in flow.values.items()
-            if isinstance(value.op, ComputeFn)
+            if value.op is not None
             and (program := rehearse(value.op, value.dtype, len(value.operands)))
         }
         self._headroom = Headroom.of(
@@ -78,7 +78,7 @@ class Review:
                 pairs = zip(program.inputs, value.operands, strict=True)
                 if program.follow_masks((x for x, operand in pairs if operand in masks), value):
                     masks.add(name)
-            elif not isinstance(value.op, ComputeFn) and masks.intersection(value.operands):
+            elif value.op is None and masks.intersection(value.operands):
                 raise rules.mask_as_values(str(value))
         for output, name in zip(self._flow.output_names, self._flow.outputs, strict=True):
             if name in masks:

@@ -96,7 +96,7 @@ def _work(step: Step, flow: Dataflow, profile: Profile) -> Work:
         return _computation(step, flow, profile)
     if step.kind == "load":
         name = _only(step.writes)
-        if name is None or step.reads or flow.values[name].op is not None:
+        if name is None or step.reads or not flow.values[name].is_input:
             raise ScheduleError("must write one input, and read no buffer.")
         return Work((), None, f"load {name}")
     name = _only(step.reads)
@@ -114,7 +114,7 @@ def _computation(step: Step, flow: Dataflow, profile: Profile) -> Work:
     if not step.writes or step.writes.keys() & step.reads.keys():
         raise ScheduleError("must write a value, and none that it reads.")
     members = tuple(flow.between(step.reads, list(step.writes)))
-    if missing := [value.name for value in members if value.op is None]:
+    if missing := [value.name for value in members if value.is_input]:
         raise ScheduleError(f"needs the input {missing[0]}, but does not read it.")
     form = _form(step, members, flow, profile)
     text = "; ".join(map(str, members))

@@ -40,7 +40,7 @@ def lower(
     It also stores the values in `kept`. Those in `per_row` are loaded once for each row. Given its
     type, the accumulator's panels are the first slots, and if they are kept, the last ones too.
     """
-    builder, own = LoopBuilder(), set(numbers)
+    builder, own = _LoopBuilder(), set(numbers)
     panels = range(0 if accumulator is None else meaning.b_panels)
     operands = (each for number in numbers for each in meaning.forms[number].operands)
     loaded = [each for each in dict.fromkeys(operands) if each not in own]
@@ -89,7 +89,7 @@ def lower(
     return Lowered(loop, tuple(builder.parameters), tuple(loaded), tuple(stored))
 
 
-class LoopBuilder:
+class _LoopBuilder:
     """Collects the values of a loop, and the scalars that become its parameters."""
 
     def __init__(self) -> None:

@@ -6,7 +6,6 @@ import pytest
 
 from catlass_py.broadcast import ASCENDC, Elementwise, Step
 from catlass_py.broadcast.checked_engine import CheckedLaunch
-from catlass_py.broadcast.dataflow import Recorder
 from catlass_py.errors import ArgumentError, HazardError, ScheduleError
 from tests.broadcast.samples import adam, assert_same_bits, chip, randoms, specs
 
@@ -70,14 +69,14 @@ def test_adam_by_hand_runs_in_five_buffers():
 def test_every_dropped_event_is_caught_by_planning_and_by_the_replay(steps):
     plan = Elementwise(adam, steps=steps, **SMALL).plan(*INPUTS)
     inputs = {tensor.name: x for tensor, x in zip(plan.tiling.inputs, INPUTS, strict=True)}
-    programs = Recorder(plan._flow, plan.arch).programs({})
+    meaning = plan._flow.bind({}, plan.arch)
     broken = list(with_one_event_dropped(plan.steps))
     assert len(broken) > 12
     for each in broken:
         with pytest.raises(HazardError, match="Race on UB"):
             Elementwise(adam, steps=each, **SMALL).plan(*INPUTS)
         with pytest.raises(HazardError, match="Race on the UB of vector core 0"):
-            CheckedLaunch(attrs.evolve(plan, steps=each), inputs, programs).run()
+            CheckedLaunch(attrs.evolve(plan, steps=each), inputs, meaning).run()
 
 
 def test_a_race_names_both_steps_and_the_event_and_writes_nothing():

@@ -110,8 +110,14 @@ class Meaning:
         return attrs.evolve(self, forms=forms)
 
     def bind(self, values: Mapping[str, Number]) -> Meaning:
-        """With a number in place of each `Scalar`."""
-        return self.with_ops(lambda _, op: bind(op, values))
+        """With a number in place of each `Scalar`. An op that has none keeps its record."""
+        forms = tuple(
+            attrs.evolve(form, op=op)
+            if isinstance(form, Apply) and (op := bind(form.op, values)) is not form.op
+            else form
+            for form in self.forms
+        )
+        return attrs.evolve(self, forms=forms)
 
     def record(self) -> Hashable:
         """Equal for two meanings that say the same, and whose ops now do the same."""
