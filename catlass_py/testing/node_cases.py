@@ -43,7 +43,7 @@ class Case:
 
     shape: tuple[int, int]
     block: tuple[int, int]
-    compute_length: int
+    compute_length: int | None
     rule: str
     advice: str
     cores: int = 1
@@ -58,7 +58,7 @@ class Case:
         (m, n), (rows, cols) = self.shape, self.block
         return (
             f"{m}x{n} in blocks of {min(rows, m)}x{min(cols, n)}, "
-            f"compute_length {self.compute_length}, {counted(self.cores, 'core')}, "
+            f"compute_length {self.compute_length or 'as planned'}, {counted(self.cores, 'core')}, "
             f"in a {'topological graph' if self.topological else 'tree'}"
             f"{', acc_in_ub' if self.acc_in_ub else ''}"
         )

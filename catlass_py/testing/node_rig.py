@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import inspect
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
 
+from catlass_py.blocks.call.operands import Pair
 from catlass_py.blocks.call.options import Options
-from catlass_py.blocks.pipeline import Call
+from catlass_py.blocks.pipeline import Call, Planner
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.device import vec
 from catlass_py.device.arch import Arch
@@ -33,14 +35,18 @@ from catlass_py.device.formats import (
 )
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, fields_of, input_counts
-from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
+from catlass_py.epilogue.contract import ProblemShape, VisitorImpl, signature_of, statement_of
+from catlass_py.epilogue.graph.building import fewest_inputs
 from catlass_py.epilogue.graph.visitors import TopologicalVisitor, TreeVisitor, Visitor
+from catlass_py.epilogue.meaning.builder import MeaningBuilder, Value
+from catlass_py.epilogue.meaning.flattening import NOMINAL_COLUMNS
 from catlass_py.epilogue.nodes import VisitorAuxLoad, VisitorAuxStore, VisitorCompute
-from catlass_py.epilogue.nodes.base import TensorNode
+from catlass_py.epilogue.nodes.base import TensorArguments, TensorNode
 from catlass_py.epilogue.tracing.chip.generated_ops import Copy
 from catlass_py.epilogue.visiting import Resource
 from catlass_py.errors import GraphError
 from catlass_py.testing.node_cases import Case
+from catlass_py.testing.node_meaning import Stated
 from catlass_py.testing.reference import Reference, arity, wants_shape
 from catlass_py.testing.values import Domain
 from catlass_py.testing.watching import WatchedCall
@@ -68,32 +74,16 @@ class Data(NamedTuple):
 class Run(NamedTuple):
     plan: Plan
     member: int
-    result: Array
-    """The node's output tensor if it has one, or else what it returned."""
+    results: Sequence[Array]
+    """The node's output tensors if it has any, or else what it returned."""
     returned: list[Array]
     """What it returned, as each of the nodes that use it saw it."""
     commands: list[Command]
 
 
-def has_output(node: VisitorImpl) -> bool:
-    return type(node).get_output_spec is not VisitorImpl.get_output_spec
-
-
-def usual_arguments(node: VisitorImpl) -> MakeArguments:
-    """An M×N tensor of the node's type for each field of `Arguments` that needs a value."""
-    count = max((arity(node.Arguments) or 0) - has_output(node), 0)
-
-    def make(m: int, n: int) -> tuple[TensorSpec, ...]:
-        shape = m, n
-        if isinstance(node, TensorNode):
-            shape = node.get_matrix_shape(ProblemShape(m, n, _K, 2))
-        return (TensorSpec(shape, node.element_output),) * count
-
-    return make
-
-
-def count_inputs(node: VisitorImpl, reference: Reference | None, given: int, arch: Arch) -> int:
+def count_inputs(rig: Rig, reference: Reference | None, given: int) -> int:
     """How many inputs the node takes, by its own word or else by its reference's."""
+    node = rig.node
     needed = None if reference is None else arity(reference)
     if reference is not None and needed and wants_shape(reference):
         needed -= 1
@@ -102,16 +92,16 @@ def count_inputs(node: VisitorImpl, reference: Reference | None, given: int, arc
         return least if needed is None else needed - given
     if len(node.get_input_types(1)) == len(node.get_input_types(2)):
         return len(node.get_input_types(1))
-    callbacks = node.get_callbacks(Resource(arch, False, 0), 32, None)
+    callbacks = rig.has_own_stages and node.get_callbacks(Resource(rig.arch, False, 0), 32, None)
     visit = getattr(callbacks, "visit", callbacks)
     if callable(visit) and (declared := arity(visit)) is not None:
         return max(declared - _VISIT_PARAMETERS, 0)
     if needed is not None:
         return max(needed - given, 0)
-    return 0 if given and not has_output(node) else 1
+    return 0 if given and not rig.output_fields else 1
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Rig:
     node: VisitorImpl
     input_types: tuple[DType, ...]
@@ -121,6 +111,50 @@ class Rig:
     @property
     def dtype(self) -> DType:
         return as_element_type(self.node.element_output)
+
+    @property
+    def has_own_stages(self) -> bool:
+        return statement_of(self.node, 0).has_own_stages
+
+    @functools.cached_property
+    def stated(self) -> Stated | None:
+        """Its meaning, if it has one."""
+        return self._stated_at(NOMINAL_COLUMNS) if statement_of(self.node, 0).holds else None
+
+    @functools.cached_property
+    def output_fields(self) -> list[str]:
+        if self.stated and self.stated.output_fields:
+            return self.stated.output_fields
+        has_output = type(self.node).get_output_spec is not VisitorImpl.get_output_spec
+        return [next(iter(signature_of(self.node.Arguments).parameters), "")] * has_output
+
+    @property
+    def input_fields(self) -> list[str]:
+        fields = signature_of(self.node.Arguments).parameters
+        return [field for field in fields if field not in self.output_fields]
+
+    def suited(self, case: Case) -> Case:
+        """The case at a width that the meaning takes, and with room for what mixes lanes."""
+        if self.stated is None:
+            return case
+        meaning = self._stated_at(case.shape[1]).meaning
+        case = attrs.evolve(case, shape=(case.shape[0], meaning.n))
+        if not self.has_own_stages and not meaning.is_one_loop:
+            case = attrs.evolve(case, acc_in_ub=False)  # It may take a second pass over C.
+        return case if meaning.is_lane_wise else attrs.evolve(case, compute_length=None)
+
+    def usual_arguments(self, m: int, n: int) -> tuple[Any, ...]:
+        """What its meaning takes, or else an M×N tensor for each field that needs a value."""
+        node, shape = self.node, (m, n)
+        if self.stated:
+            return self._stated_at(n).usual_arguments(m)
+        if isinstance(node, TensorNode):
+            shape = node.get_matrix_shape(ProblemShape(m, n, _K, 2))
+        count = max((arity(node.Arguments) or 0) - len(self.output_fields), 0)
+        return (TensorSpec(shape, node.element_output),) * count
+
+    def _stated_at(self, n: int) -> Stated:
+        return Stated.of(self.node, self.input_types or fewest_inputs(self.node), n)
 
     def data(self, shape: tuple[int, int], arguments: Any, *, fine: bool = False) -> Data:
         """Seeded values for the inputs, and for each `TensorSpec` among the arguments.
@@ -138,7 +172,9 @@ class Rig:
             return as_array(value, "An argument") if is_array(value) else value
 
         if isinstance(arguments, self.node.Arguments) and not isinstance(arguments, tuple):
-            arguments = tuple(fields_of(arguments).values())[has_output(self.node) :]
+            arguments = tuple(
+                x for k, x in fields_of(arguments).items() if k not in self.output_fields
+            )
         if isinstance(arguments, Mapping):
             arguments = {name: filled(value) for name, value in arguments.items()}
         else:
@@ -149,11 +185,34 @@ class Rig:
         return Data(a, b, inputs, arguments)
 
     def run(self, case: Case, data: Data) -> Run:
+        """Stage by stage, on the checked engine."""
+        options, call, member = self._call(case, data)
+        watched = WatchedCall(options, call)
+        commands: list[Command] = []
+        outputs = watched.run(
+            lambda _, seen: commands.extend(each for by, each in seen.issued if by == member)
+        )
+        count = len(self.output_fields)
+        return Run(watched.plan, member, outputs[: count or 1], list(outputs[count:]), commands)
+
+    def run_meaning(self, case: Case, data: Data) -> tuple[Array, ...]:
+        """Its outputs and then what it returns, from the fast engine, which runs no stage."""
+        options, call, _ = self._call(case, data)
+        runner, arguments = Planner(attrs.evolve(options, backend="numpy")).prepare(call)
+        outputs = runner(Pair(data.a, data.b), arguments)
+        return outputs if isinstance(outputs, tuple) else (outputs,)
+
+    def _call(self, case: Case, data: Data) -> tuple[Options, Call, int]:
+        """The last is the number of the node."""
         _check_simple(self.node, data)
-        own: Any = data.arguments
-        if has_output(self.node):
-            first = next(iter(inspect.signature(self.node.Arguments).parameters), "")
-            own = {first: None, **own} if isinstance(own, dict) else (None, *own)
+        own: Any
+        if isinstance(data.arguments, dict):
+            own = {**dict.fromkeys(self.output_fields), **data.arguments}
+        else:
+            own = data.arguments
+            for at, field in enumerate(signature_of(self.node.Arguments).parameters or [""]):
+                if field in self.output_fields and at <= len(own):
+                    own = (*own[:at], None, *own[at:])
         visitor, evg_args, member = (self._list if case.topological else self._tree)(data, own)
         options = Options(
             visitor,
@@ -163,12 +222,7 @@ class Rig:
             compute_length=case.compute_length,
             acc_in_ub=case.acc_in_ub,
         )
-        call = WatchedCall(options, Call(data.a, data.b, {}, evg_args, None))
-        commands: list[Command] = []
-        outputs = call.run(
-            lambda _, seen: commands.extend(each for by, each in seen.issued if by == member)
-        )
-        return Run(call.plan, member, outputs[0], list(outputs[has_output(self.node) :]), commands)
+        return options, Call(data.a, data.b, {}, evg_args, None), member
 
     def _random(
         self, shape: tuple[int, ...], dtype: DType, rng: np.random.Generator, fine: bool
@@ -203,19 +257,32 @@ class Rig:
             members[0][1].append(len(members) - 1)
         ends: list[int] = []
         for _ in range(2):
-            source = ends[-1] if ends and has_output(self.node) else 0
+            source = ends[-1] if ends and self.output_fields else 0
             for consumer in self._consumers():
                 members.append((consumer, [source], ()))
                 source = len(members) - 1
             ends.append(source)
-        if not has_output(self.node):
+        if not self.output_fields:
             members.append((VisitorCompute(_First(), self.dtype), ends, ()))
         nodes, edges, evg_args = zip(*members, strict=True)
         return TopologicalVisitor(edges, *nodes), evg_args, 0
 
     def _consumers(self) -> list[VisitorImpl]:
         copies: list[VisitorImpl] = [VisitorCompute(Copy(), self.dtype)]
-        return ([] if has_output(self.node) else copies) + [VisitorAuxStore(self.dtype)]
+        if not self.has_own_stages:
+            return [*copies, _Store(self.dtype)]
+        return ([] if self.output_fields else copies) + [VisitorAuxStore(self.dtype)]
+
+
+@attrs.frozen
+class _Store(VisitorImpl):
+    """Stores a value of any width."""
+
+    element_output: DType
+    Arguments: ClassVar[Any] = TensorArguments
+
+    def meaning(self, m: MeaningBuilder, x: Value) -> Value:
+        return m.write("ptr", x)
 
 
 @attrs.frozen

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -40,8 +42,6 @@ from catlass_py.testing.node_rig import (
     Rig,
     Run,
     count_inputs,
-    has_output,
-    usual_arguments,
 )
 from catlass_py.testing.reference import (
     Reference,
@@ -59,6 +59,11 @@ _NUDGES = 8
 _USUAL_DOMAIN = (-4, 4)
 _MOST_INPUTS = 16
 _SMALL_BUFFER = 256
+_WRONG_MEANING = "Its stages follow from its meaning, so the meaning or the reference is wrong."
+_DISAGREEMENT = (
+    "Its stages disagree with its meaning, so checked mode would give other values than fast mode "
+    "and an export."
+)
 
 
 @attrs.frozen
@@ -90,17 +95,18 @@ def check_node(
 ) -> NodeReport:
     """Run a node in trees and topological graphs on ragged shapes, and hold it to rules N1 to N6.
 
+    A node that has both a meaning and its own stages must give the same values from each.
     A fault raises an `AssertionError` with the attributes `rule`, `line` and `shape`.
 
     Args:
         node: The node.
         reference: Takes the node's M×N inputs and then its arguments, in float64, or the
             accumulator if it has neither; a last parameter named `shape` gets (M, N). Gives the
-            node's output tensor if it has one, or else its M×N values. Without it, the results
-            must only be the same under every tiling.
+            node's output tensor if it has one, a tuple if it has several, or else its values.
+            Without it, the results must only be the same under every tiling.
         arguments: Takes (m, n) and gives the node's `Arguments`, less its output, as one value, a
             tuple or a dict. A `TensorSpec` becomes random data. By default each field that needs
-            a value gets an M×N tensor of the node's type.
+            a value gets what the node's meaning takes, or else an M×N tensor of its type.
         input_count: How many inputs to give it; by default what it or its reference declares.
         domain: (low, high), the limits of the random data.
         tolerance: t in |a - g| <= t * max(1, |g|); by default to suit the node's coarsest type,
@@ -131,8 +137,11 @@ def check_node(
     cases = [case for case in CASES if rig.arch.family == A950 or not case.acc_in_ub]
     runs = [check.run(case) for case in cases]
     check.check_precision()
-    check.check_ub(runs)
-    notes = tuple(check.check_duties([command for run in runs for command in run.commands]))
+    notes: tuple[str, ...] = ()
+    if rig.has_own_stages:
+        check.check_ub(runs)
+        notes = tuple(check.check_duties([command for run in runs for command in run.commands]))
+        check.check_meaning(cases)
     return NodeReport(check.name, len(cases), reference is not None, notes)
 
 
@@ -157,32 +166,34 @@ class _Check:
         if not hasattr(rig.node, "element_output"):
             problem = "It must have element_output, the type of the buffer that it returns."
             raise failure(self.name, "output", problem)
-        given = len(self._make_data(CASES[0].shape).argument_values)
-        try:
+        with self._blaming(CASES[0]):
+            shape = rig.suited(CASES[0]).shape
+        given = len(self._make_data(shape).argument_values)
+        with self._blaming(CASES[0]):
             if inputs is None:
-                inputs = count_inputs(rig.node, self._reference, given, rig.arch)
+                inputs = count_inputs(rig, self._reference, given)
             types = tuple(map(as_element_type, rig.node.get_input_types(inputs)))
-        except Exception as error:
-            raise self._raised(error, CASES[0]) from error
         self._rig = attrs.evolve(rig, input_types=types)
 
     def run(self, case: Case) -> Run:
+        is_first, case = case is CASES[0], self._suited(case)
         if case.shape not in self._data:
             self._data[case.shape] = self._make_data(case.shape)
         data = self._data[case.shape]
         run = self._run(case, data)
         node, stores = self._rig.node, any(isinstance(each, CopyOut) for each in run.commands)
-        if has_output(node) and not stores:
+        if self._rig.output_fields and not stores:
             problem = "It declares an output, but never calls vec.copy_ub_to_gm in STORE."
             raise self._failure(case, "N1", problem, start_of(node.get_callbacks))
         first = self._first_runs.setdefault(case.shape, run)
         if self._reference is not None:
-            expected = self._expected(self._reference, data, run.result.shape)
-            self._compare(case, run, run.result, expected, "the reference")
-        elif case is CASES[0] and np.isnan(widened(run.result)).all():
+            expected = self._expected(self._reference, data, run)
+            for got, wanted in zip(run.results, expected, strict=True):
+                self._compare(case, run, got, wanted, "the reference")
+        elif is_first and any(np.isnan(widened(each)).all() for each in run.results):
             raise self._failure(case, "values", "It gives only NaN, as memory never written does.")
-        for got in (run.result, *run.returned):
-            same = first.result if got is run.result else first.returned[0]
+        simpler = *first.results, *first.returned[:1] * len(run.returned)
+        for got, same in zip((*run.results, *run.returned), simpler, strict=True):
             self._compare(case, run, got, widened(same), "those of a simpler tiling")
         return run
 
@@ -195,9 +206,10 @@ class _Check:
         if is_op and self._tolerance is None:
             _check_op_precision(rig, self._reference)
             return
-        data, rng = self._make_data(FINE_CASE.shape, fine=True), np.random.default_rng(0)
-        run = self._run(FINE_CASE, data)
-        expected = self._expected(self._reference, data, run.result.shape)
+        case = self._suited(FINE_CASE)
+        data, rng = self._make_data(case.shape, fine=True), np.random.default_rng(0)
+        run = self._run(case, data)
+        expected = self._expected(self._reference, data, run)
 
         def nudged(array: Array, signs: Sequence[int]) -> Array:
             if array.dtype.kind in "iub":
@@ -207,17 +219,44 @@ class _Check:
 
         # All up, all down, and each element its own way.
         nudges = [functools.partial(nudged, signs=s) for s in [[1], [-1], *[[1, -1]] * _NUDGES]]
-        moved = [self._expected(self._reference, data, expected.shape, each) for each in nudges]
-        with np.errstate(all="ignore"):
-            shift = np.fmax.reduce(np.abs(np.subtract(moved, expected)), initial=0)
-        self._usual_size = 0.0
-        self._compare(FINE_CASE, run, run.result, expected, "the reference", shift)
+        moved = [self._expected(self._reference, data, run, each) for each in nudges]
+        for got, wanted, *others in zip(run.results, expected, *moved, strict=True):
+            with np.errstate(all="ignore"):
+                shift = np.fmax.reduce(np.abs(np.subtract(others, wanted)), initial=0)
+            self._usual_size = 0.0
+            self._compare(case, run, got, wanted, "the reference", shift)
+
+    def check_meaning(self, cases: Sequence[Case]) -> None:
+        """Its own stages give what its meaning says. Every tiling of a shape agrees by now."""
+        if not self._rig.stated:
+            return
+        simplest = {case.shape: case for case in reversed(cases)}
+        for plain in (*reversed(simplest.values()), FINE_CASE):
+            case = attrs.evolve(self._suited(plain), rule="meaning", advice=_DISAGREEMENT)
+            data = self._make_data(case.shape, fine=plain is FINE_CASE)
+            run = self._run(case, data)
+            with self._blaming(case):
+                meant = self._rig.run_meaning(case, data)
+            outputs = run.results if self._rig.output_fields else ()
+            for got, wanted in zip((*outputs, *run.returned), meant, strict=True):
+                self._compare(case, run, got, widened(wanted), "its meaning")
+
+    def _suited(self, case: Case) -> Case:
+        if not self._rig.has_own_stages and case is not FINE_CASE:
+            case = attrs.evolve(case, rule="values", advice=_WRONG_MEANING)
+        with self._blaming(case):
+            return self._rig.suited(case)
 
     def _run(self, case: Case, data: Data) -> Run:
+        with self._blaming(case), warnings.catch_warnings():
+            warnings.simplefilter("error", HazardWarning)
+            return self._rig.run(case, data)
+
+    @contextlib.contextmanager
+    def _blaming(self, case: Case) -> Iterator[None]:
+        """Whatever is raised within is the node's fault."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", HazardWarning)
-                return self._rig.run(case, data)
+            yield
         except Exception as error:
             raise self._raised(error, case) from error
 
@@ -260,33 +299,42 @@ class _Check:
             yield "it both moves data and computes; rule N2 prefers a VisitorCompute beside it"
 
     def _make_data(self, shape: tuple[int, int], *, fine: bool = False) -> Data:
-        make = self._arguments or usual_arguments(self._rig.node)
+        make = self._arguments or self._rig.usual_arguments
         return self._rig.data(shape, make(*shape), fine=fine)
 
     def _expected(
-        self,
-        reference: Reference,
-        data: Data,
-        shape: tuple[int, ...],
-        widen: Callable[[Array], Array] = widened,
-    ) -> Array:
-        def wide(value: Any) -> Any:
-            return widen(value) if isinstance(value, np.ndarray) else value
+        self, reference: Reference, data: Data, run: Run, widen: Callable[[Array], Array] = widened
+    ) -> list[Array]:
+        """For each of the run's results."""
+        rig = self._rig
 
-        named = data.arguments if isinstance(data.arguments, dict) else {}
-        given = [*data.inputs, *(() if named else data.arguments)]
+        def wide(value: Any, field: str = "") -> Any:
+            is_index = rig.stated and field in rig.stated.index_fields
+            return widen(value) if isinstance(value, np.ndarray) and not is_index else value
+
+        given, named = list(map(wide, data.inputs)), {}
+        if isinstance(data.arguments, dict):
+            named = {field: wide(value, field) for field, value in data.arguments.items()}
+        else:
+            given += map(
+                wide, data.arguments, itertools.chain(rig.input_fields, itertools.repeat(""))
+            )
         if wants_shape(reference):
-            named = {**named, "shape": (len(data.a), data.b.shape[1])}
+            named["shape"] = len(data.a), data.b.shape[1]
         if not given and not named:
-            given = [widened(data.a) @ widened(data.b)]
+            given = [wide(widened(data.a) @ widened(data.b))]
         what = "the node's inputs and then its arguments, or else the accumulator"
         check_takes(reference, "reference", what, *given, **named)
-        result = call_quietly(
-            reference, *map(wide, given), **{k: wide(v) for k, v in named.items()}
-        )
-        expected = np.asarray(result, FLOAT64)
+        result, count = call_quietly(reference, *given, **named), len(run.results)
+        if count > 1 and not (isinstance(result, tuple) and len(result) == count):
+            listed = ", ".join(rig.output_fields)
+            raise ArgumentError(f"The reference must give a tuple, as {self.name} writes {listed}.")
+        pairs = zip(result if count > 1 else [result], run.results, strict=True)
+        return [self._shaped(np.asarray(each, FLOAT64), got.shape) for each, got in pairs]
+
+    def _shaped(self, expected: Array, shape: tuple[int, ...]) -> Array:
         try:
-            if has_output(self._rig.node) and np.squeeze(expected).shape == _squeezed(shape):
+            if self._rig.output_fields and np.squeeze(expected).shape == _squeezed(shape):
                 return expected.reshape(shape)
             return np.broadcast_to(expected, shape)
         except ValueError:
@@ -351,6 +399,7 @@ class _Check:
         if (
             self._arguments is None
             and self._data
+            and not self._rig.stated
             and rule in ("contract", "N3", "type", "exception")
         ):
             guessed = self._data[case.shape].argument_values

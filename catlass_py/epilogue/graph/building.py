@@ -82,12 +82,12 @@ def _flatten(graph: Graph, flat: Flattener) -> tuple[Meaning, tuple[int, ...]]:
         values[member] = flat.add(statement_of(graph.nodes[member], member), inputs)
     for member, node in enumerate(graph.nodes):
         if member not in values:
-            inputs = [flat.placeholder(dtype) for dtype in _fewest_inputs(node)]
+            inputs = [flat.placeholder(dtype) for dtype in fewest_inputs(node)]
             values[member] = flat.add(statement_of(node, member), inputs, runs=False)
     return flat.finish(), tuple(values[member].number for member in range(len(graph)))
 
 
-def _fewest_inputs(node: VisitorImpl) -> list[DType]:
+def fewest_inputs(node: VisitorImpl) -> list[DType]:
     """For a node that never runs, any count that it accepts will do."""
     for count in range(1, _MOST_INPUTS_TRIED):
         with contextlib.suppress(GraphError):
