@@ -129,9 +129,14 @@ class VisitorImpl:
                 "callbacks. Put the node into the graph as it is."
             )
         given = {} if params is None else fields_of(params)
-        meaning = meaning.bind(
-            {k: given.get(str(at.field), 0) for k, at in meaning.numbers.items()}
-        )
+        if params is not None:  # Planning comes before the numbers, and records no op.
+            numbers = {name: given.get(str(at.field), 0) for name, at in meaning.numbers.items()}
+            if unknown := [name for name in meaning.scalar_names if name not in numbers]:
+                raise GraphError(
+                    f"The stages of {self} cannot reach Scalar({unknown[0]!r}). Make it a field "
+                    "of Arguments, and take it with m.scalar."
+                )
+            meaning = meaning.bind(numbers)
         tensors = {Source(0, field): value for field, value in given.items()}
         rooms = [Room.of(compute_length)]
         visits = [

@@ -40,7 +40,7 @@ from catlass_py.epilogue.graph.building import fewest_inputs
 from catlass_py.epilogue.graph.visitors import TopologicalVisitor, TreeVisitor, Visitor
 from catlass_py.epilogue.meaning.builder import MeaningBuilder, Value
 from catlass_py.epilogue.meaning.flattening import NOMINAL_COLUMNS
-from catlass_py.epilogue.nodes import VisitorAuxLoad, VisitorAuxStore, VisitorCompute
+from catlass_py.epilogue.nodes import VisitorAuxLoad, VisitorAuxStore, VisitorCompute, VisitorReduce
 from catlass_py.epilogue.nodes.base import TensorArguments, TensorNode
 from catlass_py.epilogue.tracing.chip.generated_ops import Copy
 from catlass_py.epilogue.visiting import Resource
@@ -129,6 +129,12 @@ class Rig:
         return [next(iter(signature_of(self.node.Arguments).parameters), "")] * has_output
 
     @property
+    def b_panels(self) -> int:
+        """2 if its meaning asks for a half, which makes the epilogue gated."""
+        accesses = self.stated.meaning.accesses if self.stated else ()
+        return 1 + any(form.map.half is not None for form in accesses)
+
+    @property
     def input_fields(self) -> list[str]:
         fields = signature_of(self.node.Arguments).parameters
         return [field for field in fields if field not in self.output_fields]
@@ -164,7 +170,8 @@ class Rig:
         rng = np.random.default_rng(shape)
         # Operands whose accumulator has the node's type, in case it loads that.
         operand = {INT32: INT8, FLOAT16: FLOAT16, BFLOAT16: BFLOAT16}.get(self.dtype, FLOAT32)
-        a, b = (cast(rng.integers(-7, 8, s), operand) for s in ((shape[0], _K), (_K, shape[1])))
+        shapes = (shape[0], _K), (_K, shape[1] * self.b_panels)
+        a, b = (cast(rng.integers(-7, 8, each), operand) for each in shapes)
 
         def filled(value: Any) -> Any:
             if isinstance(value, TensorSpec):
@@ -269,7 +276,7 @@ class Rig:
 
     def _consumers(self) -> list[VisitorImpl]:
         copies: list[VisitorImpl] = [VisitorCompute(Copy(), self.dtype)]
-        if not self.has_own_stages:
+        if not self.has_own_stages and not isinstance(self.node, VisitorReduce):
             return [*copies, _Store(self.dtype)]
         return ([] if self.output_fields else copies) + [VisitorAuxStore(self.dtype)]
 

@@ -320,7 +320,7 @@ class _Check:
                 wide, data.arguments, itertools.chain(rig.input_fields, itertools.repeat(""))
             )
         if wants_shape(reference):
-            named["shape"] = len(data.a), data.b.shape[1]
+            named["shape"] = len(data.a), data.b.shape[1] // rig.b_panels
         if not given and not named:
             given = [wide(widened(data.a) @ widened(data.b))]
         what = "the node's inputs and then its arguments, or else the accumulator"

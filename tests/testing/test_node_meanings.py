@@ -97,7 +97,13 @@ class Total(Node):
         return m.apply(ops.Add(), *xs)
 
 
+class Gate(Node):
+    def meaning(self, m):
+        return m.apply(ops.Sub(), m.accumulator(half=0), m.accumulator(half=1))
+
+
 STATED = [
+    (Gate, lambda acc: np.subtract(*np.split(acc, 2, axis=1))),
     (Affine, lambda x, gain, bias: gain * x + bias),
     (GatherAdd, lambda x, table, rows: x + table[rows[:, 0]]),
     (ScatterAdd, scatter_add),

@@ -59,8 +59,8 @@ class Flattener(MeaningBuilder):
         if node.has_own_stages:
             if any(each.width != self.n for each in (*inputs, result)):
                 raise GraphError(
-                    f"Node {node.member} writes its own stages, so it takes and gives values "
-                    f"of the result's {self.n} columns."
+                    f"Node {node.member} has stages of its own, so it takes and gives values of "
+                    f"the result's {self.n} columns. Store another width with m.write."
                 )
             operands = tuple(each.number for each in inputs)
             self._units[runs].append(Unit(node.member, tuple(own), operands, result.number, True))
