@@ -10,6 +10,7 @@ from catlass_py._support.cache import BoundedCache
 from catlass_py.blocks.call.arguments import by_name
 from catlass_py.blocks.call.operands import Pair, as_matrix
 from catlass_py.blocks.pipeline import Call, Planner, Runner, take_inputs, warned
+from catlass_py.epilogue.meaning.meaning import FrozenOps
 from catlass_py.host.inputs import kinds_of, unlike_frozen
 from catlass_py.scheduler.problem import group_counts
 
@@ -28,6 +29,7 @@ class FrozenCall:
         self._tiling = planner.tiling(self._recording, groups)
         runner = planner.new_runner(self._recording, arguments, groups, self._tiling)
         self._runners.get((arguments.signature, groups), lambda: runner)
+        self._ops = FrozenOps(self._recording.interface.graph.meaning)
         warned(runner.plan)
 
     def __call__(
@@ -59,6 +61,7 @@ class FrozenCall:
         groups = None if grouping is None else group_counts(*grouping, product.m)
 
         def make() -> Runner:
+            self._ops.check(arguments.overrides)
             tiling = self._tiling if groups == self._tiling.schedule.groups else None
             return planner.new_runner(recording, arguments, groups, tiling)
 

@@ -18,6 +18,7 @@ from catlass_py.broadcast.plan import ElementwisePlan
 from catlass_py.broadcast.planning import make_plan
 from catlass_py.broadcast.shapes import full_shape
 from catlass_py.device.formats import Array
+from catlass_py.epilogue.meaning.meaning import FrozenOps
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.epilogue.tracing.language.capture import capture, parameters_of
 from catlass_py.host.destinations import check_destinations, detach_input, entries_of
@@ -83,12 +84,14 @@ class Elementwise(Options):
         callee = self._callee(len(args))
         kinds = callee.bind(args, merge_inputs(inputs, named), planning=True).kinds
         captured = {name: x for name, x in frozen.tensors.items() if name not in kinds}
+        ops = FrozenOps(plan._flow.meaning)
 
         def call(*args: object, out: object = None, inputs: Any = None, **named: object) -> Any:
             arguments = callee.bind(args, merge_inputs(inputs, named), planning=False)
             if arguments.kinds != kinds:
                 raise unlike_frozen("the inputs", kinds, arguments.kinds)
             arguments.tensors.update(captured)
+            ops.check()
             return self._run(plan, arguments, out)
 
         return call

@@ -17,7 +17,7 @@ from catlass_py.broadcast import Elementwise
 from catlass_py.device import vec
 from catlass_py.epilogue import ComputeFn, Scalar, ops
 from catlass_py.epilogue.tracing.language.capture import named_parameters, parameters_of
-from catlass_py.errors import ArgumentError, HazardError, ScheduleError
+from catlass_py.errors import ArgumentError, HazardError, ScheduleError, UnsupportedError
 from catlass_py.scheduler import BlockCoord, BlockScheduler
 from tests.graphs import acc, compute, operands, store
 
@@ -249,6 +249,54 @@ def test_a_frozen_call_keeps_the_function_as_it_was_and_takes_new_data():
     ):
         with pytest.raises(ArgumentError, match="Freeze it again"):
             call()
+
+
+@dataclasses.dataclass
+class ByTable(ComputeFn):
+    table: list
+    factor: float = 1.0
+
+    def __call__(self, dst, compute_length, src):
+        vec.muls(dst, src, self.table[0] * self.factor * SCALE, compute_length)
+
+
+def test_an_op_whose_table_changes_between_two_uses():
+    def function(x):
+        op = ByTable([1.0])
+        first = fn.call(op, x)
+        op.table[0] = 4.0
+        return first + fn.call(op, x)
+
+    np.testing.assert_array_equal(Gemm(function)(A, B), 10 * PRODUCT)
+
+
+def frozen_calls(function, mode):
+    gemm = Gemm(function, mode=mode, fold=False).freeze(A, B, k=1.0)
+    grouped = GroupedGemm(function, mode=mode, fold=False).freeze(A, B[None], groups=[1], k=1.0)
+    return [
+        functools.partial(gemm, A, B),
+        functools.partial(grouped, A, B[None], groups=[5]),
+        functools.partial(Elementwise(function, mode=mode).freeze(PRODUCT, k=1.0), PRODUCT),
+    ]
+
+
+@pytest.mark.parametrize("mode", ["fast", "checked"])
+def test_a_frozen_call_never_runs_a_changed_op(mode, monkeypatch):
+    apart = frozen_calls(lambda x, k: fn.call(ByTable([1.0]), x) * k, mode)
+    taking = frozen_calls(lambda x, k: fn.call(ByTable([1.0], k), x), mode)
+    for call in taking:
+        np.testing.assert_array_equal(call(k=3.0), 6 * PRODUCT)
+    monkeypatch.setitem(globals(), "SCALE", 100.0)
+    for call in apart:
+        np.testing.assert_array_equal(call(k=4.0), 8 * PRODUCT)
+    for call in taking:
+        with pytest.raises(ArgumentError, match="has changed since"):
+            call(k=4.0)
+
+
+def test_a_bound_of_clip_given_twice_is_refused():
+    with pytest.raises(UnsupportedError, match="twice"):
+        Gemm(lambda x: x.clip(0, 1, max=5))(A, B)
 
 
 class Methods:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import attrs
@@ -13,11 +13,13 @@ from catlass_py.epilogue.compute.compute_fn import (
     ComputeFn,
     behaviour_of,
     bind,
+    is_settled,
     rehearse,
     scalar_names,
 )
 from catlass_py.epilogue.meaning.forms import Access, Apply, Form, Opaque, Reduce, View, Write
 from catlass_py.epilogue.meaning.maps import Source
+from catlass_py.errors import ArgumentError
 
 Kind = TypeVar("Kind", bound=Form)
 
@@ -102,22 +104,18 @@ class Meaning:
         return sorted(needed)
 
     def with_ops(self, change: Callable[[int, ComputeFn], ComputeFn]) -> Meaning:
-        """With `change(member, op)` in place of each op. Every one is recorded afresh."""
+        """With `change(member, op)` in place of each op. One that stays keeps its record."""
         forms = tuple(
-            attrs.evolve(form, op=change(form.member, form.op)) if isinstance(form, Apply) else form
+            attrs.evolve(form, op=op)
+            if isinstance(form, Apply) and (op := change(form.member, form.op)) is not form.op
+            else form
             for form in self.forms
         )
         return attrs.evolve(self, forms=forms)
 
     def bind(self, values: Mapping[str, Number]) -> Meaning:
-        """With a number in place of each `Scalar`. An op that has none keeps its record."""
-        forms = tuple(
-            attrs.evolve(form, op=op)
-            if isinstance(form, Apply) and (op := bind(form.op, values)) is not form.op
-            else form
-            for form in self.forms
-        )
-        return attrs.evolve(self, forms=forms)
+        """With a number in place of each `Scalar`."""
+        return self.with_ops(lambda _, op: bind(op, values))
 
     def record(self) -> Hashable:
         """Equal for two meanings that say the same, and whose ops now do the same."""
@@ -125,6 +123,24 @@ class Meaning:
             (form.dtype, form.operands, _behaviour(form)) if isinstance(form, Apply) else form
             for form in self.forms
         ]
+
+
+class FrozenOps:
+    """The ops of a frozen call. One that gets new numbers runs again, so it may not change."""
+
+    def __init__(self, meaning: Meaning) -> None:
+        forms = (x for x in meaning.forms if isinstance(x, Apply) and not is_settled(x.op))
+        self._behaviours = [(form, _behaviour(form)) for form in forms]
+
+    def check(self, overridden: Collection[int] = ()) -> None:
+        """Before new numbers are bound. `overridden` holds the members whose fields are given."""
+        for form, behaviour in self._behaviours:
+            runs_again = scalar_names(form.op) or form.member in overridden
+            if runs_again and _behaviour(form) != behaviour:
+                raise ArgumentError(
+                    f"{form.op} has changed since this call was frozen, and would have to run "
+                    "again for these arguments. Freeze it again, or make an ordinary call."
+                )
 
 
 def _behaviour(form: Apply) -> Hashable:

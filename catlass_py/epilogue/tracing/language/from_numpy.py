@@ -124,6 +124,8 @@ def _round(a: Any, decimals: int | None = 0) -> Any:
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise refusal(UnsupportedError, "np.clip is given a bound twice")
     return functions.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 

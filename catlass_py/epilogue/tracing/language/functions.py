@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from catlass_py._support.source import refusal
 from catlass_py._support.validate import one_of
@@ -178,7 +181,11 @@ def call(op: ComputeFn | type[ComputeFn], *inputs: Any) -> Any:
     if not inputs or not all(is_number(field.dtype) for field in fields.values()):
         problem = f"{type(op).__name__} takes its tensors as inputs, and numbers as fields"
         raise refusal(ArgumentError, problem, "Write fn.call(Op(number), x, y).")
-    blank = with_fields(op, {name: Scalar(name) for name in fields})
+    # The function may change a table of the op's between two uses of it.
+    tables = {
+        k: copy.copy(x) for k, x in fields_of(op).items() if isinstance(x, (list, dict, np.ndarray))
+    }
+    blank = with_fields(op, tables | {name: Scalar(name) for name in fields})
     return apply(Call(blank), *inputs, *fields.values())
 
 
