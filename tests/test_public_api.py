@@ -11,6 +11,7 @@ from pathlib import Path
 import attrs
 
 from catlass_py.cli.entry import SUBCOMMANDS
+from tests.derived_files import derived_files
 
 RECORD = Path(__file__).parent / "data/public_api.txt"
 MODULES = """catlass_py catlass_py.blocks catlass_py.broadcast catlass_py.collective
@@ -108,6 +109,11 @@ def test_the_public_names_and_signatures_are_those_on_record():
     assert current_api() == RECORD.read_text().splitlines()
 
 
+def test_the_stubs_and_the_manual_follow_the_instruction_table():
+    for path, text in derived_files():
+        assert path.read_text() == text, "Run `python -m tests.test_public_api`."
+
+
 def test_every_public_name_has_a_docstring():
     def is_bare(value):
         text = inspect.getdoc(value) or ""
@@ -127,3 +133,5 @@ def test_every_public_name_has_a_docstring():
 
 if __name__ == "__main__":
     RECORD.write_text("".join(f"{line}\n" for line in current_api()))
+    for path, text in derived_files():
+        path.write_text(text)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import attrs
 
 from catlass_py.device.formats import DType
-from catlass_py.device.instructions import Instruction
+from catlass_py.device.instruction import Instruction
 from catlass_py.device.rounding import RoundMode
 
 

@@ -13,7 +13,7 @@ from catlass_py._support.source import SourceLine
 from catlass_py.device import reductions
 from catlass_py.device.casts import cast_into, scalar_as
 from catlass_py.device.formats import Array, Number
-from catlass_py.device.instructions import Instruction
+from catlass_py.device.instruction import Instruction
 from catlass_py.device.rounding import RoundMode
 from catlass_py.device.tensors import RECEIVER, GlobalTensor, LocalTensor
 from catlass_py.errors import GraphError, HazardError

@@ -12,7 +12,7 @@ from catlass_py._support.integers import round_down, round_up
 from catlass_py.device.arch import Arch
 from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.device.formats import DType
-from catlass_py.device.instructions import Instruction, Scratch
+from catlass_py.device.instruction import Instruction, Scratch
 
 SCRATCH, RESERVED = "scratch", "reserved"
 

@@ -1,19 +1,20 @@
-"""The lane-wise vector instructions: every fact about one stands in its row here."""
+"""The lane-wise vector instructions: every fact about one stands in its row here.
+
+The functions of `vec` and `fn`, the NumPy twins, the C++ and the cost all follow from the rows.
+"""
 
 from __future__ import annotations
 
+import copyreg
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
-import attrs
 import numpy as np
 
-from catlass_py._support.integers import ceil_div
 from catlass_py.device import lanewise
-from catlass_py.device.arch import A2, A950, KIB, Arch, Family
-from catlass_py.device.casts import cast_into
+from catlass_py.device.arch import A2, A950, KIB, Family
 from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.device.formats import (
     BFLOAT16,
@@ -25,13 +26,10 @@ from catlass_py.device.formats import (
     INT8,
     INT16,
     INT32,
-    Array,
     DType,
 )
+from catlass_py.device.instruction import VECTOR_BYTES, Instruction, Scratch
 from catlass_py.device.rounding import TO_WHOLE, RoundMode
-
-VECTOR_BYTES = 256
-"""What a full-rate instruction handles in one cycle."""
 
 COMPARISONS = MappingProxyType(
     {
@@ -43,117 +41,6 @@ COMPARISONS = MappingProxyType(
         "ne": np.not_equal,
     }
 )
-
-
-class Scratch(NamedTuple):
-    """Bytes of UB that an instruction works in, apart from its operands."""
-
-    least: int = 0
-    per_lane: int = 0
-    """With this much for every lane it makes one pass, and with less it loops."""
-
-
-@attrs.frozen(eq=False, repr=False)
-class Instruction:
-    """One instruction. There is one object for each, in `INSTRUCTIONS`."""
-
-    name: str
-    cpp_name: str
-    forms: tuple[str, ...]
-    """The operands after `dst` that it accepts, a letter each: `t` a tensor, `s` a scalar."""
-    meaning: Callable[..., object]
-    """`meaning(*operands, out=)` on float32, float64 or integer arrays; `out` may be an operand."""
-    types: Mapping[Family, tuple[DType, ...]]
-    lanes_per_cycle: Mapping[Family, int] = attrs.field(factory=dict)
-    """Given where the instruction is slower than `VECTOR_BYTES` a cycle."""
-    exact: bool = True
-    """Whether every engine gives the same bits. The others stay within 4 ulp of the true value."""
-    mode: str | None = None
-    """The comparison or the round mode, where one function has a row for each."""
-    in_place: bool = True
-    """Whether `dst` may be a source of values. Buffers may never overlap in part."""
-    gives_mask: bool = False
-    """Whether `dst` gets a bit for each lane, in place of values."""
-    takes_mask: bool = False
-    """Whether the first operand is such a mask."""
-    count_bytes: int = 1
-    """The lanes must fill a multiple of this many bytes."""
-    scratch: Mapping[tuple[Family, DType], Scratch] = attrs.field(factory=dict)
-    reserves: Mapping[Family, int] = attrs.field(factory=dict)
-    """Bytes at the end of UB that it overwrites."""
-    rough_on: tuple[Family, ...] = ()
-    """Where it is an estimate, far coarser than `meaning`."""
-    false_for_nan_on: tuple[Family, ...] = ()
-    """Where it gives false for a NaN, although `meaning` gives true."""
-    drops_minus_zero_on: tuple[Family, ...] = ()
-    """Where it turns -0 into +0, although `meaning` keeps it."""
-
-    @property
-    def function(self) -> str:
-        """The `vec` function that issues it."""
-        return self.name.removesuffix(f"_{self.mode}")
-
-    @property
-    def only_moves(self) -> bool:
-        """Whether the result is the operand, bit for bit."""
-        return self.meaning is lanewise.copy
-
-    @property
-    def has_mask(self) -> bool:
-        return self.gives_mask or self.takes_mask
-
-    @property
-    def takes_integers(self) -> bool:
-        return INT32 in self.types[A950]
-
-    def supports(self, dtype: DType, arch: Arch) -> bool:
-        return dtype in self.types[arch.family]
-
-    def may_overwrite(self, position: int) -> bool:
-        """Whether `dst` may be the operand at `position`. A mask's bits never line up with it."""
-        return self.in_place and not (self.takes_mask and position == 0)
-
-    def count_multiple(self, dtype: DType) -> int:
-        """The number of lanes of which a count must be a multiple."""
-        return ceil_div(self.count_bytes, dtype.itemsize)
-
-    def cycles(self, count: int, dtype: DType, arch: Arch) -> int:
-        """Estimated vector cycles for `count` lanes."""
-        lanes = self.lanes_per_cycle.get(arch.family, VECTOR_BYTES // dtype.itemsize)
-        if dtype == INT32 and arch.family == A950:
-            lanes = min(lanes, 32)
-        return ceil_div(count, lanes)
-
-    def execute(self, out: Array, operands: Sequence[Any]) -> None:
-        """Compute into `out`, rounding once to its type, which the operands have too.
-
-        The caller silences NumPy's floating-point warnings.
-        """
-        if out.dtype.itemsize >= 4 or out.dtype.kind == "i" or self.only_moves:
-            self.meaning(*operands, out=out)
-            return
-        # Float32 has over twice the bits of the 16-bit types, so rounding twice does no harm.
-        wide = np.empty(out.shape, FLOAT32)
-        self.meaning(*map(_widened, operands), out=wide)
-        cast_into(out, wide, RoundMode.NONE, None)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self.name,)
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-def _widened(operand: Any) -> Any:
-    if not operand.ndim:
-        return operand.astype(FLOAT32)
-    wide = np.empty(operand.shape, FLOAT32)
-    cast_into(wide, operand, RoundMode.NONE, None)
-    return wide
-
-
-def _named(name: str) -> Instruction:
-    return INSTRUCTIONS[name]
 
 
 def _types(both: tuple[DType, ...], *added_by_950: DType) -> Mapping[Family, tuple[DType, ...]]:
@@ -171,12 +58,16 @@ def _scratch(on_float32: int, on_float16: int, *, on_950: bool = False) -> Mappi
 
 
 def _formula(
-    name: str, meaning: Callable[..., object], speed: Mapping[Family, int], **rules: Any
+    name: str,
+    gives: str,
+    meaning: Callable[..., object],
+    cpp_meaning: str,
+    speed: Mapping[Family, int],
+    **rules: Any,
 ) -> Instruction:
     """A function that the vendor builds from several steps, with `dst` as working space."""
-    return Instruction(
-        name, name.title(), _T, meaning, _FLOATS, speed, exact=False, in_place=False, **rules
-    )
+    rules = {"exact": False, "in_place": False, "fn": name, **rules}
+    return Instruction(name, name.title(), _T, gives, meaning, cpp_meaning, _FLOATS, speed, **rules)
 
 
 def _compare(mode: str) -> Instruction:
@@ -184,7 +75,9 @@ def _compare(mode: str) -> Instruction:
         f"compare_{mode}",
         "Compare",
         ("tt", "ts"),
+        f"whether {{0}} is `{mode}` {{1}}",
         COMPARISONS[mode],
+        None,
         {**_SELECTABLE, A2: (*_FLOATS[A2], INT32)} if mode == "eq" else _SELECTABLE,
         mode=mode,
         in_place=False,
@@ -200,7 +93,9 @@ def _to_whole(mode: RoundMode) -> Instruction:
         f"cast_{mode.value}",
         "Cast",
         _T,
+        "{0} as a whole number",
         functools.partial(lanewise.to_whole, mode=mode),
+        None,
         _types((FLOAT32,)),
         mode=mode.value,
         drops_minus_zero_on=(A2,),
@@ -219,57 +114,75 @@ _SLOW_ON_950: Mapping[Family, int] = {A950: 16}
 _EXP_AND_DIV: Mapping[Family, int] = {A2: 16, A950: 8}
 _T, _TT, _TS = ("t",), ("tt",), ("ts",)
 
+_LARGER = "a > b || a != a || (a == b && std::signbit(b)) ? a : b"
+_SMALLER = "a < b || a != a || (a == b && std::signbit(a)) ? a : b"
+
+# fmt: off
 _TABLE = (
-    Instruction("add", "Add", _TT, np.add, _ADDITIVE),
-    Instruction("sub", "Sub", _TT, np.subtract, _ADDITIVE),
-    Instruction("mul", "Mul", _TT, np.multiply, _MULTIPLICATIVE),
-    Instruction("div", "Div", _TT, lanewise.divide, _types(_FLOATS[A2], INT32, INT16), _SLOW),
-    Instruction("max", "Max", _TT, lanewise.maximum, _ADDITIVE),
-    Instruction("min", "Min", _TT, lanewise.minimum, _ADDITIVE),
-    Instruction("adds", "Adds", _TS, np.add, _ADDITIVE),
-    Instruction("muls", "Muls", _TS, np.multiply, _MULTIPLICATIVE),
-    Instruction("divs", "Divs", ("ts", "st"), lanewise.divide, _FLOATS_ON_950, _SLOW),
-    Instruction("maxs", "Maxs", _TS, lanewise.maximum, _ADDITIVE),
-    Instruction("mins", "Mins", _TS, lanewise.minimum, _ADDITIVE),
-    Instruction("abs", "Abs", _T, np.absolute, _types(_FLOATS[A2], INT32, INT16, INT8)),
-    Instruction("relu", "Relu", _T, lanewise.relu, _types((FLOAT32, FLOAT16, INT32))),
-    Instruction("leaky_relu", "LeakyRelu", _TS, lanewise.leaky_relu, _FLOATS),
-    Instruction("prelu", "Prelu", _TT, lanewise.leaky_relu, _FLOATS_ON_950),
-    Instruction("sqrt", "Sqrt", _T, np.sqrt, _FLOATS, _SLOW),
-    Instruction("rsqrt", "Rsqrt", _T, lanewise.rsqrt, _FLOATS, _SLOW_ON_950, rough_on=(A2,)),
-    Instruction(
-        "reciprocal", "Reciprocal", _T, np.reciprocal, _FLOATS, _SLOW_ON_950, rough_on=(A2,)
-    ),
-    Instruction("exp", "Exp", _T, np.exp, _FLOATS, _SLOW, exact=False),
-    Instruction("ln", "Ln", _T, np.log, _FLOATS, _SLOW, exact=False),
-    Instruction("bitwise_and", "And", _TT, np.bitwise_and, _BITS),
-    Instruction("bitwise_or", "Or", _TT, np.bitwise_or, _BITS),
-    Instruction("bitwise_not", "Not", _T, np.invert, _BITS),
-    _formula("silu", lanewise.silu, _EXP_AND_DIV),
-    _formula("sigmoid", lanewise.sigmoid, _EXP_AND_DIV, scratch=_scratch(1, 1, on_950=True)),
-    _formula("tanh", np.tanh, _SLOW, scratch=_scratch(1, 4)),
-    _formula("erf", lanewise.erf, _SLOW, scratch=_scratch(3, 8, on_950=True)),
-    Instruction(
-        "copy",
-        "DataCopy",
-        _T,
-        lanewise.copy,
-        _types(ELEMENT_TYPES),
-        in_place=False,
-        count_bytes=BLOCK_BYTES,
-    ),
-    Instruction("duplicate", "Duplicate", ("s",), lanewise.copy, _FILLABLE),
-    Instruction(
-        "select",
-        "Select",
-        ("ttt", "tts"),
-        lanewise.select,
-        _SELECTABLE,
-        takes_mask=True,
-        reserves={A2: 8 * KIB},
-    ),
+    Instruction("add", "Add", _TT, "{0} + {1}. Integers wrap", np.add, "a + b", _ADDITIVE),
+    Instruction("adds", "Adds", _TS, "{0} + {1}", np.add, "a + b", _ADDITIVE),
+    Instruction("sub", "Sub", _TT, "{0} - {1}. Integers wrap", np.subtract, "a - b", _ADDITIVE),
+    Instruction("mul", "Mul", _TT, "{0} * {1}. Integers wrap",
+                np.multiply, "a * b", _MULTIPLICATIVE),
+    Instruction("muls", "Muls", _TS, "{0} * {1}", np.multiply, "a * b", _MULTIPLICATIVE),
+    Instruction("div", "Div", _TT, "{0} / {1}. Integers truncate",
+                lanewise.divide, "a / b", _types(_FLOATS[A2], INT32, INT16), _SLOW),
+    Instruction("divs", "Divs", ("ts", "st"), "{0} / {1}, one of which is a scalar",
+                lanewise.divide, "a / b", _FLOATS_ON_950, _SLOW),
+    Instruction("max", "Max", _TT, "the larger of {0} and {1}. NaN propagates",
+                lanewise.maximum, _LARGER, _ADDITIVE),
+    Instruction("maxs", "Maxs", _TS, "the larger of {0} and {1}. NaN propagates",
+                lanewise.maximum, _LARGER, _ADDITIVE),
+    Instruction("min", "Min", _TT, "the smaller of {0} and {1}. NaN propagates",
+                lanewise.minimum, _SMALLER, _ADDITIVE),
+    Instruction("mins", "Mins", _TS, "the smaller of {0} and {1}. NaN propagates",
+                lanewise.minimum, _SMALLER, _ADDITIVE),
+    Instruction("abs", "Abs", _T, "|{0}|",
+                np.absolute, "std::fabs(a)", _types(_FLOATS[A2], INT32, INT16, INT8), fn="abs"),
+    Instruction("relu", "Relu", _T, "max({0}, 0). NaN propagates",
+                lanewise.relu, "a <= 0 ? 0 : a", _types((FLOAT32, FLOAT16, INT32)), fn="relu"),
+    Instruction("leaky_relu", "LeakyRelu", _TS, "{0} where it is not negative, else {0} * {1}",
+                lanewise.leaky_relu, "a >= 0 ? a : a * b", _FLOATS),
+    Instruction("prelu", "Prelu", _TT, "{0} where it is not negative, else {0} * {1}",
+                lanewise.leaky_relu, "a >= 0 ? a : a * b", _FLOATS_ON_950),
+    Instruction("sqrt", "Sqrt", _T, "the square root of {0}",
+                np.sqrt, "std::sqrt(a)", _FLOATS, _SLOW, fn="sqrt"),
+    Instruction("rsqrt", "Rsqrt", _T, "1 / sqrt({0})", lanewise.rsqrt, "1 / std::sqrt(a)",
+                _FLOATS, _SLOW_ON_950, fn="rsqrt", rough_on=(A2,)),
+    Instruction("reciprocal", "Reciprocal", _T, "1 / {0}",
+                np.reciprocal, "1 / a", _FLOATS, _SLOW_ON_950, rough_on=(A2,)),
+    Instruction("exp", "Exp", _T, "e to the power of {0}",
+                np.exp, "std::exp(a)", _FLOATS, _SLOW, exact=False, fn="exp"),
+    Instruction("ln", "Ln", _T, "the natural logarithm of {0}",
+                np.log, "std::log(a)", _FLOATS, _SLOW, exact=False, fn="log"),
+    _formula("silu", "{0} / (1 + exp(-{0}))", lanewise.silu, "a / OnePlusExp<T>(-a)", _EXP_AND_DIV),
+    _formula("sigmoid", "1 / (1 + exp(-{0}))", lanewise.sigmoid,
+             "1 / OnePlusExp<SigmoidType<T>>(-a)", _EXP_AND_DIV,
+             scratch=_scratch(1, 1, on_950=True)),
+    _formula("tanh", "the hyperbolic tangent of {0}", np.tanh, "TanhFormula(a)", _SLOW,
+             scratch=_scratch(1, 4)),
+    _formula("erf", "the error function of {0}", lanewise.erf, "ErfFormula(a)", _SLOW,
+             scratch=_scratch(3, 8, on_950=True)),
+    Instruction("bitwise_and", "And", _TT, "{0} & {1}, on integers",
+                np.bitwise_and, "int32_t(a) & int32_t(b)", _BITS),
+    Instruction("bitwise_or", "Or", _TT, "{0} | {1}, on integers",
+                np.bitwise_or, "int32_t(a) | int32_t(b)", _BITS),
+    Instruction("bitwise_not", "Not", _T, "~{0}, on integers", np.invert, "~int32_t(a)", _BITS),
+    Instruction("copy", "DataCopy", _T, "{0}, within UB", lanewise.copy, "a",
+                _types(ELEMENT_TYPES), in_place=False, count_bytes=BLOCK_BYTES),
+    Instruction("duplicate", "Duplicate", ("s",), "{0}", lanewise.copy, "a", _FILLABLE),
     *map(_compare, COMPARISONS),
+    Instruction("select", "Select", ("ttt", "tts"), "{1} where {0} is set, else {2}",
+                lanewise.select, None, _SELECTABLE, takes_mask=True, reserves={A2: 8 * KIB}),
     *map(_to_whole, TO_WHOLE),
 )
+# fmt: on
 
 INSTRUCTIONS = MappingProxyType({instruction.name: instruction for instruction in _TABLE})
+
+
+def _named(name: str) -> Instruction:
+    return INSTRUCTIONS[name]
+
+
+copyreg.pickle(Instruction, lambda row: (_named, (row.name,)))

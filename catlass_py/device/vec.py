@@ -8,9 +8,11 @@ and copy to and from GM. `count` is a number of lanes; a scalar is rounded to th
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from catlass_py._support.validate import one_of
-from catlass_py.device import commands
+from catlass_py.device import commands, derived_vec
+from catlass_py.device.derived_vec import *  # noqa: F403
 from catlass_py.device.formats import wide_type
 from catlass_py.device.instructions import COMPARISONS
 from catlass_py.device.issuing import VecCall
@@ -18,197 +20,14 @@ from catlass_py.device.reductions import REDUCTIONS, as_axis
 from catlass_py.device.rounding import TO_WHOLE, RoundMode, as_round_mode
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
 
-__all__ = [
-    "abs",
-    "add",
-    "adds",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "broadcast",
-    "cast",
-    "compare",
-    "copy",
-    "copy_gm_to_ub",
-    "copy_ub_to_gm",
-    "div",
-    "divs",
-    "duplicate",
-    "erf",
-    "exp",
-    "leaky_relu",
-    "ln",
-    "max",
-    "maxs",
-    "min",
-    "mins",
-    "mul",
-    "muls",
-    "pipe_barrier",
-    "prelu",
-    "reciprocal",
-    "reduce",
-    "relu",
-    "rsqrt",
-    "select",
-    "sigmoid",
-    "silu",
-    "sqrt",
-    "sub",
-    "tanh",
-]
+if not TYPE_CHECKING:  # A checker would hide each name that it cannot read here.
+    __all__ = ["broadcast", "cast", "compare", "copy_gm_to_ub", "copy_ub_to_gm", "pipe_barrier"]
+    __all__ += ["reduce", "select", *derived_vec.__all__]
 
 
 def pipe_barrier() -> None:
     """Finish the steps so far before the next one starts: `PipeBarrier<PIPE_V>`."""
     commands.issue(commands.Barrier(line=VecCall("pipe_barrier").line))
-
-
-def add(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = src0 + src1. Integers wrap."""
-    VecCall("add").step(dst, (src0, src1), count)
-
-
-def sub(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = src0 - src1. Integers wrap."""
-    VecCall("sub").step(dst, (src0, src1), count)
-
-
-def mul(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = src0 * src1. Integers wrap."""
-    VecCall("mul").step(dst, (src0, src1), count)
-
-
-def div(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = src0 / src1. Integers truncate."""
-    VecCall("div").step(dst, (src0, src1), count)
-
-
-def max(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = the larger of src0 and src1. NaN propagates."""
-    VecCall("max").step(dst, (src0, src1), count)
-
-
-def min(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = the smaller of src0 and src1. NaN propagates."""
-    VecCall("min").step(dst, (src0, src1), count)
-
-
-def prelu(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = src0 where it is not negative, else src0 * src1. Ascend950 only."""
-    VecCall("prelu").step(dst, (src0, src1), count)
-
-
-def adds(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
-    """dst = src + scalar."""
-    VecCall("adds").step(dst, (src, scalar), count)
-
-
-def muls(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
-    """dst = src * scalar."""
-    VecCall("muls").step(dst, (src, scalar), count)
-
-
-def maxs(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
-    """dst = the larger of src and scalar. NaN propagates."""
-    VecCall("maxs").step(dst, (src, scalar), count)
-
-
-def mins(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
-    """dst = the smaller of src and scalar. NaN propagates."""
-    VecCall("mins").step(dst, (src, scalar), count)
-
-
-def leaky_relu(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
-    """dst = src where it is not negative, else src * scalar."""
-    VecCall("leaky_relu").step(dst, (src, scalar), count)
-
-
-def divs(
-    dst: LocalTensor, src0: LocalTensor | float, src1: LocalTensor | float, count: int
-) -> None:
-    """dst = src0 / src1, one of which is a scalar. Ascend950 only."""
-    VecCall("divs").step(dst, (src0, src1), count)
-
-
-def abs(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = |src|."""
-    VecCall("abs").step(dst, (src,), count)
-
-
-def relu(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = max(src, 0). NaN propagates."""
-    VecCall("relu").step(dst, (src,), count)
-
-
-def sqrt(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = sqrt(src)."""
-    VecCall("sqrt").step(dst, (src,), count)
-
-
-def rsqrt(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = 1 / sqrt(src). On AtlasA2 only an estimate: prefer `sqrt` and `div`."""
-    VecCall("rsqrt").step(dst, (src,), count)
-
-
-def reciprocal(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = 1 / src. On AtlasA2 only an estimate: prefer `div`."""
-    VecCall("reciprocal").step(dst, (src,), count)
-
-
-def exp(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = exp(src)."""
-    VecCall("exp").step(dst, (src,), count)
-
-
-def ln(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = the natural logarithm of src."""
-    VecCall("ln").step(dst, (src,), count)
-
-
-def silu(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = src / (1 + exp(-src)). Not in place."""
-    VecCall("silu").step(dst, (src,), count)
-
-
-def sigmoid(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = 1 / (1 + exp(-src)). Not in place. The UB plan supplies its scratch."""
-    VecCall("sigmoid").step(dst, (src,), count)
-
-
-def tanh(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = tanh(src). Not in place. The UB plan supplies its scratch."""
-    VecCall("tanh").step(dst, (src,), count)
-
-
-def erf(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = erf(src). Not in place. The UB plan supplies its scratch."""
-    VecCall("erf").step(dst, (src,), count)
-
-
-def bitwise_and(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = src0 & src1, on integers. AscendC's `And`."""
-    VecCall("bitwise_and").step(dst, (src0, src1), count)
-
-
-def bitwise_or(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
-    """dst = src0 | src1, on integers. AscendC's `Or`."""
-    VecCall("bitwise_or").step(dst, (src0, src1), count)
-
-
-def bitwise_not(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = ~src, on integers. AscendC's `Not`."""
-    VecCall("bitwise_not").step(dst, (src,), count)
-
-
-def copy(dst: LocalTensor, src: LocalTensor, count: int) -> None:
-    """dst = src, within UB. Not in place. The lanes must fill a multiple of 32 bytes."""
-    VecCall("copy").step(dst, (src,), count)
-
-
-def duplicate(dst: LocalTensor, scalar: float, count: int) -> None:
-    """dst = scalar."""
-    VecCall("duplicate").step(dst, (scalar,), count)
 
 
 def compare(

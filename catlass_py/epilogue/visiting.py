@@ -82,7 +82,7 @@ class Resource:
     def reserve(self, function: str, dtype: DTypeLike) -> None:
         """Say that the node calls `vec.<function>` on `dtype`, so that the plan makes room for it.
 
-        `sigmoid`, `tanh` and `erf` take scratch, `select` the end of UB, and `compare` a
+        Those whose docstring says so take scratch, `select` the end of UB, and `compare` a
         `compute_length` of whole vectors. No other function needs it.
         """
         rows = {row.function: row for row in INSTRUCTIONS.values()}

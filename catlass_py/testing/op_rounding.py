@@ -14,12 +14,18 @@ import numpy as np
 
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT64, Array, DType
+from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.program import Program
 from catlass_py.testing.reference import Reference, evaluate
 from catlass_py.testing.values import ulp
 
-_FUNCTIONS = ("exp", "ln", "sqrt", "rsqrt", "reciprocal", "erf", "tanh", "sigmoid", "silu")
+_FUNCTIONS = (
+    "sqrt",
+    "rsqrt",
+    "reciprocal",
+    *(x.name for x in INSTRUCTIONS.values() if not x.exact),
+)
 _FUNCTION_ULP = 4
 _MOST_ROUNDINGS = 16
 # So close to an input that a smooth function is a parabola, to the last bit of a float64.

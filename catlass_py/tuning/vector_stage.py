@@ -11,7 +11,7 @@ from catlass_py.blocks.plan.plan import Plan
 from catlass_py.device.arch import A950, SUB_BLOCKS, Arch
 from catlass_py.device.cube import LANE_ALIGNMENT
 from catlass_py.device.formats import FLOAT32, INT32, Array
-from catlass_py.device.instructions import VECTOR_BYTES
+from catlass_py.device.instruction import VECTOR_BYTES
 from catlass_py.epilogue.meaning.forms import Access, Apply, Convert, Form, Opaque, Read
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR
 from catlass_py.tuning.calibration import PATHS

@@ -66,7 +66,7 @@ def instruction_loop(dtype, exact):
         for instruction in INSTRUCTIONS.values()
         if instruction.exact == exact and any(dtype in each for each in instruction.types.values())
     ]
-    return storing_each(dtype, 3 if exact else 1, values)
+    return storing_each(dtype, 3, values)
 
 
 def cast_loop(source):
@@ -124,6 +124,16 @@ EXACT_FUNCTIONS = {
     "tanh": np.tanh,
     "erf": np.vectorize(math.erf),
 }
+
+
+def exactly(row, *operands):
+    """An instruction in float64: by a formula above, or else by NumPy's own float64 function."""
+    with np.errstate(all="ignore"):
+        operands = np.broadcast_arrays(*(np.asarray(each).astype(float) for each in operands))
+        if row.name in EXACT_FUNCTIONS:
+            return EXACT_FUNCTIONS[row.name](*operands)
+        row.meaning(*operands, out=(out := np.empty_like(operands[0])))
+    return out
 
 
 def ulp_errors(actual, exact):

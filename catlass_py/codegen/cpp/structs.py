@@ -11,11 +11,12 @@ from catlass_py.codegen.cpp.spelling import INDENT, camel_case, comment, constan
 from catlass_py.device.arch import Arch
 from catlass_py.device.commands import Step
 from catlass_py.device.headroom import SCRATCH, Area
-from catlass_py.device.instructions import Instruction
+from catlass_py.device.instruction import Instruction
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
 from catlass_py.epilogue.compute.program import Program
 from catlass_py.epilogue.graph.folding import Chain
+from catlass_py.epilogue.tracing.chip.generated_ops import Single
 
 NAMESPACE = "Ops"
 _LINKS_IN_A_NAME = 4
@@ -68,7 +69,7 @@ class Structs:
 def _struct_name(op: ComputeFn) -> str:
     """Mixed case keeps it apart from keywords, which have no capitals, and from macros."""
     parts = [link.op for link in op.links] if isinstance(op, Chain) else [op]
-    words = [type(part).__name__ for part in parts]
+    words = [str(part) if isinstance(part, Single) else type(part).__name__ for part in parts]
     if len(words) > _LINKS_IN_A_NAME:
         words = [words[0], "To", words[-1]]
     name = camel_case(" ".join(words))

@@ -169,59 +169,8 @@ inline float ErfFormula(float x) {
 template <class T>
 using SigmoidType = std::conditional_t<CATLASS_ARCH == 2201, T, float>;
 
-#define STEP(Name, First, Second, value)                                           \
-    template <class T>                                                             \
-    void Name(In<T> dst, First p, Second q, uint32_t n) {                          \
-        Step(Rules::Name, dst, p, q, n, [](double a, double b) { return value; }); \
-    }
-#define BINARY(Name, value) STEP(Name, In<T>, In<T>, value) STEP(Name##s, In<T>, T, value)
-#define UNARY(Name, value)                                                       \
-    template <class T>                                                           \
-    void Name(In<T> dst, In<T> p, uint32_t n) {                                  \
-        Step(Rules::Name, dst, p, p, n, [](double a, double) { return value; }); \
-    }
-// Without its argument, scratch comes from unclaimed UB, of which a CATLASS kernel has none.
-#define WITH_SCRATCH(Name, value)                                                \
-    template <class T>                                                           \
-    void Name(In<T> dst, In<T> p, In<uint8_t> scratch, uint32_t n) {             \
-        UseScratch<T>(Rules::Name, scratch);                                     \
-        Step(Rules::Name, dst, p, p, n, [](double a, double) { return value; }); \
-    }                                                                            \
-    template <class T>                                                           \
-    void Name(In<T> dst, In<T> p, uint32_t n) {                                  \
-        Name(dst, p, {core.ub, 0}, n);                                           \
-    }
-
-BINARY(Add, a + b)
-STEP(Sub, In<T>, In<T>, a - b)
-BINARY(Mul, a* b)
-BINARY(Div, a / b)
-BINARY(Max, a > b || a != a || (a == b && std::signbit(b)) ? a : b)
-BINARY(Min, a < b || a != a || (a == b && std::signbit(a)) ? a : b)
-STEP(Divs, T, In<T>, a / b)
-STEP(LeakyRelu, In<T>, T, a >= 0 ? a : a * b)
-STEP(Prelu, In<T>, In<T>, a >= 0 ? a : a * b)
-STEP(And, In<T>, In<T>, int32_t(a) & int32_t(b))
-STEP(Or, In<T>, In<T>, int32_t(a) | int32_t(b))
-UNARY(Not, ~int32_t(a))
-UNARY(Abs, std::fabs(a))
-UNARY(Relu, a <= 0 ? 0 : a)
-UNARY(Sqrt, std::sqrt(a))
-UNARY(Rsqrt, 1 / std::sqrt(a))
-UNARY(Reciprocal, 1 / a)
-UNARY(Exp, std::exp(a))
-UNARY(Ln, std::log(a))
-UNARY(DataCopy, a)
-UNARY(Silu, a / OnePlusExp<T>(-a))
-WITH_SCRATCH(Sigmoid, 1 / OnePlusExp<SigmoidType<T>>(-a))
-WITH_SCRATCH(Tanh, TanhFormula(a))
-WITH_SCRATCH(Erf, ErfFormula(a))
-
-template <class T>
-void Duplicate(In<T> dst, T scalar, uint32_t n) {
-    BeginStep<T>(Rules::Duplicate, dst.data, n, scalar);
-    std::fill_n(dst.data, n, scalar);
-}
+// An overload for each form of each instruction that is one expression.
+LANEWISE_INSTRUCTIONS
 
 template <class T, class Second>
 void CompareLanes(In<uint8_t> mask, In<T> p, Second q, CMPMODE mode, uint32_t n) {

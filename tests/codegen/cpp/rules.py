@@ -6,9 +6,11 @@ from catlass_py.codegen.cpp.spelling import type_name
 from catlass_py.device import RoundMode
 from catlass_py.device.chip_casts import check_cast, has_cast, is_scaled
 from catlass_py.device.formats import BFLOAT16
-from catlass_py.device.instructions import INSTRUCTIONS, Scratch
+from catlass_py.device.instruction import Scratch
+from catlass_py.device.instructions import INSTRUCTIONS
 
 TYPES = [np.dtype(each) for each in ("float32", "float16", BFLOAT16, "int32", "int16", "int8")]
+OPERAND_TYPES = {"t": "In<T>", "s": "T"}
 HEADER = """\
 // Generated from the instruction table for {arch}.
 #pragma once
@@ -31,6 +33,8 @@ constexpr unsigned castModes[{count}][{count}] = {modes};
 constexpr bool castIsScaled[{count}][{count}] = {scaled};
 
 }}  // namespace Rules
+
+#define LANEWISE_INSTRUCTIONS {overloads}
 """
 
 
@@ -53,6 +57,20 @@ def row_of(row, arch):
     return f"constexpr Row {row.cpp_name}{(row.mode or '').title()}{braced(facts)};"
 
 
+def overloads_of(row):
+    """Without its argument, scratch comes from unclaimed UB, of which a CATLASS kernel has none."""
+    name, rules = row.cpp_name, f"Rules::{row.cpp_name}"
+    meaning = f"[](double a, [[maybe_unused]] double b) {{ return {row.cpp_meaning}; }}"
+    for form in row.forms:
+        names = "pq"[: len(form)]
+        operands = (f"{OPERAND_TYPES[kind]} {each}" for kind, each in zip(form, names, strict=True))
+        head = f"template <class T> void {name}(In<T> dst, {', '.join(operands)}"
+        step = f"Step({rules}, dst, p, {names[-1]}, n, {meaning});"
+        yield f"{head}, uint32_t n) {{ UseScratch<T>({rules}, {{core.ub, 0}}); {step} }}"
+        if row.scratch:
+            yield f"{head}, In<uint8_t> s, uint32_t n) {{ UseScratch<T>({rules}, s); {step} }}"
+
+
 def listed_modes(arch, source, target):
     return sum(
         1 << bit
@@ -71,6 +89,9 @@ def rules_header(arch):
             for index, dtype in enumerate(TYPES)
         ),
         rows="\n".join(row_of(row, arch) for row in INSTRUCTIONS.values()),
+        overloads=" \\\n    ".join(
+            line for row in INSTRUCTIONS.values() if row.cpp_meaning for line in overloads_of(row)
+        ),
         modes=braced([[listed_modes(arch, x, y) for y in TYPES] for x in TYPES]),
         scaled=braced([[is_scaled(x, y) for y in TYPES] for x in TYPES]),
     )

@@ -13,9 +13,9 @@ from catlass_py.device.exact_casts import convert
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT16, FLOAT32, INT32, as_format, is_integer
 from catlass_py.device.rounding import RoundMode
 from tests.codegen.loops import (
-    EXACT_FUNCTIONS,
     TARGETS,
     cast_loop,
+    exactly,
     instruction_loop,
     kernel_for,
     mismatches,
@@ -79,9 +79,9 @@ def test_elementary_functions_are_within_four_ulp(dtype, target):
         rng = np.random.default_rng(2)
         x = np.concatenate([x, rng.uniform(-112, 92, 50_000), rng.normal(size=50_000)], dtype=dtype)
     loop = instruction_loop(dtype, exact=False)
-    for value, actual in zip(loop.values[1:], results_of(loop, target, x), strict=True):
-        with np.errstate(all="ignore"):
-            exact = EXACT_FUNCTIONS[value.instruction.name](x.astype(float))
+    inputs = [x, *(np.random.default_rng(seed).permutation(x) for seed in (0, 1))]
+    for value, actual in zip(loop.values[3:], results_of(loop, target, *inputs), strict=True):
+        exact = exactly(value.instruction, *inputs[: len(value.operands)])
         errors = ulp_errors(actual, exact)
         assert errors.max() <= 4, (value, x[errors.argmax()])
         assert (np.signbit(actual) == np.signbit(exact))[exact == 0].all(), value

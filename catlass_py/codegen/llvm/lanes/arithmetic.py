@@ -12,7 +12,8 @@ from catlass_py.codegen.llvm.ir.vectors import DOUBLE, I32, Vec, where
 from catlass_py.codegen.llvm.lanes import elementary
 from catlass_py.codegen.llvm.lanes.conversions import narrow, round_to_whole, widen
 from catlass_py.device.formats import DType, is_integer
-from catlass_py.device.instructions import COMPARISONS, Instruction
+from catlass_py.device.instruction import Instruction
+from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
 from catlass_py.device.rounding import TO_WHOLE
 
 
@@ -71,12 +72,7 @@ _MEANINGS: Mapping[str, Callable[..., Vec]] = MappingProxyType(
         "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
         "reciprocal": lambda x: 1 / x,
         "select": lambda mask, x, y: where(mask.compare("ne", 0), x, y),
-        "exp": elementary.exp,
-        "ln": elementary.ln,
-        "silu": elementary.silu,
-        "sigmoid": elementary.sigmoid,
-        "tanh": elementary.tanh,
-        "erf": elementary.erf,
+        **{name: getattr(elementary, name) for name, row in INSTRUCTIONS.items() if not row.exact},
         **{f"compare_{mode}": functools.partial(_compare, mode=mode) for mode in COMPARISONS},
         **{f"cast_{mode.value}": functools.partial(round_to_whole, mode=mode) for mode in TO_WHOLE},
     }

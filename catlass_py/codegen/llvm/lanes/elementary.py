@@ -1,5 +1,7 @@
 """exp, ln and their kin on float32 vectors, within 4 ulp of exact with or without FMA.
 
+Each instruction that is not exact has the function of its name here.
+
 Many CPUs are a hundred times slower on subnormal numbers, so intermediate values stay normal
 unless the argument is tiny or the result is itself subnormal.
 """

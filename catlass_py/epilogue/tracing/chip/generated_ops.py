@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from catlass_py.device import vec
+from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
 
@@ -30,11 +31,16 @@ class Fill(ComputeFn):
 
 
 @attrs.frozen
-class Erf(ComputeFn):
-    """erf(a)."""
+class Single(ComputeFn):
+    """One instruction on its inputs, under the name that AscendC gives it."""
 
-    def __call__(self, dst: LocalTensor, compute_length: int, a: LocalTensor) -> None:
-        vec.erf(dst, a, compute_length)
+    instruction: str
+
+    def __call__(self, dst: LocalTensor, compute_length: int, *inputs: LocalTensor) -> None:
+        getattr(vec, self.instruction)(dst, *inputs, compute_length)
+
+    def __str__(self) -> str:
+        return INSTRUCTIONS[self.instruction].cpp_name
 
 
 @attrs.frozen
@@ -135,31 +141,3 @@ class Select(ComputeFn):
     def __str__(self) -> str:
         sides = ["_" if side is None else str(side) for side in (self.chosen, self.other)]
         return "Select" if sides == ["_", "_"] else f"Select({', '.join(sides)})"
-
-
-@attrs.frozen
-class And(ComputeFn):
-    """a & b."""
-
-    def __call__(
-        self, dst: LocalTensor, compute_length: int, a: LocalTensor, b: LocalTensor
-    ) -> None:
-        vec.bitwise_and(dst, a, b, compute_length)
-
-
-@attrs.frozen
-class Or(ComputeFn):
-    """a | b."""
-
-    def __call__(
-        self, dst: LocalTensor, compute_length: int, a: LocalTensor, b: LocalTensor
-    ) -> None:
-        vec.bitwise_or(dst, a, b, compute_length)
-
-
-@attrs.frozen
-class Not(ComputeFn):
-    """~a."""
-
-    def __call__(self, dst: LocalTensor, compute_length: int, a: LocalTensor) -> None:
-        vec.bitwise_not(dst, a, compute_length)

@@ -48,10 +48,10 @@ _ONE_INSTRUCTION = MappingProxyType(
         "ln": ops.Ln(),
         "tanh": ops.Tanh(),
         "silu": ops.Silu(),
-        "erf": generated.Erf(),
         "sigmoid": generated.Logistic(),
     }
 )
+"""The instructions that have an op of their own. Any other becomes a `Single`."""
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -147,17 +147,17 @@ class _Legaliser(Router):
             root = self.compute(ops.Sqrt(), self.tensor(expr.operands[0], FLOAT32))
             return self.binary("div", 1, root)
         dtype = self._work_type(op, expr.dtype)
-        x, *others = self._operands(expr, dtype)
-        if others:
-            return self.binary(op, x, *others)
+        if op not in operations.OF_INSTRUCTION:
+            return self.binary(op, *self._operands(expr, dtype))
+        x, *others = self._as_tensors(expr.operands, dtype)
         if op == "abs" and not self.has(op, dtype):
             return self.binary("max", x, self.binary("mul", x, -1))
         if op == "sigmoid" and dtype == FLOAT32 and self.has("divs", dtype):
             return self.compute(ops.Sigmoid(), x)
-        return self.compute(_ONE_INSTRUCTION[op], x)
+        return self.compute(_ONE_INSTRUCTION.get(op) or generated.Single(op), x, *others)
 
     def _gelu(self, x: Expr) -> Expr:
-        erf = self.compute(generated.Erf(), self.binary("mul", x, math.sqrt(0.5)))
+        erf = self.compute(generated.Single("erf"), self.binary("mul", x, math.sqrt(0.5)))
         return self.binary("mul", self.binary("mul", self.binary("add", erf, 1), 0.5), x)
 
     def _fill(self, number: Expr, like: Expr, dtype: DType) -> Expr:
@@ -178,8 +178,9 @@ class _Legaliser(Router):
     def _bitwise(self, expr: Expr) -> Expr:
         operands = self._as_tensors(expr.operands, INT32 if expr.dtype == INT32 else INT16)
         if expr.op == operations.BIT_NOT:
-            return self.compute(generated.Not(), *operands)
-        both, either = (self.compute(op(), *operands) for op in (generated.And, generated.Or))
+            return self.compute(generated.Single("bitwise_not"), *operands)
+        both = self.compute(generated.Single("bitwise_and"), *operands)
+        either = self.compute(generated.Single("bitwise_or"), *operands)
         if expr.op == operations.BIT_XOR:
             return self.binary("sub", either, both)
         return both if expr.op == operations.BIT_AND else either

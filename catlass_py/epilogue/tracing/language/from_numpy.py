@@ -12,9 +12,9 @@ import numpy as np
 
 from catlass_py._support.source import refusal
 from catlass_py.device.formats import Number
-from catlass_py.device.instructions import COMPARISONS
+from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
 from catlass_py.device.rounding import RoundMode
-from catlass_py.epilogue.tracing.language import functions, operations
+from catlass_py.epilogue.tracing.language import derived_fn, functions, operations
 from catlass_py.epilogue.tracing.language.expressions import (
     Elementwise,
     Expr,
@@ -48,7 +48,7 @@ def _power(x: Any, exponent: Any) -> Any:
         return apply(operations.POWER, x, exponent)
     power = np.nan if (constant := _constant(given)) is None else float(constant)
     if abs(power) == 0.5:
-        return functions.sqrt(x) if power > 0 else functions.rsqrt(x)
+        return derived_fn.sqrt(x) if power > 0 else derived_fn.rsqrt(x)
     if not power.is_integer() or abs(power) > MAX_POWER:
         raise refusal(
             UnsupportedError,
@@ -154,20 +154,20 @@ _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
         np.bitwise_xor: _bitwise(operations.BIT_XOR, _logical(COMPARE["ne"])),
         np.invert: _bitwise(operations.BIT_NOT, _logical_not),
         np.isnan: lambda x: apply(COMPARE["ne"], x, x),
-        np.isinf: lambda x: apply(COMPARE["eq"], functions.abs(x), np.inf),
-        np.isfinite: lambda x: apply(COMPARE["lt"], functions.abs(x), np.inf),
+        np.isinf: lambda x: apply(COMPARE["eq"], derived_fn.abs(x), np.inf),
+        np.isfinite: lambda x: apply(COMPARE["lt"], derived_fn.abs(x), np.inf),
         np.rint: _to_whole(RoundMode.RINT),
         np.floor: _to_whole(RoundMode.FLOOR),
         np.ceil: _to_whole(RoundMode.CEIL),
         np.trunc: _to_whole(RoundMode.TRUNC),
         np.round: _round,
         np.around: _round,
-        np.absolute: functions.abs,
-        np.fabs: functions.abs,
-        np.exp: functions.exp,
-        np.log: functions.log,
-        np.sqrt: functions.sqrt,
-        np.tanh: functions.tanh,
+        **{
+            row.meaning: getattr(derived_fn, row.fn)
+            for row in INSTRUCTIONS.values()
+            if row.fn and isinstance(row.meaning, np.ufunc)
+        },
+        np.fabs: derived_fn.abs,
         np.maximum: functions.maximum,
         np.minimum: functions.minimum,
         np.where: functions.where,
@@ -191,11 +191,11 @@ def _refuse(function: Any, *_: object) -> NoReturn:
     name = f"{owner.__name__}." if isinstance(owner, np.ufunc) else ""
     # SciPy's functions are ufuncs too.
     is_foreign = isinstance(function, np.ufunc) and not hasattr(np, function.__name__)
+    offered = ", ".join(sorted([*derived_fn.__all__, *functions.__all__]))
     raise refusal(
         UnsupportedError,
         f"A fused function cannot use {'' if is_foreign else 'np.'}{name}{function.__name__}",
-        f"Build it from arithmetic and `fn` ({', '.join(functions.__all__)}), or write a ComputeFn "
-        "and use fn.call.",
+        f"Build it from arithmetic and `fn` ({offered}), or write a ComputeFn and use fn.call.",
     )
 
 

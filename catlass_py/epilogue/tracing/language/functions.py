@@ -32,32 +32,22 @@ from catlass_py.epilogue.tracing.language.expressions import (
     Reduce,
     Round,
 )
-from catlass_py.epilogue.tracing.language.operations import OF_INSTRUCTION, is_number
+from catlass_py.epilogue.tracing.language.operations import is_number
 from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value
 from catlass_py.errors import ArgumentError, UnsupportedError
 
 __all__ = [
-    "abs",
     "call",
     "cast",
     "clip",
-    "erf",
-    "exp",
     "gelu",
     "leaky_relu",
-    "log",
     "max",
     "maximum",
     "min",
     "minimum",
-    "relu",
-    "rsqrt",
-    "sigmoid",
-    "silu",
     "split",
-    "sqrt",
     "sum",
-    "tanh",
     "where",
 ]
 
@@ -65,59 +55,9 @@ _Axis = int | Sequence[int] | None
 _NODE_FORMATS = tuple(map(as_format, ELEMENT_TYPES))
 
 
-def abs(x: Any) -> Any:
-    """|x|."""
-    return apply(OF_INSTRUCTION["abs"], x)
-
-
-def exp(x: Any) -> Any:
-    """e to the power of x."""
-    return apply(OF_INSTRUCTION["exp"], x)
-
-
-def log(x: Any) -> Any:
-    """The natural logarithm of x."""
-    return apply(OF_INSTRUCTION["ln"], x)
-
-
-def sqrt(x: Any) -> Any:
-    """The square root of x."""
-    return apply(OF_INSTRUCTION["sqrt"], x)
-
-
-def rsqrt(x: Any) -> Any:
-    """1 / sqrt(x): the chip's own instruction, or a root and a division where that is rough."""
-    return apply(OF_INSTRUCTION["rsqrt"], x)
-
-
-def tanh(x: Any) -> Any:
-    """The hyperbolic tangent of x."""
-    return apply(OF_INSTRUCTION["tanh"], x)
-
-
-def erf(x: Any) -> Any:
-    """The error function of x."""
-    return apply(OF_INSTRUCTION["erf"], x)
-
-
-def relu(x: Any) -> Any:
-    """max(x, 0). NaN propagates."""
-    return apply(OF_INSTRUCTION["relu"], x)
-
-
 def leaky_relu(x: Any, slope: Any = 0.01) -> Any:
     """x where it is not negative, else slope * x. `slope` is a number or a tensor."""
     return apply(operations.LEAKY_RELU, x, slope)
-
-
-def sigmoid(x: Any) -> Any:
-    """1 / (1 + exp(-x))."""
-    return apply(OF_INSTRUCTION["sigmoid"], x)
-
-
-def silu(x: Any) -> Any:
-    """x * sigmoid(x)."""
-    return apply(OF_INSTRUCTION["silu"], x)
 
 
 def gelu(x: Any, approximate: str = "none") -> Any:

@@ -79,7 +79,7 @@ OF_INSTRUCTION = MappingProxyType(
     {
         name: Elementwise(name, row.meaning, "same" if row.takes_integers else "float")
         for name, row in INSTRUCTIONS.items()
-        if name in ("abs", "relu", "sqrt", "rsqrt", "exp", "ln", "tanh", "erf", "sigmoid", "silu")
+        if row.fn
     }
 )
 """The operations that are one instruction, by its name."""
