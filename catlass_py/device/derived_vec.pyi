@@ -16,6 +16,7 @@ __all__ = [
     "exp",
     "leaky_relu",
     "ln",
+    "log2",
     "max",
     "maxs",
     "min",
@@ -75,6 +76,9 @@ def leaky_relu(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) ->
 
 def ln(dst: LocalTensor, src: LocalTensor, count: int) -> None:
     """dst = the natural logarithm of src."""
+
+def log2(dst: LocalTensor, src: LocalTensor, count: int) -> None:
+    """dst = the base-2 logarithm of src. Not in place. The UB plan supplies its scratch."""
 
 def max(dst: LocalTensor, src0: LocalTensor, src1: LocalTensor, count: int) -> None:
     """dst = the larger of src0 and src1. NaN propagates."""

@@ -155,6 +155,8 @@ _TABLE = (
                 np.exp, "std::exp(a)", _FLOATS, _SLOW, exact=False, fn="exp"),
     Instruction("ln", "Ln", _T, "the natural logarithm of {0}",
                 np.log, "std::log(a)", _FLOATS, _SLOW, exact=False, fn="log"),
+    _formula("log2", "the base-2 logarithm of {0}", np.log2, "std::log2(a)", _SLOW,
+             scratch=_scratch(1, 2)),  # Assumed: Ln and Muls, with float16 widened.
     _formula("silu", "{0} / (1 + exp(-{0}))", lanewise.silu, "a / OnePlusExp<T>(-a)", _EXP_AND_DIV),
     _formula("sigmoid", "1 / (1 + exp(-{0}))", lanewise.sigmoid,
              "1 / OnePlusExp<SigmoidType<T>>(-a)", _EXP_AND_DIV,

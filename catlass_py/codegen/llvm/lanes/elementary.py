@@ -93,7 +93,8 @@ def tanh(x: Vec) -> Vec:
     return (expm1 / (expm1 + 2)).with_sign_of(x)
 
 
-def ln(x: Vec) -> Vec:
+def _logarithm(x: Vec, join: Callable[[Vec, Vec], Vec]) -> Vec:
+    """`join(n, ln(m))` for a whole n and an m near 1 with x = 2**n m, where there are such."""
     # The bits of a subnormal number, read as an integer, are its value times 2**149.
     is_subnormal = x < _SMALLEST_NORMAL
     normal = where(is_subnormal, x.bits().to("sitofp", FLOAT), x)
@@ -105,9 +106,16 @@ def ln(x: Vec) -> Vec:
     s = f / (f + 2)
     square = s * s
     near_one = s.multiply_add(square.multiply_add(_polynomial(square, _ATANH_SERIES), -f), f)
-    result = exponent.multiply_add(_LN2_HIGH, exponent.multiply_add(_LN2_LOW, near_one))
-    result = where(x < math.inf, result, x)
+    result = where(x < math.inf, join(exponent, near_one), x)
     return where(x < 0, math.nan, where(x.compare("eq", 0), -math.inf, result))
+
+
+def ln(x: Vec) -> Vec:
+    return _logarithm(x, lambda n, rest: n.multiply_add(_LN2_HIGH, n.multiply_add(_LN2_LOW, rest)))
+
+
+def log2(x: Vec) -> Vec:
+    return _logarithm(x, lambda n, rest: rest.multiply_add(1 / math.log(2), n))
 
 
 def _interpolate(function: Callable[[float], float], degree: int, end: float) -> list[float]:

@@ -6,6 +6,7 @@ __all__ = [
     "erf",
     "exp",
     "log",
+    "log2",
     "relu",
     "rsqrt",
     "sigmoid",
@@ -25,6 +26,9 @@ def exp(x: Any) -> Any:
 
 def log(x: Any) -> Any:
     """Gives the natural logarithm of x."""
+
+def log2(x: Any) -> Any:
+    """Gives the base-2 logarithm of x."""
 
 def relu(x: Any) -> Any:
     """Gives max(x, 0). NaN propagates."""
