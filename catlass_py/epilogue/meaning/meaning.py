@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import attrs
 
+from catlass_py._support.cache import BoundedCache
 from catlass_py.device.formats import Number
 from catlass_py.epilogue.compute.compute_fn import (
     ComputeFn,
@@ -22,6 +23,7 @@ from catlass_py.epilogue.meaning.maps import Source
 from catlass_py.errors import ArgumentError
 
 Kind = TypeVar("Kind", bound=Form)
+_BINDINGS_KEPT = 2
 
 
 class Unit(NamedTuple):
@@ -114,8 +116,21 @@ class Meaning:
         return attrs.evolve(self, forms=forms)
 
     def bind(self, values: Mapping[str, Number]) -> Meaning:
-        """With a number in place of each `Scalar`."""
-        return self.with_ops(lambda _, op: bind(op, values))
+        """With a number in place of each `Scalar`. Only an op with new numbers records again."""
+        forms = list(self.forms)
+        for number, (form, names, recent) in self._varying.items():
+            key = repr([values[name] for name in names])  # `repr` keeps 0.0 apart from -0.0.
+            forms[number] = recent.get(key, functools.partial(_bound, form, values))
+        return attrs.evolve(self, forms=tuple(forms))
+
+    @functools.cached_property
+    def _varying(self) -> dict[int, tuple[Apply, tuple[str, ...], BoundedCache[Apply]]]:
+        """Each op that holds a `Scalar`, with their names and its latest bindings."""
+        return {
+            number: (form, names, BoundedCache(_BINDINGS_KEPT))
+            for number, form in enumerate(self.forms)
+            if isinstance(form, Apply) and (names := scalar_names(form.op))
+        }
 
     def record(self) -> Hashable:
         """Equal for two meanings that say the same, and whose ops now do the same."""
@@ -141,6 +156,10 @@ class FrozenOps:
                     f"{form.op} has changed since this call was frozen, and would have to run "
                     "again for these arguments. Freeze it again, or make an ordinary call."
                 )
+
+
+def _bound(form: Apply, values: Mapping[str, Number]) -> Apply:
+    return attrs.evolve(form, op=bind(form.op, values))
 
 
 def _behaviour(form: Apply) -> Hashable:
