@@ -11,11 +11,11 @@ import attrs
 import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_down
-from catlass_py._support.validate import whole_number
+from catlass_py._support.validate import one_of, whole_number
 from catlass_py.device import casts
 from catlass_py.device.arrays import TensorSpec, is_array, view_array
 from catlass_py.device.cube import MX_BLOCK
-from catlass_py.device.exact_casts import E8M0, GRIDS
+from catlass_py.device.exact_casts import E8M0, GRIDS, Grid
 from catlass_py.device.formats import (
     FLOAT32,
     FLOAT64,
@@ -33,6 +33,7 @@ from catlass_py.errors import ArgumentError
 MX_FORMATS = tuple(map(as_format, ("e4m3", "e5m2", "e2m1", "e1m2")))
 
 _E2M1 = as_format("e2m1")
+SCALE_ROUNDINGS = ("down", "up")
 _SCALE_BIAS = 127
 _NAN_SCALE = 0xFF
 _SCALES_A_GROUP = 2  # The device reads the scales of 64 elements at a time.
@@ -253,14 +254,18 @@ def _stored(
     return array.reshape(by_rows)
 
 
-def quantize_mx(x: object, dtype: DTypeLike, axis: int = -1) -> MxTensor:
+def quantize_mx(
+    x: object, dtype: DTypeLike, axis: int = -1, *, scale_rounding: str = "down"
+) -> MxTensor:
     """`x` as an MX tensor of `dtype` elements, in blocks of 32 along `axis`: -1 for A, -2 for B.
 
     By the OCP MX rule, a block's scale puts its largest magnitude in the top binade of `dtype`.
-    Elements round to nearest even and saturate. A block of zeros gets the smallest scale. One that
-    holds NaN or infinity gets the NaN scale, and so reads as NaN throughout.
+    Elements round to nearest even and saturate. With `scale_rounding="up"`, the scale is the
+    smallest at which nothing saturates. A block of zeros gets the smallest scale. One that holds
+    NaN or infinity gets the NaN scale, and so reads as NaN throughout.
     """
     entry = _as_mx_format(dtype)
+    rounds_up = one_of("scale rounding", scale_rounding, SCALE_ROUNDINGS) == "up"
     source = casts.as_numbers(x, "x")
     axis = _from_the_end(axis, source.ndim)
     if source.itemsize <= 2 or source.dtype == FLOAT32:
@@ -270,15 +275,17 @@ def quantize_mx(x: object, dtype: DTypeLike, axis: int = -1) -> MxTensor:
     scales = np.empty(_scale_shape(values.shape, axis), np.uint8)
     with np.errstate(all="ignore"):
         for block, scale in _blocks(values, scales, axis):
-            scale[...] = _normalise(block, GRIDS[entry].max_exponent)
+            scale[...] = _normalise(block, GRIDS[entry], rounds_up)
     return MxTensor(casts.encode(values, entry, saturate=True), scales, entry, axis)
 
 
-def _normalise(blocks: Array, top_exponent: int) -> Array:
+def _normalise(blocks: Array, grid: Grid, rounds_up: bool) -> Array:
     """Divide each block by its scale, in place, and give the scales' codes."""
     # Magnitudes rank as their bits do, NaN on top, and short runs of integers reduce faster.
     peak = np.abs(blocks).view(f"i{blocks.itemsize}").max(axis=-1, keepdims=True).view(blocks.dtype)
-    exponent = np.where(peak > 0, np.frexp(peak)[1] - 1 - top_exponent, -_SCALE_BIAS)
+    exponent = np.where(peak > 0, np.frexp(peak)[1] - 1 - grid.max_exponent, -_SCALE_BIAS)
+    if rounds_up:
+        exponent += np.ldexp(peak, -exponent) > grid.largest
     exponent = exponent.clip(-_SCALE_BIAS, _SCALE_BIAS)
     finite = np.isfinite(peak)
     # Saturation later turns the NaN elements into zeros.

@@ -162,3 +162,27 @@ A = quantize_mx(sample(4, 64), "e2m1")
 def test_mistakes(mistake, message):
     with pytest.raises(ArgumentError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("name", TOP_EXPONENTS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_scale_that_rounds_up_is_the_smallest_that_clips_nothing(name, dtype):
+    largest = {8: 448, 15: 57344, 2: 6, 0: 1.75}[TOP_EXPONENTS[name]]
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(200, 32)) * 2.0 ** rng.integers(-100, 100, (200, 1))).astype(dtype)
+    x[:2] = 0
+    x[:2, 0] = edge = np.array(largest, dtype)
+    x[1, 0] = np.nextafter(edge, edge * 2)
+    up = quantize_mx(x, name, scale_rounding="up")
+    scales, peaks = 2.0 ** (up.scales[:, 0] - 127.0), np.abs(x).max(axis=1)
+    assert ((peaks <= scales * largest) & (peaks > scales / 2 * largest)).all()
+    assert set((up.scales - quantize_mx(x, name).scales).ravel().tolist()) == {0, 1}
+    assert up.dequantize()[0, 0] == largest
+
+
+def test_a_scale_that_rounds_up_keeps_the_special_blocks():
+    x = np.repeat([[0], [np.nan], [np.inf], [1e300], [1e-300]], 32, axis=1)
+    scales = quantize_mx(x, "float8_e4m3fn", scale_rounding="up").scales
+    assert scales.ravel().tolist() == [0, 255, 255, 254, 0]
+    with pytest.raises(ArgumentError, match="scale rounding"):
+        quantize_mx(x, "float8_e4m3fn", scale_rounding="ceil")
