@@ -16,10 +16,3 @@ MAX_TABLE_BYTES = 8 * 2**20
 MAX_TABLE_ROWS = 10_000
 MAX_THREADS = 1024
 MAX_WINDOW_OFFSET = 2**26
-
-TWO_STEPS = (
-    "A reduction is complete only after the last tile, so it cannot feed back into the graph. "
-    "Take two steps: return it from one Gemm, as in top = Gemm(row_max)(a, b), and pass it to a "
-    "second as an input, as in Gemm(shifted)(a, b, top=top[:, None])."
-)
-"""The way round the limit on what a graph may do with a reduction."""

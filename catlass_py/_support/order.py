@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Generator, Iterable
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 def in_order(
@@ -23,3 +24,17 @@ def in_order(
         else:
             done.setdefault(stack.pop())
     return list(done)
+
+
+def unwound(steps: Callable[[_T], Generator[_T, _R, _R]], first: _T) -> _R:
+    """A recursive function whose calls are `yield`s, so that no depth meets Python's limit."""
+    stack = [steps(first)]
+    result: Any = None
+    while stack:
+        try:
+            stack.append(steps(stack[-1].send(result)))
+            result = None
+        except StopIteration as finished:
+            stack.pop()
+            result = finished.value
+    return result  # type: ignore[no-any-return]

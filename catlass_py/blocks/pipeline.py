@@ -32,6 +32,7 @@ from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorAuxStore, VisitorCo
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.epilogue.tracing.fused import graph_of, run_on
 from catlass_py.epilogue.tracing.language.capture import InputSpec
+from catlass_py.epilogue.tracing.matmul.leaves import Target
 from catlass_py.errors import ArgumentError, HazardWarning
 from catlass_py.host.inputs import as_input
 from catlass_py.scheduler.problem import group_counts
@@ -179,14 +180,18 @@ class Planner:
     ) -> Recording:
         options, acc = self._options, product.accumulator
         specs = {name: _traced_as(name, value, product) for name, value in inputs.items()}
-        run = run_on(function, acc, specs)
-        key = run.record(inputs)
+        try:
+            run = run_on(function, acc, specs)
+        except ArgumentError as error:
+            raise _for_each_group(inputs, product, error) from error.__cause__
+        key: Hashable = run.record(inputs), groups is None
         if run.trace.calls:
             # The graph holds this call's ops, so it must serve no plan that would record them anew.
             key = key, product, groups, repr([x for x in inputs.values() if np.isscalar(x)])
 
         def make() -> Interface:
-            graph = graph_of(run, acc, arch=options.arch, fold=options.fold is not False)
+            target = Target(acc, groups is not None, options.acc_in_ub)
+            graph = graph_of(run, target, arch=options.arch, fold=options.fold is not False)
             return Interface(attrs.evolve(graph, captured=dict.fromkeys(graph.captured, 0)))
 
         return Recording(product, self._interfaces.get(key, make), run.captured)
@@ -234,16 +239,22 @@ def _traced_as(name: str, value: Array | Number, product: Product) -> InputSpec:
     if not isinstance(value, np.ndarray):
         return type(value)
     groups = product.group_count
-    if value.shape == (groups, product.n) and groups not in (1, product.m):
-        raise ArgumentError(
-            f"Input {name!r} has shape {value.shape}. For a row for each group, pass it with shape "
-            f"(G, 1, N), as in {name}[:, None].",
-            name=name,
-            got=value.shape,
-        )
     # Within one group, a (G, 1, N) input is a row.
     per_group = groups is not None and value.ndim == 3
     return TensorSpec(value.shape[1:], value.dtype) if per_group else value
+
+
+def _for_each_group(inputs: Mapping[str, Any], product: Product, error: ArgumentError) -> Exception:
+    """The error, or a better one if it is about a (G, N) input."""
+    for name, value in inputs.items():
+        if np.shape(value) == (product.group_count, product.n) and repr(name) in str(error):
+            return ArgumentError(
+                f"Input {name!r} has shape {value.shape}. For a row for each group, pass it with "
+                f"shape (G, 1, N), as in {name}[:, None].",
+                name=name,
+                got=value.shape,
+            )
+    return error
 
 
 def warned(plan: Plan) -> Plan:

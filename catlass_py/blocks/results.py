@@ -64,6 +64,10 @@ class Results:
 
     def finish(self) -> Any:
         results = [self._end(index) for index in range(len(self._working))]
+        for index, output in reversed([*enumerate(self._plan.graph.outputs)]):
+            if output.mx:
+                codes, scales = (np.asarray(x).view(np.uint8) for x in results[index : index + 2])
+                results[index : index + 2] = [MxTensor(codes, scales, output.mx)]
         return tuple(results) if self._plan.graph.returns_tuple else results[0]
 
     def _threats(self, array: Array) -> list[Array]:
@@ -108,7 +112,7 @@ class Results:
     def _can_write(self, array: Array) -> bool:
         """A loop on panels takes any strides, but strips of rows need dense ones."""
         plan = self._plan
-        is_panel = array.ndim == len(plan.batch) + 2 and plan.graph.meaning.is_one_loop
+        is_panel = array.shape[:-1] == (*plan.batch, plan.m) and plan.graph.meaning.is_one_loop
         return is_panel or array.flags.c_contiguous
 
     def _as_matrix(self, write: Write | None, working: Array) -> Array:

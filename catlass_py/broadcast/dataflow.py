@@ -21,13 +21,13 @@ from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Read, Write
 from catlass_py.epilogue.meaning.maps import FULL, Source
 from catlass_py.epilogue.meaning.meaning import Meaning
 from catlass_py.epilogue.tracing.chip.legalise import legalise
-from catlass_py.epilogue.tracing.language.capture import Capture
+from catlass_py.epilogue.tracing.language.capture import Capture, wide_input
 from catlass_py.epilogue.tracing.language.expressions import (
     Cast,
     Compute,
     Expr,
-    Half,
     Input,
+    Move,
     Pool,
     Reduce,
 )
@@ -36,7 +36,6 @@ from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.errors import UnsupportedError
 from catlass_py.host.destinations import output_name
 
-_NOT_ELEMENTWISE = {Reduce: "A reduction", Half: "fn.split"}
 _WIDTH = 1
 """Every element of the result is a row to the forms; the engines choose the panels."""
 
@@ -139,9 +138,12 @@ def dataflow_of(
 ) -> Dataflow:
     """The dataflow of a function that ran on these tensors, of which there is at least one."""
     shapes = {name: array.shape for name, array in tensors.items()}
-    outputs, returns_tuple, _ = run
+    outputs, returns_tuple = run.outputs, run.returns_tuple
     for expr in in_order(outputs):
-        if what := _NOT_ELEMENTWISE.get(type(expr.op)):
+        if isinstance(expr.op, Input) and expr.op.is_wide:
+            raise wide_input(expr.op.name)
+        if isinstance(expr.op, Reduce | Move):
+            what = "A reduction" if isinstance(expr.op, Reduce) else "fn.split, a view or an index"
             raise UnsupportedError(
                 f"{what} is not element-wise, so Elementwise cannot run it. "
                 f"Do that before or after the call.{expr.citation}",

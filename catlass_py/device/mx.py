@@ -39,7 +39,7 @@ _NAN_SCALE = 0xFF
 _SCALES_A_GROUP = 2  # The device reads the scales of 64 elements at a time.
 
 
-def _as_mx_format(dtype: DTypeLike) -> Format:
+def as_mx_format(dtype: DTypeLike) -> Format:
     entry = _E2M1 if name_of(dtype) == PACKED_FP4_NAME else as_format(dtype)
     if entry not in MX_FORMATS:
         raise ArgumentError(
@@ -91,7 +91,7 @@ class MxTensor:
     """The block axis, counted from the end."""
 
     def __init__(self, codes: object, scales: object, dtype: DTypeLike, axis: int = -1) -> None:
-        entry = _as_mx_format(dtype)
+        entry = as_mx_format(dtype)
         elements = casts.as_codes(codes, entry, "codes")
         shared = casts.as_codes(scales, E8M0, "scales")
         axis = _from_the_end(axis, elements.ndim)
@@ -205,7 +205,7 @@ class MxTensor:
         the shapes that `to_packed` gives. They are copied. Torch's `float4_e2m1fn_x2` will do for
         the type of `data`, and as `dtype`.
         """
-        entry = _as_mx_format(dtype)
+        entry = as_mx_format(dtype)
         shape = TensorSpec(shape, entry).shape
         axis = _from_the_end(axis, len(shape))
         rows = list(shape)
@@ -264,7 +264,7 @@ def quantize_mx(
     smallest at which nothing saturates. A block of zeros gets the smallest scale. One that holds
     NaN or infinity gets the NaN scale, and so reads as NaN throughout.
     """
-    entry = _as_mx_format(dtype)
+    entry = as_mx_format(dtype)
     rounds_up = one_of("scale rounding", scale_rounding, SCALE_ROUNDINGS) == "up"
     source = casts.as_numbers(x, "x")
     axis = _from_the_end(axis, source.ndim)

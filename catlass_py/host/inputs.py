@@ -49,6 +49,16 @@ def mask_as_int8(array: Array) -> Array:
     return array.view(INT8) if array.dtype.kind == "b" else array
 
 
+def as_int32(array: Array, name: str) -> Array:
+    """An int64 array, which is how NumPy and torch hold indices, as a device has it."""
+    if array.dtype != np.int64:
+        return array
+    narrow = array.astype(np.int32)
+    if not np.array_equal(narrow, array):
+        raise ArgumentError(f"{name} has values that int32 cannot hold.", name=name)
+    return narrow
+
+
 def kinds_of(inputs: Mapping[str, object]) -> dict[str, object]:
     """What must stay the same between the calls of a frozen function."""
     return {

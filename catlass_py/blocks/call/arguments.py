@@ -12,7 +12,8 @@ from catlass_py._support.validate import did_you_mean
 from catlass_py.blocks.call.nested import split_nested
 from catlass_py.device.arrays import TensorSpec, as_array, as_number, is_array
 from catlass_py.device.casts import scalar_as
-from catlass_py.device.formats import ELEMENT_TYPES, Array, Number
+from catlass_py.device.formats import ELEMENT_TYPES, INT8, INT32, Array, Number
+from catlass_py.device.mx import MxTensor
 from catlass_py.epilogue.compute.compute_fn import fields_of
 from catlass_py.epilogue.contract import VisitorImpl, signature_of
 from catlass_py.epilogue.graph.graph import Graph
@@ -22,7 +23,7 @@ from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.epilogue.nodes.base import TensorArguments
 from catlass_py.errors import ArgumentError
 from catlass_py.host.destinations import entries_of
-from catlass_py.host.inputs import as_input, mask_as_int8, merge_inputs
+from catlass_py.host.inputs import as_input, as_int32, mask_as_int8, merge_inputs
 
 
 def by_name(inputs: Mapping[str, object] | None, named: dict[str, object]) -> Mapping[str, object]:
@@ -71,6 +72,7 @@ class Interface:
             if isinstance(form, Read)
         }
         """How each tensor is read, where a meaning says so."""
+        self._indices = {form.map.index for form in meaning.accesses}
         self._output_of = {
             target: index for index, output in enumerate(graph.outputs) for target in output.targets
         }
@@ -113,7 +115,7 @@ class Interface:
                 self._take(arguments, Source(member, field), each, planning)
         if self._scalar_names or graph.meaning.numbers:
             self._take_scalars(arguments, named, planning)
-        for index, entry in entries_of(out, len(graph.outputs)).items():
+        for index, entry in entries_of(self._with_mx_apart(out), len(graph.outputs)).items():
             self._take_destination(arguments, index, entry)
         return arguments
 
@@ -170,7 +172,9 @@ class Interface:
             is_plain = type(value) is np.ndarray and value.ndim and value.dtype in ELEMENT_TYPES
             taken: Any = value if is_plain else as_input(value, self.name_of(source), planning)
             if isinstance(taken, np.ndarray):
-                arguments.tensors[source] = mask_as_int8(taken)
+                is_wide = read and read.dtype == INT32 and source not in self._indices
+                narrow = as_int32(taken, self.name_of(source)) if is_wide else taken
+                arguments.tensors[source] = mask_as_int8(narrow)
             elif read:
                 # Where a number will not do, the check of its shape says so.
                 is_scalar = not read.map.has_rows and not read.map.stride
@@ -195,6 +199,24 @@ class Interface:
         for name, source in self.graph.meaning.numbers.items():
             given = arguments.others.get(source, arguments.tensors.get(source))
             arguments.scalars[name] = as_number(given, self.name_of(source))
+
+    def _with_mx_apart(self, out: object) -> object:
+        """`out` with two entries for each MX output: its codes and its scales."""
+        outputs = self.graph.outputs
+        if out is None or not any(each.mx for each in outputs):
+            return out
+        count, entries = sum(not each.mx for each in outputs), list[object]()
+        given = entries_of(out, count)
+        for entry in map(given.get, range(count)):
+            format = outputs[len(entries)].mx
+            if format is None or entry is None:
+                entries += [entry] * (2 if format else 1)
+            elif isinstance(entry, MxTensor) and (entry.format, entry.axis) == (format, -1):
+                codes = entry.codes.view(format.dtype if format.bits == 8 else INT8)
+                entries += codes, entry.scales.view(INT8)
+            else:
+                raise ArgumentError(f"out must be an MxTensor of {format} with axis -1.")
+        return entries
 
     def _take_destination(self, arguments: Arguments, index: int, value: object) -> None:
         if value is not None and arguments.destinations.setdefault(index, value) is not value:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import attrs
 
-from catlass_py._support.limits import TWO_STEPS
+from catlass_py._support.order import unwound
 from catlass_py._support.text import counted
 from catlass_py.device.formats import DType, as_element_type
 from catlass_py.epilogue.contract import VisitorImpl, signature_of, statement_of
@@ -21,6 +21,7 @@ from catlass_py.epilogue.meaning.forms import Read, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.epilogue.meaning.meaning import Meaning
 from catlass_py.epilogue.nodes import VisitorAuxStore, VisitorReduce
+from catlass_py.epilogue.nodes.traced import Ends
 from catlass_py.errors import GraphError
 
 _MOST_INPUTS_TRIED = 17
@@ -107,13 +108,11 @@ def in_member_order(visitor: Visitor) -> tuple[VisitorImpl, ...]:
 
 
 def _visit_all(visitor: Visitor) -> dict[int, tuple[int, ...]]:
-    """The inputs handed to each node that runs, in visit order.
-
-    Visits are generators on an explicit stack, so nesting never meets the recursion limit.
-    """
+    """The inputs handed to each node that runs, in visit order."""
     given: dict[int, tuple[int, ...]] = {}
 
-    def visit(member: Visitor, first: int, inputs: tuple[int, ...]) -> _Visit:
+    def visit(request: _Request) -> _Visit:
+        member, first, inputs = request
         if isinstance(member, TopologicalVisitor):
             return (yield from _visit_list(member, first))
         if isinstance(member, Composite):
@@ -121,17 +120,8 @@ def _visit_all(visitor: Visitor) -> dict[int, tuple[int, ...]]:
         given[first] = inputs
         return first
 
-    stack = [visit(visitor, 0, ())]
-    result: int | None = None
-    while stack:
-        try:
-            request = next(stack[-1]) if result is None else stack[-1].send(result)
-        except StopIteration as finished:
-            stack.pop()
-            result = finished.value
-        else:
-            stack.append(visit(*request))
-            result = None
+    root: _Request = visitor, 0, ()
+    unwound(visit, root)
     return given
 
 
@@ -196,8 +186,12 @@ def _check_feedback(graph: Graph) -> None:
     reduced: set[int] = set()
     for member in graph.order:
         node, fed = graph.nodes[member], reduced.intersection(graph.operands[member])
-        if fed and not isinstance(node, (VisitorAuxStore, VisitorReduce)):
-            raise GraphError(f"In the graph, {graph.label(member)} uses a reduction. {TWO_STEPS}")
+        if fed and not isinstance(node, (VisitorAuxStore, VisitorReduce, Ends)):
+            raise GraphError(
+                f"In the graph, {graph.label(member)} uses a reduction, but a VisitorReduce hands "
+                "on its input and not its result. To feed a reduction back, write the epilogue as "
+                "a fused function, or use m.reduce in a node's meaning."
+            )
         if fed or isinstance(node, VisitorReduce):
             reduced.add(member)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from catlass_py.device.formats import Array, DType, Number
+from catlass_py.device.formats import Array, DType, Format, Number
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, scalar_names, with_fields
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.visitors import Visitor
@@ -24,6 +24,8 @@ class Output(NamedTuple):
     targets: tuple[Source, ...]
     shape: tuple[int, ...] | None = None
     """With its batch axes, where a traced function has settled it."""
+    mx: Format | None = None
+    """If it holds the codes of an `MxTensor`, whose scales are the next output."""
 
     @property
     def members(self) -> tuple[int, ...]:

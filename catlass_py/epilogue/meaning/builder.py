@@ -52,9 +52,18 @@ class MeaningBuilder:
         self._dtype: Any = None
         self._fields: Sequence[str] = ()
 
-    def accumulator(self, dtype: DTypeLike = None, *, half: int | None = None) -> Value:
-        """The product, or in a gated epilogue one half of it."""
-        return self._read(ACCUMULATOR, IndexMap(half=half), dtype, None)
+    def accumulator(
+        self,
+        dtype: DTypeLike = None,
+        *,
+        half: int | None = None,
+        offset: int = 0,
+        width: int | None = None,
+    ) -> Value:
+        """The product, or in a gated epilogue one half of it. By default, all its columns."""
+        columns = whole_number("width", self.n if width is None else width, most=self.n)
+        whole_number("offset", offset, most=self.n - columns)
+        return self._read(ACCUMULATOR, IndexMap(half=half, offset=offset), dtype, width)
 
     def read(
         self,
@@ -105,6 +114,13 @@ class MeaningBuilder:
             forms.Convert, target, value.shape, [value], source_type=value.dtype, **how
         )
 
+    def reinterpret(self, value: Value, dtype: DTypeLike) -> Value:
+        """The same bits as another type of their size."""
+        if (target := as_element_type(dtype)).itemsize != self._checked(value).dtype.itemsize:
+            raise refusal(GraphError, f"{value.dtype} and {target} differ in size")
+        how = {"source_type": value.dtype, "keeps_bits": True}
+        return self._add(forms.Convert, target, value.shape, [value], **how)
+
     def view(self, value: Value, rearrange: Callable[[Array], Array]) -> Value:
         """Its columns as NumPy rearranges one row, as in `lambda x: x.reshape(-1, 128)[:, 64:]`.
 
@@ -119,7 +135,7 @@ class MeaningBuilder:
                 "Slice, reshape, transpose or broadcast; for a reshape after a slice, view twice."
             )
             raise refusal(GraphError, "The function must give a view, and not an empty one", mend)
-        return self._view(chosen.shape, [Piece.of(chosen)], [value])
+        return self.assemble(chosen.shape, [Piece.of(chosen)], [value])
 
     def join(self, *values: Value) -> Value:
         """The values side by side along their last axis."""
@@ -128,7 +144,14 @@ class MeaningBuilder:
             raise refusal(GraphError, "Values to join must differ only in their last extent")
         pieces = [Piece.of(np.arange(each.width).reshape(each.shape)) for each in values]
         shape = (*values[0].shape[:-1], sum(each.extent for each in pieces))
-        return self._view(shape, pieces, values)
+        return self.assemble(shape, pieces, values)
+
+    def assemble(
+        self, shape: tuple[int, ...], pieces: Sequence[Piece], values: Sequence[Value]
+    ) -> Value:
+        """What `view` and `join` come to: a strided piece of each value, side by side."""
+        how = {"shape": shape, "pieces": tuple(pieces)}
+        return self._add(forms.View, values[0].dtype, shape, values, **how)
 
     def reduce(self, value: Value, op: str, into: IndexMap = COLUMN, *, keep: int = 1) -> Value:
         """The `sum`, `max` or `min` of a float32 or int32 value.
@@ -189,12 +212,6 @@ class MeaningBuilder:
     ) -> None:
         how = {"source": target, "map": self._resolved(map), "combine": op, "base": base}
         self._add(forms.Write, self._checked(value).dtype, value.shape, [value], **how)
-
-    def _view(
-        self, shape: tuple[int, ...], pieces: Sequence[Piece], values: Sequence[Value]
-    ) -> Value:
-        how = {"shape": shape, "pieces": tuple(pieces)}
-        return self._add(forms.View, values[0].dtype, shape, values, **how)
 
     def _add(
         self,

@@ -34,7 +34,8 @@ class Frames:
 
         def leader(number: int) -> int:
             while leaders[number] != number:
-                number = leaders[number] = leaders[leaders[number]]
+                leaders[number] = leaders[leaders[number]]
+                number = leaders[number]
             return number
 
         for unit in meaning.units:

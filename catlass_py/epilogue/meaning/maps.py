@@ -77,14 +77,16 @@ class IndexMap:
         axes = enumerate(batch, -len(batch))
         return tuple(1 if axis in self.shared_axes else extent for axis, extent in axes)
 
+    def matrix_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """With at least two axes. A vector is a row, unless the map has only rows."""
+        if self.shape is not None or len(shape) >= 2:
+            return self.shape or shape
+        return (*shape, 1) if shape and self.has_rows and not self.stride else (1, 1, *shape)[-2:]
+
     def as_matrix(self, array: Array) -> Array:
-        """The tensor with at least two axes. A vector is a row, unless the map has only rows."""
-        if self.shape is not None:
-            return array.reshape(self.shape)
-        if array.ndim >= 2:
-            return array
-        is_column = self.has_rows and not self.stride
-        return array.reshape((-1, 1) if is_column and array.ndim else (1, array.size))
+        """The tensor in that shape."""
+        shape = self.matrix_shape(array.shape)
+        return array if shape == array.shape else array.reshape(shape)
 
     def columns(self, matrix: Array, width: int) -> Array:
         """The part of the tensor that a value of that width covers."""

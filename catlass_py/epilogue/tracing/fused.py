@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from catlass_py.device.arch import Arch, get_arch
+from catlass_py.device.arch import A950, Arch, get_arch
 from catlass_py.device.arrays import TensorSpec, is_array
 from catlass_py.epilogue.graph.building import build_graph
 from catlass_py.epilogue.graph.folding import fold_members
@@ -29,10 +29,11 @@ from catlass_py.epilogue.tracing.language.operations import exact_type
 from catlass_py.epilogue.tracing.language.proxy import Proxy
 from catlass_py.epilogue.tracing.language.trace import unused_name
 from catlass_py.epilogue.tracing.language.values import Value, as_value
+from catlass_py.epilogue.tracing.matmul.leaves import Target
 from catlass_py.epilogue.tracing.matmul.outputs import Layout
 from catlass_py.epilogue.tracing.matmul.placement import place
 from catlass_py.epilogue.tracing.matmul.rooting import with_one_root
-from catlass_py.errors import ArgumentError
+from catlass_py.errors import ArgumentError, UnsupportedError
 
 
 class FusedFunction:
@@ -94,7 +95,7 @@ class FusedFunction:
 
         Each input is a `TensorSpec`, or `int` or `float` for a number that comes with each call.
         """
-        return graph_of(run_on(self, acc, inputs), acc, arch=get_arch(arch), fold=fold)
+        return graph_of(run_on(self, acc, inputs), Target(acc), arch=get_arch(arch), fold=fold)
 
     def __get__(self, instance: object, owner: type | None = None) -> FusedFunction:
         bind = getattr(self.function, "__get__", None)
@@ -136,25 +137,26 @@ def run_on(fused: FusedFunction, acc: TensorSpec, inputs: Mapping[str, InputSpec
     return capture(fused.function, {positional[0]: acc, **inputs}, parameters)
 
 
-def graph_of(run: Capture, acc: TensorSpec, *, arch: Arch, fold: bool) -> Graph:
+def graph_of(run: Capture, target: Target, *, arch: Arch, fold: bool) -> Graph:
     """The nodes that do on `arch` what `run_on` saw."""
-    outputs, taken = run.outputs, run.trace.taken
-    layout = Layout(outputs, acc.shape)
+    if run.mx and arch.family != A950:
+        raise UnsupportedError(f"fn.quantize_mx needs Ascend950; {arch} has no MX types.")
+    suffixes = range(len(run.outputs)) if run.returns_tuple or run.mx else [""]
+    names = [unused_name(f"output{suffix}", run.trace.taken) for suffix in suffixes]
+    layout = Layout(run, names, target, arch)
     values = legalise([write.value for write in layout.writes], arch)
-    writes = [w._replace(value=value) for w, value in zip(layout.writes, values, strict=True)]
-    suffixes = range(len(outputs)) if run.returns_tuple else [""]
-    names = [unused_name(f"output{suffix}", taken) for suffix in suffixes]
-    members = place(writes, names, taken[0], layout.width)
+    members = place([w._replace(value=x) for w, x in zip(layout.writes, values, strict=True)])
     if fold:
         members = fold_members(members, list(members))
-    spare = VisitorAccLoad(acc.dtype, half=0 if layout.is_gated else None)
-    graph = build_graph(with_one_root(members, spare), acc.shape[-1], gated=layout.is_gated)
+    spare = VisitorAccLoad(target.acc.dtype, half=0 if layout.is_gated else None)
+    graph = build_graph(with_one_root(members, spare), target.acc.shape[-1], gated=layout.is_gated)
     by_name = {output.name: output for output in graph.outputs}
+    outputs = (
+        by_name[name]._replace(shape=expr.shape, mx=run.mx.get(number))
+        for number, (name, expr) in enumerate(zip(names, run.outputs, strict=True))
+    )
     return attrs.evolve(
-        graph,
-        outputs=tuple(by_name[name] for name in names),
-        returns_tuple=run.returns_tuple,
-        captured=run.captured_in_use,
+        graph, outputs=tuple(outputs), returns_tuple=run.returns_tuple, captured=run.captured_in_use
     )
 
 

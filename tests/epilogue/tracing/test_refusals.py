@@ -25,8 +25,25 @@ AT_THE_LINE = [
     (lambda acc, s: np.sum(acc, dtype="f2"), UnsupportedError, "dtype"),
     (lambda acc, s: np.round(acc, 2), UnsupportedError, "whole numbers"),
     (lambda acc, s: acc // 2, UnsupportedError, "floor_divide"),
-    (lambda acc, s: acc.mean(), UnsupportedError, r"\.mean"),
-    (lambda acc, s: acc[:, :2], UnsupportedError, r"fn\.split"),
+    (lambda acc, s: acc.cumsum(), UnsupportedError, r"\.cumsum"),
+    (lambda acc, s: acc[1:] - acc[:-1], UnsupportedError, "across rows"),
+    (lambda acc, s: acc[0], UnsupportedError, "across rows"),
+    (lambda acc, s: acc.reshape(-1), UnsupportedError, "across rows"),
+    (lambda acc, s: acc.reshape(2, -1, N), UnsupportedError, "across rows"),
+    (lambda acc, s: acc.transpose(), UnsupportedError, "across rows"),
+    (lambda acc, s: np.stack([acc, acc]), UnsupportedError, "across rows"),
+    (lambda acc, s: np.concatenate([acc, acc]), UnsupportedError, "across rows"),
+    (lambda acc, s: acc[:, :M] - acc.sum(-1), UnsupportedError, "keepdims=True"),
+    (lambda acc, s: np.argmax(acc), UnsupportedError, "only within a row"),
+    (lambda acc, s: acc[np.arange(M)], UnsupportedError, "both must be inputs"),
+    (lambda acc, s: acc[acc > 0], ArgumentError, r"fn\.where"),
+    (lambda acc, s: acc[:, ::-1], UnsupportedError, "must be positive"),
+    (lambda acc, s: acc[:, [0, 2]], UnsupportedError, "constant bounds"),
+    (lambda acc, s: acc[:, N:], ArgumentError, "empty"),
+    (lambda acc, s: acc[:, N], ArgumentError, "outside an axis"),
+    (lambda acc, s: acc.reshape(M, -1, 4), ArgumentError, "cannot take shape"),
+    (lambda acc, s: fn.top_k(acc, N + 1), ArgumentError, f"from 1 to {N}"),
+    (lambda acc, s: fn.quantize_mx(acc, "e4m3") * 2, UnsupportedError, "only be returned"),
     (lambda acc, s: acc**s, UnsupportedError, "exponent must be a constant"),
     (lambda acc, s: acc**1.5, UnsupportedError, r"fn\.exp\(y \* fn\.log"),
     (lambda acc, s: acc**10**9, UnsupportedError, "exponent"),
@@ -40,15 +57,12 @@ AT_THE_LINE = [
     (lambda acc, s: fn.cast(acc, "f16", saturate="no"), ArgumentError, "saturate"),
     (lambda acc, s: fn.call(ops.Muls(acc), acc), ArgumentError, "numbers as fields"),
     (lambda acc, s: fn.call(ops.Muls(Scalar("t")), acc), ArgumentError, "Make t a parameter"),
-    (lambda acc, s: acc - fn.max(acc, axis=1, keepdims=True), GraphError, "two steps"),
-    (lambda acc, s: fn.max(acc) / 127, GraphError, "before the reduction"),
     (lambda acc, s: fn.max(acc, 0.0), ArgumentError, r"fn\.maximum"),
     (lambda acc, s: fn.sum(acc, axis=2), ArgumentError, "no axis 2"),
-    (lambda acc, s: fn.split(acc, 3), UnsupportedError, "into 2"),
-    (lambda acc, s: np.split(acc, 2), UnsupportedError, "last axis"),
+    (lambda acc, s: fn.split(acc, 3), ArgumentError, "multiple of 3"),
+    (lambda acc, s: np.split(acc, 2), UnsupportedError, "across rows"),
     (lambda acc, s: fn.split(fn.split(acc, 2)[0], 2), ArgumentError, "even number"),
     (lambda acc, s: acc + fn.split(acc, 2)[0], ArgumentError, "do not broadcast"),
-    (lambda acc, s: (fn.split(acc, 2)[0], acc.sum(0)), UnsupportedError, "each half"),
     (lambda acc, s: (acc, s * 2), GraphError, r"Output 1 has shape \(\)"),
 ]
 
@@ -108,11 +122,6 @@ def test_an_output_has_the_shape_of_the_result():
 def test_a_batch_axis_is_not_reduced_alone():
     with pytest.raises(UnsupportedError, match="count from the end"):
         graph_of(lambda acc: fn.sum(acc, axis=0), shape=(3, M, N))
-
-
-def test_a_half_is_not_split_again():
-    with pytest.raises(UnsupportedError, match="as wide as the accumulator"):
-        graph_of(lambda acc: fn.split(fn.split(acc, 2)[0], 2), shape=(M, 64))
 
 
 def test_a_value_does_not_outlive_its_trace():

@@ -32,6 +32,7 @@ from catlass_py.epilogue.tracing.language.expressions import (
     Elementwise,
     Expr,
     Input,
+    Placed,
     Round,
 )
 from catlass_py.epilogue.tracing.language.formulas import as_field
@@ -56,10 +57,10 @@ _EXACT_IN_FLOAT32 = 2**24
 
 
 def legalise(roots: Sequence[Expr], arch: Arch, *, widen: bool = False) -> list[Expr]:
-    """Each root as expressions of three kinds: `Input`, `Cast` and `Compute`.
+    """Each root as expressions of four kinds: `Input`, `Placed`, `Cast` and `Compute`.
 
-    The roots are tensors, and hold no `Half` or `Reduce`. A truth comes out as int8. Every step
-    rounds to its type; with `widen`, 16-bit arithmetic stays in float32 up to a cast or a root.
+    The roots are tensors, and only placed nodes mix their lanes. A truth comes out as int8. Every
+    step rounds to its type. With `widen`, 16-bit arithmetic stays in float32 up to a cast or root.
     """
     legaliser = _Legaliser(arch, widen)
     for expr in in_order(roots):
@@ -84,6 +85,9 @@ class _Legaliser(Router):
         match expr.op:
             case op if isinstance(op, Input) or is_number(expr.dtype):
                 result = expr
+            case Placed():
+                operands = (self.tensor(each, each.dtype) for each in expr.operands)
+                result = self.pool.add(expr.op, expr.dtype, *operands, shape=expr.shape)
             case Elementwise(gives="truth"):
                 result = self._truth(expr)
             case Cast(to, mode, saturate):

@@ -13,7 +13,17 @@ import numpy as np
 from catlass_py._support.order import in_order
 from catlass_py._support.validate import did_you_mean
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, FLOAT64, INT8, Array, DType, Number
+from catlass_py.device.formats import (
+    ELEMENT_TYPES,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT32,
+    Array,
+    DType,
+    Format,
+    Number,
+)
 from catlass_py.epilogue.compute.compute_fn import (
     ComputeFn,
     behaviour_of,
@@ -24,6 +34,7 @@ from catlass_py.epilogue.compute.compute_fn import (
 )
 from catlass_py.epilogue.tracing.language.expressions import Expr, Input
 from catlass_py.epilogue.tracing.language.formulas import as_field
+from catlass_py.epilogue.tracing.language.mx_output import MxValue
 from catlass_py.epilogue.tracing.language.operations import BOOL, INT64, device_type, is_number
 from catlass_py.epilogue.tracing.language.proxy import Proxy
 from catlass_py.epilogue.tracing.language.trace import Trace
@@ -40,6 +51,8 @@ class Capture(NamedTuple):
     outputs: tuple[Expr, ...]
     returns_tuple: bool
     trace: Trace
+    mx: Mapping[int, Format]
+    """The outputs that are the codes of an MX tensor. The next one has its scales."""
 
     @property
     def captured(self) -> dict[str, Array]:
@@ -60,7 +73,7 @@ class Capture(NamedTuple):
         """
         outputs = tuple([each.number for each in self.outputs])
         calls = tuple([_behaviour(op, call, numbers) for op, call in self.trace.calls])
-        return self.trace.pool.record(), outputs, self.returns_tuple, calls
+        return self.trace.pool.record(), outputs, self.returns_tuple, calls, *self.mx.items()
 
 
 def _behaviour(op: ComputeFn, call: Expr, numbers: Mapping[str, Number]) -> Hashable:
@@ -142,13 +155,19 @@ def capture(
     positional = [values.pop(name, parameters.defaults.get(name)) for name in parameters.positional]
     result = function(*positional, **values)
     returns_tuple = isinstance(result, (tuple, list))
-    results = result if returns_tuple else (result,)
+    results: list[Any] = []
+    mx: dict[int, Format] = {}
+    for each in result if returns_tuple else (result,):
+        if isinstance(each, MxValue):
+            mx[len(results)] = each.format
+        results += (each.codes, each.scales) if isinstance(each, MxValue) else (each,)
     if not results or not all(isinstance(each, Value) for each in results):
         raise GraphError(
             f"{name_of(function)} must return a value computed from its arguments, or a tuple of "
             f"them; got {', '.join(type(each).__name__ for each in results) or 'an empty one'}."
         )
-    return Capture(tuple([expression_of(each, trace) for each in results]), returns_tuple, trace)
+    outputs = tuple([expression_of(each, trace) for each in results])
+    return Capture(outputs, returns_tuple, trace, mx)
 
 
 def check_names(function: str, parameters: Parameters, given: Collection[str]) -> None:
@@ -173,10 +192,15 @@ def check_names(function: str, parameters: Parameters, given: Collection[str]) -
 def _symbol(trace: Trace, name: str, spec: InputSpec) -> Value:
     if isinstance(spec, type):
         shape: tuple[int, ...] = ()
-        dtype, is_mask = INT64 if issubclass(spec, int) else FLOAT64, False
+        dtype, op = INT64 if issubclass(spec, int) else FLOAT64, Input(name)
     else:
-        dtype, shape, is_mask = _element_type(name, spec), spec.shape, spec.dtype.kind == "b"
-    expr = trace.pool.add(Input(name, None, is_mask), dtype, shape=shape)
+        dtype, shape = _element_type(name, spec), spec.shape
+        op = (
+            Input(name)
+            if dtype is spec.dtype
+            else Input(name, spec.dtype == BOOL, spec.dtype == INT64)
+        )
+    expr = trace.pool.add(op, dtype, shape=shape)
     return Proxy(expr, dtype, trace, name)
 
 
@@ -186,10 +210,19 @@ def _element_type(name: str, spec: TensorSpec | Array) -> DType:
         raise ArgumentError(f"Input {name!r} is an MX tensor. Pass {name}.dequantize().")
     if dtype in ELEMENT_TYPES:
         return dtype
-    if dtype == BOOL:
-        return INT8
+    if dtype in (BOOL, INT64):
+        return INT8 if dtype == BOOL else INT32
     raise ArgumentError(
         f"Input {name!r} is {dtype}, which a node cannot hold. "
         f'Pass {name}.astype("{device_type(dtype)}").',
         got=dtype,
+    )
+
+
+def wide_input(name: str) -> ArgumentError:
+    """An int64 input comes as int32, whose arithmetic would wrap sooner than the caller expects."""
+    return ArgumentError(
+        f"Input {name!r} is int64, which a node cannot hold. In a matmul's epilogue it may name "
+        f'rows, be compared or be cast. To compute with it, pass {name}.astype("int32").',
+        got=INT64,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 import attrs
@@ -12,6 +12,7 @@ from catlass_py._support.source import SourceLine
 from catlass_py.device.formats import DType, Number
 from catlass_py.device.rounding import RoundMode
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, fields_of
+from catlass_py.epilogue.contract import VisitorImpl
 
 # Every call of a Gemm hashes and compares its operations. Named tuples do that in C, so an
 # operation is one wherever the equality of its fields will do.
@@ -21,9 +22,10 @@ class Input(NamedTuple):
     """An argument of the call, or an array that the function holds."""
 
     name: str
-    half: int | None = None
     is_mask: bool = False
     """Whether the caller's array is bool, which reaches the device as int8."""
+    is_wide: bool = False
+    """Whether it is int64, which reaches the device as int32."""
 
 
 @attrs.frozen(cache_hash=True)
@@ -81,22 +83,64 @@ class Compute:
     op: ComputeFn = attrs.field(eq=_identity)
 
 
-class Half(NamedTuple):
-    """The left (0) or the right (1) half of the columns."""
+class Bits(NamedTuple):
+    """The same bits as another type."""
 
-    side: int
+    dtype: DType
+
+
+class Along(NamedTuple):
+    """One axis of a `Take`: so many steps along the operand's `axis`. A step of 0 repeats."""
+
+    axis: int
+    start: int
+    step: int
+    extent: int
+
+
+class Take(NamedTuple):
+    """Slices, transposes or broadcasts. Here and below, axes count from the end: -1 is the last."""
+
+    axes: tuple[Along, ...]
+
+
+class Reshape(NamedTuple):
+    shape: tuple[int, ...]
+
+
+class Join(NamedTuple):
+    axis: int
 
 
 class Reduce(NamedTuple):
-    """A `sum`, `max` or `min`. Axes count from the end: -1 is the last."""
+    """`mean`, or an op of `device.reductions`. Each of its axes stays, with the extent `keep`."""
 
     op: str
     axes: tuple[int, ...]
-    keepdims: bool
+    keep: int = 1
 
 
+class Gather(NamedTuple):
+    """Rows of its first operand, which the second names."""
+
+
+class Scatter(NamedTuple):
+    """Its operands are a base, row numbers and rows. With no `op`, a row replaces the base's."""
+
+    op: str | None
+
+
+class Placed(NamedTuple):
+    """A node of a graph. Equal ones that serve different frames stay apart."""
+
+    node: VisitorImpl
+    frame: Hashable
+
+
+Move: TypeAlias = Take | Reshape | Join | Gather | Scatter
+"""What only moves elements, and so keeps their type."""
 Operation: TypeAlias = (
-    Input | Constant | Elementwise | Cast | Round | Call | Compute | Half | Reduce
+    Input | Constant | Elementwise | Cast | Round | Call | Compute | Bits | Move | Reduce | Placed
 )
 
 
@@ -149,6 +193,9 @@ class Pool:
     def record(self) -> Hashable:
         """Equal for two pools that were given the same, but for what their ComputeFns do."""
         return tuple(self._record)
+
+    def __iter__(self) -> Iterator[Expr]:
+        return iter(self._known.values())
 
     def __len__(self) -> int:
         return len(self._known)

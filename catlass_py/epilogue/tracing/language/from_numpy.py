@@ -14,13 +14,21 @@ from catlass_py._support.source import refusal
 from catlass_py.device.formats import Number
 from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
 from catlass_py.device.rounding import RoundMode
-from catlass_py.epilogue.tracing.language import derived_fn, functions, operations
+from catlass_py.epilogue.tracing.language import (
+    derived_fn,
+    functions,
+    indices,
+    operations,
+    reducing,
+    views,
+)
 from catlass_py.epilogue.tracing.language.expressions import (
     Elementwise,
     Expr,
-    Half,
     Input,
+    Reshape,
     Round,
+    Take,
 )
 from catlass_py.epilogue.tracing.language.operations import (
     BOOL,
@@ -81,7 +89,7 @@ def _is_truth(value: Value) -> bool:
     content = value.content
     if not isinstance(content, Expr):
         return value.dtype == BOOL or (value.dtype == INT64 and content in (0, 1))
-    while isinstance(content.op, Half):
+    while isinstance(content.op, (Take, Reshape)):
         content = content.operands[0]
     match content.op:
         case Input(is_mask=is_mask):
@@ -130,7 +138,17 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
-    return functions.split(ary, indices_or_sections, axis)
+    return views.split(ary, indices_or_sections, axis)
+
+
+def _take(a: Any, indices_: Any, /, axis: int | None = None) -> Any:
+    if axis != 0 and (axis, np.ndim(a)) != (None, 1):
+        raise refusal(UnsupportedError, "A fused function takes rows only, with axis=0")
+    return indices.gather(a, indices_)
+
+
+def _ranking(rank: Callable[..., Any], a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return rank(a, axis, keepdims=keepdims)
 
 
 _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
@@ -173,11 +191,27 @@ _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
         np.where: functions.where,
         np.clip: _clip,
         np.split: _split,
-        np.sum: functions.sum,
-        np.max: functions.max,
-        np.amax: functions.max,
-        np.min: functions.min,
-        np.amin: functions.min,
+        np.reshape: views.reshape,
+        np.expand_dims: views.expand_dims,
+        np.squeeze: views.squeeze,
+        np.transpose: views.transpose,
+        np.swapaxes: views.swapaxes,
+        np.broadcast_to: views.broadcast_to,
+        np.repeat: views.repeat,
+        np.concatenate: views.concatenate,
+        np.hstack: lambda tup: views.concatenate(tup, min(np.ndim(tup[0]) - 1, 1)),
+        np.stack: views.stack,
+        np.take: _take,
+        np.mean: reducing.mean,
+        np.var: reducing.var,
+        np.std: reducing.std,
+        np.argmax: functools.partial(_ranking, reducing.argmax),
+        np.argmin: functools.partial(_ranking, reducing.argmin),
+        np.sum: reducing.sum,
+        np.max: reducing.max,
+        np.amax: reducing.max,
+        np.min: reducing.min,
+        np.amin: reducing.min,
         np.zeros_like: lambda x: apply(operations.FILL, x, 0),
         np.ones_like: lambda x: apply(operations.FILL, x, 1),
         np.shape: lambda x: x.shape,
@@ -191,7 +225,7 @@ def _refuse(function: Any, *_: object) -> NoReturn:
     name = f"{owner.__name__}." if isinstance(owner, np.ufunc) else ""
     # SciPy's functions are ufuncs too.
     is_foreign = isinstance(function, np.ufunc) and not hasattr(np, function.__name__)
-    offered = ", ".join(sorted([*derived_fn.__all__, *functions.__all__]))
+    offered = ", ".join(sorted([*derived_fn.__all__, *functions.__all__, *reducing.__all__]))
     raise refusal(
         UnsupportedError,
         f"A fused function cannot use {'' if is_foreign else 'np.'}{name}{function.__name__}",

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
-from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -28,13 +25,11 @@ from catlass_py.epilogue.tracing.language import operations
 from catlass_py.epilogue.tracing.language.expressions import (
     Call,
     Cast,
-    Half,
-    Reduce,
     Round,
 )
 from catlass_py.epilogue.tracing.language.operations import is_number
 from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value
-from catlass_py.errors import ArgumentError, UnsupportedError
+from catlass_py.errors import ArgumentError
 
 __all__ = [
     "call",
@@ -42,16 +37,11 @@ __all__ = [
     "clip",
     "gelu",
     "leaky_relu",
-    "max",
     "maximum",
-    "min",
     "minimum",
-    "split",
-    "sum",
     "where",
 ]
 
-_Axis = int | Sequence[int] | None
 _NODE_FORMATS = tuple(map(as_format, ELEMENT_TYPES))
 
 
@@ -127,44 +117,3 @@ def call(op: ComputeFn | type[ComputeFn], *inputs: Any) -> Any:
     }
     blank = with_fields(op, tables | {name: Scalar(name) for name in fields})
     return apply(Call(blank), *inputs, *fields.values())
-
-
-def split(x: Any, sections: int = 2, axis: int = -1) -> tuple[Any, Any]:
-    """The left and the right half of the columns of x, as in `gate, up = fn.split(x, 2)`."""
-    shape = as_value(x).shape
-    if not isinstance(sections, Integral) or sections != 2 or axis not in (-1, len(shape) - 1):
-        problem = f"A value splits into 2 along its last axis, got {sections!r} along axis {axis}"
-        raise refusal(UnsupportedError, problem)
-    if not shape or shape[-1] % 2:
-        raise refusal(ArgumentError, f"fn.split needs an even number of columns, got shape {shape}")
-    half = (*shape[:-1], shape[-1] // 2)
-    return apply(Half(0), x, shape=half), apply(Half(1), x, shape=half)
-
-
-def sum(x: Any, axis: _Axis = None, *, keepdims: bool = False) -> Any:
-    """The sum along `axis`, or of everything. In an epilogue it can only be returned."""
-    return _reduce("sum", x, axis, keepdims)
-
-
-def max(x: Any, axis: _Axis = None, *, keepdims: bool = False) -> Any:
-    """The largest value along `axis`, or of all. In an epilogue it can only be returned."""
-    return _reduce("max", x, axis, keepdims)
-
-
-def min(x: Any, axis: _Axis = None, *, keepdims: bool = False) -> Any:
-    """The smallest value along `axis`, or of all. In an epilogue it can only be returned."""
-    return _reduce("min", x, axis, keepdims)
-
-
-def _reduce(op: str, x: Any, axis: _Axis, keepdims: bool) -> Any:
-    shape = as_value(x).shape
-    every = range(-len(shape), 0)
-    given = every if axis is None else axis if isinstance(axis, (tuple, list)) else (axis,)
-    try:
-        axes = tuple(sorted({every[operator.index(each)] for each in given}))
-    except (IndexError, TypeError, ValueError):
-        problem = f"A value of shape {shape} has no axis {axis!r}"
-        mend = "" if op == "sum" else f"To compare two values, use fn.{op}imum."
-        raise refusal(ArgumentError, problem, mend) from None
-    kept = tuple(1 if at in axes else shape[at] for at in every if keepdims or at not in axes)
-    return apply(Reduce(op, axes, bool(keepdims)), x, shape=kept)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 
 import numpy as np
 
-from catlass_py.device import lanewise, reductions
+from catlass_py.device import lanewise
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import (
     BFLOAT16,
@@ -26,14 +26,21 @@ from catlass_py.device.formats import (
 from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
 from catlass_py.device.rounding import round_to_whole
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, rehearse, scalar_names
+from catlass_py.epilogue.tracing.language import moves
 from catlass_py.epilogue.tracing.language.expressions import (
+    Bits,
     Call,
     Cast,
     Elementwise,
-    Half,
+    Gather,
+    Join,
+    Move,
     Operation,
     Reduce,
+    Reshape,
     Round,
+    Scatter,
+    Take,
 )
 
 BOOL: DType = np.dtype(bool)
@@ -144,12 +151,18 @@ def _tensor_type(op: Operation, dtypes: Sequence[DType]) -> DType:
             return max(tensors, key=lambda dtype: dtype.itemsize, default=INT32)
         case Elementwise(gives="float"):
             return promote(dtypes, to_float=True)
-        case Cast(to):
+        case Cast(to) | Bits(to):
             return to
-        case Half():
+        case Take() | Reshape() | Gather() | Scatter():
             return dtypes[0]
-        case Reduce("max" | "min") if is_integer(dtypes[0]):
+        case Join() if len(set(dtypes)) == 1:
             return dtypes[0]
+        case Reduce("max" | "min" | "top") if is_integer(dtypes[0]):
+            return dtypes[0]
+        case Reduce("argtop" | "argmin"):
+            return INT32
+        case Reduce("mean"):
+            return promote(dtypes, to_float=True)
         case Call(called):
             count = len(dtypes) - len(scalar_names(called))
             return promote(dtypes, to_float=not _suits_integers(called, count))
@@ -170,8 +183,8 @@ def _suits_integers(op: ComputeFn, input_count: int) -> bool:
 
 def evaluate(op: Operation, dtype: DType, operands: Sequence[Array]) -> Array:
     """`op` on whole arrays, for a result of nominal type `dtype`. Only a cast rounds."""
-    if isinstance(op, Half):
-        return np.split(operands[0], 2, axis=-1)[op.side].copy()
+    if isinstance(op, Move) and (moved := moves.moved(op, operands)) is not None:
+        return moved
     with np.errstate(all="ignore"):
         wide = [each.astype(exact_type(each.dtype), copy=False) for each in operands]
         match op:
@@ -179,10 +192,12 @@ def evaluate(op: Operation, dtype: DType, operands: Sequence[Array]) -> Array:
                 return cast(wide[0], to, mode, saturate)
             case Round(mode):
                 return round_to_whole(wide[0], mode)
-            case Reduce(name, axes, keepdims):
-                fold: Callable[..., object] = reductions.REDUCTIONS[name].reduce
-                initial = reductions.identity(name, dtype)
-                return np.asarray(fold(wide[0], axes, keepdims=keepdims, initial=initial))
+            case Reduce():
+                return moves.reduced(op, wide[0], dtype)
+            case Join(axis):
+                return np.concatenate(wide, axis)
+            case Scatter(fold):
+                return moves.scattered(fold, wide)
             case Call(called):
                 return _call(called, wide).astype(exact_type(dtype), copy=False)
         assert isinstance(op, Elementwise)

@@ -11,9 +11,11 @@ import numpy as np
 from catlass_py._support.source import refusal
 from catlass_py.device.formats import Array, DTypeLike
 from catlass_py.device.rounding import RoundMode
+from catlass_py.epilogue.tracing.language import views
 from catlass_py.epilogue.tracing.language.expressions import Expr
 from catlass_py.epilogue.tracing.language.from_numpy import call_numpy, twin_of
 from catlass_py.epilogue.tracing.language.functions import cast
+from catlass_py.epilogue.tracing.language.indices import gather
 from catlass_py.epilogue.tracing.language.operations import is_number
 from catlass_py.epilogue.tracing.language.values import Value
 from catlass_py.errors import GraphError, UnsupportedError
@@ -83,6 +85,17 @@ class Proxy(Value):
     __hash__ = object.__hash__
     clip = _method(np.clip)
     sum, max, min = _method(np.sum), _method(np.max), _method(np.min)
+    mean, var, std = _method(np.mean), _method(np.var), _method(np.std)
+    argmax, argmin = _method(np.argmax), _method(np.argmin)
+    squeeze, swapaxes, repeat = _method(np.squeeze), _method(np.swapaxes), _method(np.repeat)
+
+    def reshape(self, *shape: Any) -> Any:
+        """Its columns in other axes. One extent may be -1."""
+        return views.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        """Its axes in another order, which must keep the batch and the rows first."""
+        return views.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **options: Any) -> Any:
         return call_numpy(ufunc if method == "__call__" else getattr(ufunc, method), args, options)
@@ -104,7 +117,8 @@ class Proxy(Value):
         return bool(self._data("to branch on", mend))
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
-        return np.array(self._data("to make an array of", "Use the functions of `fn`."), dtype)
+        mend = "Use the functions of `fn`. For table[rows], pass the table as an input."
+        return np.array(self._data("to make an array of", mend), dtype)
 
     def __float__(self) -> float:
         return float(self._data("to make a float of", "Use `fn` in place of `math`."))
@@ -112,15 +126,23 @@ class Proxy(Value):
     def __index__(self) -> int:
         return self._data("to make an int of", 'Use .astype("int32").').__index__()
 
-    def __getitem__(self, *_: object) -> NoReturn:
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        if not isinstance(first, (Value, np.ndarray)):
+            return views.index(self, key)
+        rows = gather(self, first)
+        return views.index(rows, (*[slice(None)] * len(first.shape), *rest))
+
+    def __setitem__(self, *_: object) -> NoReturn:
         raise refusal(
             UnsupportedError,
-            "A fused function cannot index or unpack a value",
-            "Pass a column with shape (M, 1), take halves with fn.split(x, 2), and choose "
-            "elements with fn.where.",
+            "A fused function cannot assign to a part of a value",
+            "Join the parts with np.concatenate, or choose elements with fn.where.",
         )
 
-    __setitem__ = __iter__ = __getitem__
+    def __iter__(self) -> NoReturn:
+        problem = "A fused function cannot index or unpack a value row by row"
+        raise refusal(UnsupportedError, problem, "Take columns with slices or fn.split.")
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") or not hasattr(np.ndarray, name):

@@ -8,19 +8,17 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from catlass_py._support.limits import MAX_NODES, TWO_STEPS
+from catlass_py._support.limits import MAX_NODES
 from catlass_py._support.source import user_line
 from catlass_py.device.formats import INT8, INT32, Array, DType, is_integer
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
 from catlass_py.epilogue.tracing.language.expressions import (
     Call,
-    Cast,
     Constant,
     Expr,
     Input,
     Operation,
     Pool,
-    Reduce,
 )
 from catlass_py.epilogue.tracing.language.operations import BOOL, COMPARE, INT64, is_number
 from catlass_py.errors import ArgumentError, GraphError
@@ -43,20 +41,11 @@ class Trace:
         """The names of the inputs, in order, and then those of the parameters."""
         self._leaves: dict[Hashable, tuple[Array, Input]] = {}
         self._constants: set[Expr] = set()
-        self._has_reduction = False
 
     def add(
         self, op: Operation, dtype: DType, shape: tuple[int, ...], operands: Sequence[Expr]
     ) -> Expr:
         line = user_line()
-        if self._has_reduction and any(isinstance(each.op, Reduce) for each in operands):
-            if isinstance(op, Cast) and op == Cast(operands[0].dtype):
-                return operands[0]
-            raise GraphError(
-                f"The result of a reduction is used at {line}. {TWO_STEPS} To scale or cast it, "
-                "do so before the reduction or after the call.",
-                line=line,
-            )
         if len(self.pool) - len(self._constants) >= MAX_NODES:
             raise GraphError(
                 f"The function passes the limit of {MAX_NODES} nodes, at {line}.",
@@ -66,8 +55,6 @@ class Trace:
         expr = self.pool.add(op, dtype, *operands, shape=shape, line=line)
         if isinstance(op, Call):
             self.calls.append((op.op, expr))
-        elif isinstance(op, Reduce):
-            self._has_reduction = True
         return expr
 
     def bring(self, data: Array, dtype: DType) -> Expr:

@@ -11,10 +11,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
+from catlass_py.device.formats import as_element_type
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.folding import Chain, Link, Wired
 from catlass_py.epilogue.graph.visitors import TopologicalVisitor
 from catlass_py.epilogue.nodes import VisitorCompute, VisitorReduce
+from catlass_py.epilogue.nodes.traced import Ends, Traced
 
 _MOST_ENDS_SEARCHED = 16
 
@@ -23,6 +25,11 @@ def with_one_root(members: Mapping[int, Wired], spare: VisitorImpl) -> Topologic
     """The members as a list whose last op reaches them all."""
     read = {operand for _, operands in members.values() for operand in operands}
     ends = [member for member in members if member not in read]
+    if len(ends) > 1 and any(isinstance(node, Traced) for node, _ in members.values()):
+        # CATLASS's own kernels cannot run such a graph anyway.
+        first, *others = (as_element_type(members[end].node.element_output) for end in ends)
+        root = max(members) + 1
+        return _as_list({**members, root: Wired(Ends(first, tuple(others)), tuple(ends))}, root)
     for root in reversed(ends if len(ends) <= _MOST_ENDS_SEARCHED else ()):
         if joined := _join(members, root, [end for end in ends if end != root]):
             return _as_list(joined, root)
