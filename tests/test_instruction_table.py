@@ -1,6 +1,7 @@
 """Walks the instruction table, so that each row is tested on every back end."""
 
 import functools
+import itertools
 import shutil
 
 import attrs
@@ -20,7 +21,7 @@ from tests.codegen.cpp.rules import TYPES
 from tests.codegen.loops import exactly
 from tests.graphs import aux
 
-SHAPE, SCALAR = (6, 40), 3
+SHAPE = (6, 40)
 A, B = np.ones((SHAPE[0], 16), FLOAT16), np.ones((16, SHAPE[1]), FLOAT16)
 ENGINES = {"checked": {"mode": "checked"}, **{x: {"backend": x} for x in ("numpy", "llvm")}}
 SELECT, EQUAL = INSTRUCTIONS["select"], INSTRUCTIONS["compare_eq"]
@@ -37,10 +38,15 @@ class Issue(ComputeFn):
     def __call__(self, dst, compute_length, *inputs):
         row = INSTRUCTIONS[self.name]
         modes = [row.mode] if row.mode else []
-        getattr(vec, row.function)(dst, *self.operands(*inputs), *modes, compute_length)
+        operands = self.operands(*inputs)
+        if row.reads_dst:
+            vec.copy(dst, operands.pop(), compute_length)
+            vec.pipe_barrier()
+        getattr(vec, row.function)(dst, *operands, *modes, compute_length)
 
     def operands(self, *inputs):
-        return [x if kind == "t" else SCALAR for kind, x in zip(self.form, inputs, strict=False)]
+        pairs = zip(self.form, itertools.cycle(inputs), itertools.count(2))
+        return [x if kind == "t" else scalar for kind, x, scalar in pairs]
 
 
 def issues(arch, dtype):
@@ -84,9 +90,9 @@ def expected(op, dtype):
     """The row's meaning in float64 or in the integer type, rounded once."""
     row, (x, y) = INSTRUCTIONS[op.name], inputs_of(dtype).values()
     operands = op.operands(x == y, x, y) if row.takes_mask else op.operands(x, y)
-    if is_integer(dtype):
-        result = np.empty(SHAPE, dtype)
-        row.meaning(*(np.full(SHAPE, each, dtype) for each in operands), out=result)
+    if is_integer(dtype) or row.on_bits:
+        result, bits = np.empty(SHAPE, dtype), f"i{dtype.itemsize}"
+        row.meaning(*(np.full(SHAPE, x, dtype).view(bits) for x in operands), out=result.view(bits))
     else:
         result = cast(exactly(row, *(np.broadcast_to(each, SHAPE) for each in operands)), dtype)
     return np.where(result != 0, x, y) if row.gives_mask else result
@@ -182,4 +188,5 @@ def test_an_estimate_charges_each_instruction_its_cycles(arch):
         gemm = Gemm(each_stored([op], FLOAT32), arch=arch, compute_length=256)
         row, stage = INSTRUCTIONS[op.name], vector_stage_of(gemm.plan(A, B, **inputs_of(FLOAT32)))
         partners = [EQUAL] * row.takes_mask + [SELECT] * row.gives_mask
+        partners += [INSTRUCTIONS["copy"], *[row] * (op.form == "ttt")] * row.reads_dst
         assert stage.pass_cycles == sum(x.cycles(256, FLOAT32, arch) for x in (row, *partners)) > 0

@@ -43,7 +43,7 @@ class Review:
         lane = count * as_format(profile.assumed("compute_precision")).dtype.itemsize
         totals = range(unit, limit + 1, unit)
         fitting = bisect.bisect_left(
-            totals, True, key=lambda x: x > headroom.room(limit, x // lane)
+            totals, True, key=lambda x: x > headroom.room(limit, x // lane, one_pass=True)
         )
         return fitting * unit or limit
 
@@ -55,7 +55,7 @@ class Review:
     def _demands(self, tiling: Tiling) -> Iterator[Finding]:
         headroom = self._headroom
         is_whole = tiling.per_buf_bytes % headroom.count_bytes == 0
-        if not is_whole or tiling.ub_size > headroom.room(self._arch.ub_size):
+        if not is_whole or tiling.ub_size > headroom.room(self._arch.ub_size, tiling.per_buf_elems):
             message = (
                 f"{tiling.ub_size} bytes of UB cannot hold {tiling.live_buffers} buffers as these "
                 "instructions need them, so this design cannot run on a device."

@@ -11,6 +11,7 @@ import numpy as np
 
 from catlass_py._support.source import SourceLine
 from catlass_py.device import reductions
+from catlass_py.device.arch import Arch
 from catlass_py.device.casts import cast_into, scalar_as
 from catlass_py.device.formats import Array, Number
 from catlass_py.device.instruction import Instruction
@@ -84,6 +85,11 @@ class Step(Command):
 
     def run(self, ub: Array) -> None:
         self.evaluate(lambda tensor: _lanes(ub, tensor, self.count))
+
+    def cycles(self, count: int, arch: Arch) -> int:
+        """Estimated vector cycles for `count` lanes."""
+        is_slow = self.instruction.reads_dst and len(set(self.reads())) == 3
+        return self.instruction.cycles(count, self.dst.dtype, arch) * (1 + is_slow)
 
     def evaluate(self, data_of: Callable[[LocalTensor], Array]) -> None:
         """Compute on the arrays that stand for its buffers."""

@@ -22,6 +22,11 @@ def _function_of(row: Instruction) -> Callable[..., None]:
     def with_scalar(dst: LocalTensor, src: LocalTensor, scalar: float, count: int) -> None:
         VecCall(row.name).step(dst, (src, scalar), count)
 
+    def with_bounds(
+        dst: LocalTensor, src: LocalTensor, low: float, high: float, count: int
+    ) -> None:
+        VecCall(row.name).step(dst, (src, low, high), count)
+
     def of_scalar(dst: LocalTensor, scalar: float, count: int) -> None:
         VecCall(row.name).step(dst, (scalar,), count)
 
@@ -34,9 +39,10 @@ def _function_of(row: Instruction) -> Callable[..., None]:
         ("t",): unary,
         ("tt",): binary,
         ("ts",): with_scalar,
+        ("tss",): with_bounds,
         ("s",): of_scalar,
     }
-    function = by_forms.get(row.forms, mixed)
+    function = by_forms.get(row.call_forms, mixed)
     _, *operands, _ = inspect.signature(function).parameters
     function.__name__ = function.__qualname__ = row.name
     function.__doc__ = " ".join([f"dst = {row.gives.format(*operands)}.", *_rules(row)])
@@ -50,6 +56,10 @@ def _rules(row: Instruction) -> Iterator[str]:
         yield "Ascend950 only."
     if not row.in_place:
         yield "Not in place."
+    if row.widens_float16:
+        yield "In a node, a float32 `dst` may take float16 sources."
+    if row.largest_input:
+        yield f"A device takes inputs within ±{row.largest_input:g}."
     if row.count_bytes > 1:
         yield f"The lanes must fill a multiple of {row.count_bytes} bytes."
     if row.scratch:

@@ -67,9 +67,9 @@ class Headroom:
         """The instructions that demand whole counts."""
         return _names(row for row, _ in self.uses if row.count_bytes > 1)
 
-    def room(self, limit: int, lanes: int = 0) -> int:
-        """Where buffers must end, by `limit`, so that the scratch serves `lanes` in one pass."""
-        scratch = self._scratch_size(lanes)
+    def room(self, limit: int, lanes: int, *, one_pass: bool = False) -> int:
+        """Where buffers must end, by `limit`, so that the scratch serves `lanes`."""
+        scratch = self._scratch_size(lanes, one_pass)
         top = min(limit, self.arch.ub_size - max(self._reserves().values(), default=0))
         return round_down(top, BLOCK_BYTES) - scratch if scratch else top
 
@@ -77,16 +77,20 @@ class Headroom:
         """From the lowest. Scratch shrinks toward its least where buffers reach up to `end`."""
         areas = []
         if scratches := self._scratches():
-            top = self.room(limit) + self._scratch_size(0)
-            start = min(max(self.room(limit, lanes), end), self.room(limit))
+            latest = self.room(limit, lanes)
+            top = latest + self._scratch_size(lanes, one_pass=False)
+            start = min(max(self.room(limit, lanes, one_pass=True), end), latest)
             areas.append(Area(SCRATCH, _names(row for row, _ in scratches), start, top - start))
         if reserves := self._reserves():
             size = max(reserves.values())
             areas.append(Area(RESERVED, _names(reserves), self.arch.ub_size - size, size))
         return tuple(areas)
 
-    def _scratch_size(self, lanes: int) -> int:
-        sizes = (max(least, per_lane * lanes) for least, per_lane in self._scratches().values())
+    def _scratch_size(self, lanes: int, one_pass: bool) -> int:
+        sizes = (
+            max(least, per_lane * lanes if one_pass or not loops else 0)
+            for least, per_lane, loops in self._scratches().values()
+        )
         return round_up(max(sizes, default=0), BLOCK_BYTES)
 
     def _scratches(self) -> dict[Use, Scratch]:

@@ -30,6 +30,8 @@ class Scratch(NamedTuple):
     least: int = 0
     per_lane: int = 0
     """With this much for every lane it makes one pass, and with less it loops."""
+    loops: bool = True
+    """If it cannot loop, it needs `per_lane` for every lane."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -45,7 +47,7 @@ class Instruction:
     meaning: Callable[..., object]
     """`meaning(*operands, out=)` on float32, float64 or integer arrays; `out` may be an operand."""
     cpp_meaning: str | None
-    """For the host's stand-in of AscendC: a lane's value, from the doubles `a` and `b`.
+    """For the host's stand-in of AscendC: a lane's value, from the doubles `a`, `b` and `c`.
 
     None where the stand-in needs more than an expression, and so has a function of its own.
     """
@@ -60,6 +62,17 @@ class Instruction:
     """The comparison or the round mode, where one function has a row for each."""
     in_place: bool = True
     """Whether `dst` may be a source of values. Buffers may never overlap in part."""
+    reads_dst: bool = False
+    """Whether the last operand is `dst` itself, which a call leaves out.
+
+    With two other buffers it runs at half rate.
+    """
+    widens_float16: bool = False
+    """Whether a float32 `dst` may take float16 sources, though not in place."""
+    on_bits: bool = False
+    """Whether it takes floats as the integers that have their bits."""
+    counts_bits: bool = False
+    """Whether its scalar must lie between 0 and the width of the type."""
     gives_mask: bool = False
     """Whether `dst` gets a bit for each lane, in place of values."""
     takes_mask: bool = False
@@ -71,6 +84,8 @@ class Instruction:
     """Bytes at the end of UB that it overwrites."""
     rough_on: tuple[Family, ...] = ()
     """Where it is an estimate, far coarser than `meaning`."""
+    largest_input: float | None = None
+    """The magnitude up to which a device follows `meaning`."""
     false_for_nan_on: tuple[Family, ...] = ()
     """Where it gives false for a NaN, although `meaning` gives true."""
     drops_minus_zero_on: tuple[Family, ...] = ()
@@ -80,6 +95,11 @@ class Instruction:
     def function(self) -> str:
         """The `vec` function that issues it."""
         return self.name.removesuffix(f"_{self.mode}")
+
+    @property
+    def call_forms(self) -> tuple[str, ...]:
+        """Its `forms` as a call spells them."""
+        return tuple(form[:-1] for form in self.forms) if self.reads_dst else self.forms
 
     @property
     def only_moves(self) -> bool:
@@ -122,6 +142,9 @@ class Instruction:
 
         The caller silences NumPy's floating-point warnings.
         """
+        if self.on_bits and out.dtype.kind == "f":
+            bits = f"i{out.itemsize}"
+            out, operands = out.view(bits), [each.view(bits) for each in operands]
         if out.dtype.itemsize >= 4 or out.dtype.kind == "i" or self.only_moves:
             self.meaning(*operands, out=out)
             return

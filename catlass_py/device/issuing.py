@@ -8,7 +8,9 @@ from typing import Any, NoReturn
 
 from catlass_py._support.source import SourceLine
 from catlass_py.device.arrays import as_number
+from catlass_py.device.casts import scalar_as
 from catlass_py.device.commands import Step, issue
+from catlass_py.device.formats import FLOAT16, FLOAT32, DType
 from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
 from catlass_py.errors import ArgumentError, GraphError
@@ -71,15 +73,32 @@ class VecCall:
         instruction = INSTRUCTIONS[f"{self.name}_{mode}" if mode else self.name]
         target = self.buffer(dst, "dst")
         form = "".join("t" if isinstance(each, LocalTensor) else "s" for each in operands)
-        if form not in instruction.forms:
-            expected = " or ".join(map(_spell, instruction.forms))
+        if form not in instruction.call_forms:
+            expected = " or ".join(map(_spell, instruction.call_forms))
             sibling = self.name[:-1] if self.name.endswith("s") else f"{self.name}s"
             hint = f" (see vec.{sibling})" if sibling in INSTRUCTIONS else ""
             raise self.refuse(f"takes {expected} after dst, got {_spell(form)}{hint}", "operands")
-        checked = tuple(self._operand(each, target) for each in operands)
+        types = {each.dtype for each in operands if isinstance(each, LocalTensor)}
+        widens = instruction.widens_float16 and (target.dtype, types) == (FLOAT32, {FLOAT16})
+        checked = tuple(
+            self._operand(each, FLOAT16 if widens else target.dtype) for each in operands
+        )
+        if widens:
+            checked = tuple(
+                x if isinstance(x, LocalTensor) else float(scalar_as(x, FLOAT16)) for x in checked
+            )
+        if instruction.counts_bits:
+            self._check_bits(checked[-1], target.dtype)
+        if instruction.reads_dst:
+            checked += (target,)
         issue(Step(instruction, target, checked, self.length(count), line=self.line))
 
-    def _operand(self, value: object, dst: LocalTensor) -> Any:
+    def _check_bits(self, bits: Any, dtype: DType) -> None:
+        width = 8 * dtype.itemsize
+        if not isinstance(bits, Sealed) and not 0 <= bits <= width:
+            raise self.refuse(f"shifts {dtype} by 0 to {width} bits, got {bits!r}", "operands")
+
+    def _operand(self, value: object, dtype: DType) -> Any:
         if isinstance(value, Sealed):
             return value
         if not isinstance(value, LocalTensor):
@@ -88,8 +107,8 @@ class VecCall:
             except ArgumentError:
                 problem = f"takes a real number as its scalar, got {value!r}"
                 raise self.refuse(problem, "operands") from None
-        if value.dtype != dst.dtype:
-            raise self.refuse(f"has mixed types: {value.dtype} goes into a {dst.dtype} dst", "F2")
+        if value.dtype != dtype:
+            raise self.refuse(f"has mixed types: {value.dtype} goes into a {dtype} dst", "F2")
         return value
 
 

@@ -29,6 +29,8 @@ ERF_COEFFICIENTS = (
 Beyond 4 the argument keeps growing, so x needs no clamp.
 """
 
+GELU_SCALE, GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
+
 _ERF_FLOAT32 = tuple(map(np.float32, ERF_COEFFICIENTS))
 _ONE = np.float32(1)
 _TAIL = np.float32(80)  # Below minus this, exp(-x) comes close to overflowing float32.
@@ -98,6 +100,43 @@ def relu(x: Any, *, out: Array) -> None:
     np.add(out, zero, out=out)  # Turns -0 into +0.
 
 
+def add_relu(x: Any, y: Any, *, out: Array) -> None:
+    relu(np.add(x, y, out=out), out=out)
+
+
+def clamp(x: Any, low: Any, high: Any, *, out: Array) -> None:
+    maximum(x, low, out=(above := np.empty_like(out)))
+    minimum(above, high, out=out)
+
+
+def multiply_add(x: Any, y: Any, addend: Any, *, out: Array) -> None:
+    """In float64, where the product is exact."""
+    out[...] = np.multiply(x, y, dtype=FLOAT64) + addend
+
+
+def scale_and_add(factor: Any, addend: Any, x: Any, *, out: Array) -> None:
+    multiply_add(factor, x, addend, out=out)
+
+
+def shift_left(x: Any, bits: Any, *, out: Array) -> None:
+    """The sign bit stays where it is."""
+    limits = np.iinfo(out.dtype)
+    out[...] = (x << np.clip(bits, 0, limits.bits - 1)) & limits.max | x & limits.min
+
+
+def shift_right(x: Any, bits: Any, *, out: Array) -> None:
+    out[...] = x >> np.clip(bits, 0, 8 * out.itemsize - 1)
+
+
+def power(x: Any, y: Any, *, out: Array) -> None:
+    """As C's `pow`. Integers wrap, and under a negative exponent they truncate."""
+    if out.dtype.kind == "f":
+        # NumPy takes a repeated 0.5 for a square root, which differs at -0 and minus infinity.
+        np.power(x, np.broadcast_to(y, out.shape).copy(), out=out)
+    else:
+        out[...] = np.power(x, np.where(y < 0, y & 1, y)) * ((y >= 0) | (np.abs(x) == 1))
+
+
 def leaky_relu(x: Any, slope: Any, *, out: Array) -> None:
     """The sign bit decides, so -0 gives -0 times the slope."""
     _blend(_bits(x) >> (8 * out.itemsize - 1), x * slope, x, out)
@@ -140,6 +179,12 @@ def _over_one_plus_exp(numerator: Any, x: Any, out: Array) -> None:
 def _over_one_plus_exp_in_float64(numerator: Any, x: Any) -> Any:
     x = x.astype(FLOAT64)
     return numerator.astype(FLOAT64) * np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+
+
+def gelu(x: Any, *, out: Array) -> None:
+    """The tanh form. In float64, since exp would magnify the rounding of its argument."""
+    x = x.astype(FLOAT64, copy=False)
+    out[...] = x / (1 + np.exp(-GELU_SCALE * (x + GELU_CUBIC * x * x * x)))
 
 
 def erf(x: Any, *, out: Array) -> None:

@@ -50,6 +50,8 @@ def check_overlap(command: Step | Conversion, owner: str, *, resident: int = 0) 
             if casts_in_place(source.dtype, dst.dtype):
                 continue
             problem = "to widen a buffer in place. Give the result a buffer of its own"
+        elif source.dtype != dst.dtype:
+            problem = "to widen a buffer in place. Give the result a buffer of its own"
         elif command.instruction.may_overwrite(position):
             continue
         elif command.instruction.in_place:
@@ -83,6 +85,9 @@ def differences(step: Step, arch: Arch, owner: str) -> Iterator[Finding]:
             f"{owner} uses {name}, which on {arch} is an estimate: its relative error can pass "
             "1e-4 in float32 and 1e-3 in float16. Here it is exact. Sqrt and Div are exact on both."
         )
+        yield Finding("note", CHIP, message)
+    if limit := instruction.largest_input:
+        message = f"{owner} uses {name}, which a device gives only for inputs within ±{limit:g}."
         yield Finding("note", CHIP, message)
     if family in instruction.drops_minus_zero_on:
         yield Finding("note", CHIP, f"{arch} turns -0 into +0 when it rounds to a whole number.")

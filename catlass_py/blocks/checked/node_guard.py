@@ -61,8 +61,8 @@ class NodeGuard:
         joint = Headroom(self.arch, own.uses | ub.headroom.uses)
         if step.count % own.count_multiple:
             problem = f"a compute_length that is a multiple of {own.count_multiple}"
-        elif ub.end > joint.room(ub.budget):
-            problem = f"the UB from byte {joint.room(ub.budget)} on, where buffers lie"
+        elif ub.end > (room := joint.room(ub.budget, step.count)):
+            problem = f"the UB from byte {room} on, where buffers lie"
         else:
             return
         yield Finding(

@@ -120,7 +120,7 @@ def _statements(
             buffers[each]
             if isinstance(each, LocalTensor)
             else next(fields) or constant(each, program.dtype, "T")
-            for each in command.operands
+            for each in command.operands[: len(command.instruction.call_forms[0])]
         ]
         function, arguments = _call(command, operands)
         arguments += ["scratch"] * (command.instruction in with_scratch) + ["compute_length"]

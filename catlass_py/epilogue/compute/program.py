@@ -10,7 +10,7 @@ import numpy as np
 from catlass_py._support.limits import MAX_STEPS
 from catlass_py._support.source import SourceLine
 from catlass_py.device import rules
-from catlass_py.device.arch import Arch
+from catlass_py.device.arch import A950, Arch
 from catlass_py.device.casts import scalar_as
 from catlass_py.device.commands import Barrier, Command, Conversion, Step, issuing_to
 from catlass_py.device.formats import Array, DType
@@ -43,7 +43,7 @@ class Program:
 
     def cycles(self, count: int, arch: Arch) -> int:
         """Estimated vector cycles for `count` lanes."""
-        return sum(step.instruction.cycles(count, self.dtype, arch) for step in self.steps)
+        return sum(step.cycles(count, arch) for step in self.steps)
 
     @property
     def uses(self) -> set[Use]:
@@ -74,7 +74,10 @@ class Program:
     def check_integers(self) -> None:
         """Refuse a step that has a meaning only on floats."""
         for step in self.steps:
-            if not step.instruction.takes_integers:
+            if (
+                not step.instruction.takes_integers
+                and self.dtype not in step.instruction.types[A950]
+            ):
                 raise UnsupportedError(
                     f"{self.name} needs {step.instruction.cpp_name}, which no chip has for "
                     f"{self.dtype}. Cast the input to a float type.",

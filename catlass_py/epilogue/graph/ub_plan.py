@@ -185,7 +185,7 @@ def lay_out(
         if asked is None or asked >= arrangement.least_length:
             fitting = _Fitting(graph, blocks, arrangement, arch, acc_in_ub, limit)
             plan = fitting.plan(asked)
-            if plan.end <= plan.headroom.room(limit):
+            if plan.end <= plan.headroom.room(limit, plan.compute_length):
                 return plan
             failure = _overflow(plan, arch, fitting.largest() if asked else 0)
     assert failure is not None
@@ -263,7 +263,7 @@ class _Fitting:
 
     def _overflows(self, length: int, *, one_pass: bool = False) -> bool:
         end = self._base + BUFFER_SETS * self._claim(length).ub_offset
-        return end > self._headroom.room(self._limit, length if one_pass else 0)
+        return end > self._headroom.room(self._limit, length, one_pass=one_pass)
 
 
 def _uses(graph: Graph) -> Iterator[Use]:
@@ -297,7 +297,7 @@ def _overflow(plan: UbPlan, arch: Arch, largest: int) -> BudgetError:
     rows = [(each.member, each.node, each.nbytes) for each in buffers[:_ROWS_IN_A_MESSAGE]]
     table = format_table(("#", "node", "bytes in each set"), rows, right=("#", "bytes in each set"))
     rest = len(buffers) - len(rows)
-    needed = plan.end + plan.budget - plan.headroom.room(plan.budget)
+    needed = plan.end + plan.budget - plan.headroom.room(plan.budget, plan.compute_length)
     shares = [f"{plan.base} of them for the accumulator"] if plan.base else []
     shares += [f"{area.nbytes} of them {area}" for area in plan.areas if area.offset < plan.budget]
     parts = "".join(f", {share}" for share in shares)

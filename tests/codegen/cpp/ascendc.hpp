@@ -113,7 +113,8 @@ void BeginStep(Rules::Row const& row, void const* dst, uint32_t n, Sources const
 }
 
 template <class T>
-void UseScratch(Rules::Row const& row, In<uint8_t> scratch) {
+void UseScratch(Rules::Row const& row, In<uint8_t> scratch, uint32_t n) {
+    Require(scratch.size >= n * row.leastLaneScratch[Rules::typeIndex<T>], "scratch");
     Require(scratch.size >= row.leastScratch[Rules::typeIndex<T>], "scratch");
     Require(!scratch.size || scratch.data >= core.ub + core.claimed, "scratch");
     std::memset(scratch.data, 0xff, scratch.size);
@@ -136,12 +137,42 @@ T Narrow(double x) {
         return T(x);
 }
 
-template <class T, class P, class Q, class Meaning>
-void Step(Rules::Row const& row, In<T> dst, P const& p, Q const& q, uint32_t n, Meaning meaning) {
-    BeginStep<T>(row, dst.data, n, p, q);
+template <class T, class P, class Q, class R, class Meaning>
+void Step(Rules::Row const& row, In<T> dst, P const& p, Q const& q, R const& r, uint32_t n,
+          Meaning meaning) {
+    BeginStep<T>(row, dst.data, n, p, q, r);
     double error = row.isRough ? 1 + 0x1p-9 : 1;
     for (uint32_t i = 0; i < n; ++i)
-        dst.data[i] = Narrow<T>(meaning(Lane<T>(p, i), Lane<T>(q, i)) * error);
+        dst.data[i] = Narrow<T>(meaning(Lane<T>(p, i), Lane<T>(q, i), Lane<T>(r, i)) * error);
+}
+
+inline double Larger(double a, double b) {
+    return a > b || a != a || (a == b && std::signbit(b)) ? a : b;
+}
+inline double Smaller(double a, double b) {
+    return a < b || a != a || (a == b && std::signbit(a)) ? a : b;
+}
+
+template <class T>
+double Inverted(double x) {
+    T value = Narrow<T>(x);
+    for (size_t i = 0; i < sizeof(T); ++i) ((uint8_t*)&value)[i] ^= 0xff;
+    return double(value);
+}
+
+template <class T>
+double ShiftedLeft(double x, double bits) {
+    using Limits = std::numeric_limits<T>;
+    int64_t low = uint64_t(int64_t(x)) << int(bits) & Limits::max();
+    return x < 0 ? low + Limits::min() : low;
+}
+
+template <class T>
+double PowerOf(double x, double y) {
+    if (!std::is_integral_v<T> || y < 0) return std::pow(x, y);
+    uint32_t result = 1, square = int32_t(x);
+    for (uint32_t rest = y; rest; rest /= 2, square *= square) result *= rest % 2 ? square : 1;
+    return result;
 }
 
 template <class T>
@@ -228,8 +259,8 @@ void Cast(In<To> dst, In<From> src, RoundMode mode, uint32_t n) {
         using namespace Rules;
         Row rows[] = {CastRint, CastRint, CastFloor, CastCeil, CastRound, CastTrunc};
         Row row = rows[int(mode)];
-        Step(row, dst, src, src, n,
-             [&](double a, double) { return Whole(a, mode) + (row.dropsMinusZero ? 0.0 : -0.0); });
+        double zero = row.dropsMinusZero ? 0.0 : -0.0;
+        Step(row, dst, src, src, src, n, [&](double a, auto...) { return Whole(a, mode) + zero; });
     } else {
         BeginStep();
         double scale = Rules::castIsScaled[from][to] ? core.dequantScale : 1;

@@ -23,7 +23,7 @@ template <class T> constexpr int typeIndex = -1;
 
 struct Row {{
     bool takes[{count}];
-    uint32_t leastScratch[{count}], countBytes, reserves;
+    uint32_t leastScratch[{count}], leastLaneScratch[{count}], countBytes, reserves;
     bool inPlace, isRough, falseForNan, dropsMinusZero;
 }};
 {rows}
@@ -46,9 +46,11 @@ def braced(value):
 
 def row_of(row, arch):
     family = arch.family
+    scratches = [row.scratch.get((family, dtype), Scratch()) for dtype in TYPES]
     facts = [
         [row.supports(dtype, arch) for dtype in TYPES],
-        [row.scratch.get((family, dtype), Scratch()).least for dtype in TYPES],
+        [each.least for each in scratches],
+        [0 if each.loops else each.per_lane for each in scratches],
         row.count_bytes,
         row.reserves.get(family, 0),
         row.in_place,
@@ -60,15 +62,17 @@ def row_of(row, arch):
 def overloads_of(row):
     """Without its argument, scratch comes from unclaimed UB, of which a CATLASS kernel has none."""
     name, rules = row.cpp_name, f"Rules::{row.cpp_name}"
-    meaning = f"[](double a, [[maybe_unused]] double b) {{ return {row.cpp_meaning}; }}"
-    for form in row.forms:
-        names = "pq"[: len(form)]
+    lanes = "double a, [[maybe_unused]] double b, [[maybe_unused]] double c"
+    meaning = f"[]({lanes}) {{ return {row.cpp_meaning}; }}"
+    for form in row.call_forms:
+        names = "pqr"[: len(form)]
+        sources = [*names, "dst"] if row.reads_dst else [*names, "p", "p"][:3]
         operands = (f"{OPERAND_TYPES[kind]} {each}" for kind, each in zip(form, names, strict=True))
         head = f"template <class T> void {name}(In<T> dst, {', '.join(operands)}"
-        step = f"Step({rules}, dst, p, {names[-1]}, n, {meaning});"
-        yield f"{head}, uint32_t n) {{ UseScratch<T>({rules}, {{core.ub, 0}}); {step} }}"
+        step = f"Step({rules}, dst, {', '.join(sources)}, n, {meaning});"
+        yield f"{head}, uint32_t n) {{ UseScratch<T>({rules}, {{core.ub, 0}}, n); {step} }}"
         if row.scratch:
-            yield f"{head}, In<uint8_t> s, uint32_t n) {{ UseScratch<T>({rules}, s); {step} }}"
+            yield f"{head}, In<uint8_t> s, uint32_t n) {{ UseScratch<T>({rules}, s, n); {step} }}"
 
 
 def listed_modes(arch, source, target):

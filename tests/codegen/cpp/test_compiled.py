@@ -145,6 +145,12 @@ def elementary(acc):
     return y + fn.sigmoid(x) + fn.silu(x) + fn.sqrt(x) * fn.rsqrt(x) + 3 / x
 
 
+def composites(acc, p):
+    x = acc / 8
+    bent = fn.softplus(x, p), fn.mish(x), fn.elu(x), fn.hardswish(x + 4), np.log1p(abs(x))
+    return *bent, np.exp2(x), np.sin(x), abs(x) ** p, (abs(x) + 1) ** x
+
+
 def not_numbers(acc, x):
     ratio = acc / x * x
     either = np.logical_xor(ratio, x)
@@ -200,6 +206,8 @@ CASES = {
     "masks": Case(masks, {"x": "MN float32"}, options=A2),
     "elementary": Case(elementary, rtol=1e-6),
     "elementary_on_a2": Case(elementary, options=A2, rtol=1e-6),
+    "composites": Case(composites, numbers={"p": 0.75}, passed={"p": 2.5}, rtol=1e-6),
+    "composites_on_a2": Case(composites, numbers={"p": 0.75}, options=A2, rtol=1e-6),
     "on_960dt": Case(activations, {"bias": "N float32"}, options=DT, rtol=1e-4),
     "on_960pr": Case(elementary, options={**PR, "acc_in_ub": True}, rtol=1e-6),
     "requantise": Case(requantise, {"scale": "N float32"}, dtype="int8", options=A2),
@@ -283,6 +291,7 @@ FAULTS = {
         "scratchAddress = 0",
         b"scratch",
     ),
+    "short_scratch": ("composites", r"scratchBytes = \d+", "scratchBytes = 2048", b"scratch"),
     "reserved": ("odd_length", "computeLength = 128", "computeLength = {full}", b"reserved UB"),
     "count": ("odd_length", "computeLength = 128", "computeLength = 96", b"count"),
     "not_equal": ("unequal", r"(?s)::EQ(.*)dst, b, A", r"::NE\1b, dst, A", None),

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import attrs
 
 FLOAT, DOUBLE, HALF = "float", "double", "half"
-I1, I8, I16, I32 = "i1", "i8", "i16", "i32"
+I1, I8, I16, I32, I64 = "i1", "i8", "i16", "i32", "i64"
 SIGN_BIT = 1 << 31
 MAGNITUDE_BITS = SIGN_BIT - 1
 MANTISSA_WIDTH = 23
@@ -110,6 +110,11 @@ class Vec:
     @property
     def is_float(self) -> bool:
         return self.kind in (FLOAT, DOUBLE)
+
+    @property
+    def width(self) -> int:
+        """The bits of an integer."""
+        return int(self.kind[1:])
 
     def like(self, other: Operand) -> Vec:
         """`other`, made a vector of this kind if it is a number."""
@@ -236,3 +241,20 @@ def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
     model = vectors[0] if vectors else condition.code.constant(I32, 0)
     choices = f"{model.like(chosen)}, {model.like(otherwise)}"
     return condition.code.vector(model.kind, f"select {condition}, {choices}")
+
+
+def rarely(name: str, condition: Vec, rare: Callable[[Vec], Vec], x: Vec, usual: Vec) -> Vec:
+    """`where(condition, rare(x), usual)`, which computes `rare` only if a lane needs it."""
+    lanes, body = x.code.lanes, x.code.new_function()
+    arguments = [condition, x, usual]
+    own = [Vec(body, each.kind, body.fresh()) for each in arguments]
+    packed = body.emit(f"bitcast {own[0]} to i{lanes}")
+    is_needed = body.emit(f"icmp ne i{lanes} {packed}, 0")
+    body.lines += [
+        f"br i1 {is_needed}, label %rare, label %usual",
+        "usual:",
+        f"ret {own[2]}",
+        "rare:",
+    ]
+    body.define(f"{name}.{lanes}", ", ".join(map(str, own)), where(own[0], rare(own[1]), own[2]))
+    return x.code.call(usual.kind, f"{name}.{lanes}", arguments)

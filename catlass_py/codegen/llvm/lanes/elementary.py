@@ -15,12 +15,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from catlass_py.codegen.llvm.ir.vectors import (
+    DOUBLE,
     EXPONENT_BIAS,
     FLOAT,
+    I32,
+    I64,
     MANTISSA_WIDTH,
     Vec,
+    rarely,
     where,
 )
+from catlass_py.codegen.llvm.lanes.conversions import round_to_whole
+from catlass_py.device.lanewise import GELU_CUBIC, GELU_SCALE
+from catlass_py.device.rounding import RoundMode
 
 _LN2_HIGH = 355 / 512  # So few bits that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -33,6 +40,16 @@ _EXP_OVERFLOWS = 89.0
 _EXP_VANISHES = -104.0
 _SILU_VANISHES = -109.0
 _FIRST_SCALE = 60  # 2**n is applied in two factors, so that only the last can leave the range.
+_EXP2_OVERFLOWS = 129.0
+_EXP2_VANISHES = -160.0
+_WIDE_ROUNDER = 1.5 * 2**52
+_SINE_SERIES = tuple((-1) ** term / math.factorial(2 * term + 1) for term in range(7))
+_FAR_ANGLE = 2.0**20
+_PI_HIGH = round(math.pi * 2**29) / 2**29  # Its product with a near count of half turns is exact.
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # The sine is what `math.pi` lacks of π.
+_INVERSE_PI = 0xA2F9836E_4E441529_FC2757D1_F534DDC0_DB629599_3C439041_FE5163AB
+_INVERSE_PI_BITS = 225
+_PIECE_BITS = 26
 _TANH_IS_ONE = 10.0
 _ERF_IS_ONE = 4.0
 
@@ -80,7 +97,11 @@ def sigmoid(x: Vec) -> Vec:
 
 
 def silu(x: Vec) -> Vec:
-    head, rest = _exp_in_two_factors(-abs(x), _SILU_VANISHES)
+    return _times_sigmoid(x, *_exp_in_two_factors(-abs(x), _SILU_VANISHES))
+
+
+def _times_sigmoid(x: Vec, head: Vec, rest: Vec) -> Vec:
+    """x sigmoid(z) for a z of the sign of x, given the two factors of exp(-|z|)."""
     is_negative = x < 0
     return x * where(is_negative, head, 1.0) / (head + 1) * where(is_negative, rest, 1.0)
 
@@ -93,21 +114,31 @@ def tanh(x: Vec) -> Vec:
     return (expm1 / (expm1 + 2)).with_sign_of(x)
 
 
-def _logarithm(x: Vec, join: Callable[[Vec, Vec], Vec]) -> Vec:
-    """`join(n, ln(m))` for a whole n and an m near 1 with x = 2**n m, where there are such."""
+def _split(x: Vec) -> tuple[Vec, Vec]:
+    """A whole n and a small f with x = 2**n (1 + f), for a positive and finite x."""
     # The bits of a subnormal number, read as an integer, are its value times 2**149.
     is_subnormal = x < _SMALLEST_NORMAL
     normal = where(is_subnormal, x.bits().to("sitofp", FLOAT), x)
     shifted = normal.bits() + ((EXPONENT_BIAS << MANTISSA_WIDTH) - _SQRT_HALF_BITS)
     bias = where(is_subnormal, EXPONENT_BIAS + 149, EXPONENT_BIAS)
     exponent = ((shifted >> MANTISSA_WIDTH) - bias).to("sitofp", FLOAT)
-    f = ((shifted & (1 << MANTISSA_WIDTH) - 1) + _SQRT_HALF_BITS).as_float() - 1
+    return exponent, ((shifted & (1 << MANTISSA_WIDTH) - 1) + _SQRT_HALF_BITS).as_float() - 1
+
+
+def _with_edges(x: Vec, logarithm: Vec) -> Vec:
+    """`logarithm` for a positive and finite x, and elsewhere what every logarithm gives."""
+    result = where(x < math.inf, logarithm, x)
+    return where(x < 0, math.nan, where(x.compare("eq", 0), -math.inf, result))
+
+
+def _logarithm(x: Vec, join: Callable[[Vec, Vec], Vec]) -> Vec:
+    """`join(n, ln(1 + f))` for the parts of x."""
+    exponent, f = _split(x)
     # ln(1 + f) = 2 atanh(s), and 2 s = f - s f.
     s = f / (f + 2)
     square = s * s
     near_one = s.multiply_add(square.multiply_add(_polynomial(square, _ATANH_SERIES), -f), f)
-    result = where(x < math.inf, join(exponent, near_one), x)
-    return where(x < 0, math.nan, where(x.compare("eq", 0), -math.inf, result))
+    return _with_edges(x, join(exponent, near_one))
 
 
 def ln(x: Vec) -> Vec:
@@ -116,6 +147,94 @@ def ln(x: Vec) -> Vec:
 
 def log2(x: Vec) -> Vec:
     return _logarithm(x, lambda n, rest: rest.multiply_add(1 / math.log(2), n))
+
+
+def _nearest_whole(wide: Vec) -> tuple[Vec, Vec]:
+    """Of a float64 below 2**51: the whole number, and its low 32 bits as an integer."""
+    shifted = wide + _WIDE_ROUNDER
+    return shifted - _WIDE_ROUNDER, shifted.to("bitcast", I64).to("trunc", I32)
+
+
+def _exp2_in_two_factors(wide: Vec) -> tuple[Vec, Vec]:
+    """2 to the power of a float64, as two float32: a normal number, and a power of two or 0."""
+    inside = wide.at_least(_EXP2_VANISHES).at_most(_EXP2_OVERFLOWS)
+    whole, n = _nearest_whole(inside)
+    first = n.at_least(-_FIRST_SCALE).at_most(_FIRST_SCALE)
+    near_one = _exp_near_zero(((inside - whole) * math.log(2)).to("fptrunc", FLOAT))
+    rest = where(wide < _EXP2_VANISHES, 0.0, _power_of_two(n - first))
+    return near_one * _power_of_two(first), rest
+
+
+def gelu(x: Vec) -> Vec:
+    size = abs(x).to("fpext", DOUBLE)
+    argument = (size * size * GELU_CUBIC + 1) * size * (-GELU_SCALE / math.log(2))
+    return _times_sigmoid(x, *_exp2_in_two_factors(argument))
+
+
+def power(x: Vec, y: Vec) -> Vec:
+    if not x.is_float:
+        return _integer_power(x, y)
+    size = abs(x)
+    exponent, f = _split(size)
+    # The result's relative error is the product's absolute one, so that takes float64.
+    f, exponent, factor = (v.to("fpext", DOUBLE) for v in (f, _with_edges(size, exponent), y))
+    s = f / (f + 2)
+    square, series = s * s, s.like(0)
+    for odd in range(13, 0, -2):
+        series = series * square + 2 / math.log(2) / odd
+    head, rest = _exp2_in_two_factors((exponent + s * series) * factor)
+    is_whole, is_even = (round_to_whole(v, RoundMode.RINT).compare("eq", v) for v in (y, y * 0.5))
+    result = where(size.compare("eq", 1) & is_whole, 1.0, head * rest)
+    result = where(is_even | ~is_whole, result, result.with_sign_of(x))
+    result = where((x < 0) & (size < math.inf) & ~is_whole, math.nan, result)
+    return where(x.compare("eq", 1) | y.compare("eq", 0), 1.0, result)
+
+
+def _integer_power(x: Vec, y: Vec) -> Vec:
+    result, square = x.like(1), x
+    for bit in range(x.width - 1):
+        result = where((y & 1 << bit).compare("ne", 0), result * square, result)
+        square = square * square
+    return where((y < 0) & abs(x).compare("ne", 1), 0, result)
+
+
+def sin(x: Vec) -> Vec:
+    return _sine(x, "sin", 0.0)
+
+
+def cos(x: Vec) -> Vec:
+    return _sine(x, "cos", 0.5)
+
+
+def _sine(x: Vec, name: str, shift: float) -> Vec:
+    """sin(x + shift π), from an angle within ±π/2 that has the same sine."""
+    wide = x.to("fpext", DOUBLE)
+    whole, half_turns = _nearest_whole(wide * (1 / math.pi) + shift)
+    near = wide - (whole - shift) * _PI_HIGH - (whole - shift) * _PI_LOW
+    far = functools.partial(_far_angle, shift=shift)
+    angle = rarely(f"far_{name}", abs(x) > _FAR_ANGLE, far, x, _turned(near, half_turns))
+    return angle * _polynomial(angle * angle, _SINE_SERIES)
+
+
+def _far_angle(x: Vec, shift: float) -> Vec:
+    """Sums x / π piece by piece. Each product is exact, and whole half turns leave at once."""
+    wide = x.to("fpext", DOUBLE)
+    size = abs(x).to("fpext", DOUBLE)
+    rest, half_turns = wide.like(shift), x.bits().like(0)
+    for place in range(_PIECE_BITS, _INVERSE_PI_BITS, _PIECE_BITS):
+        piece = _INVERSE_PI >> _INVERSE_PI_BITS - place & (1 << _PIECE_BITS) - 1
+        # Past this size, the product with the piece's last bit is an even number.
+        part = where(size < 2.0 ** (place + 24), wide, 0.0) * math.ldexp(piece, -place)
+        whole, first = _nearest_whole(part)
+        rest += part - whole
+        whole, second = _nearest_whole(rest)
+        rest, half_turns = rest - whole, half_turns + first + second
+    return where(abs(x) < math.inf, _turned(rest * math.pi, half_turns), math.nan)
+
+
+def _turned(wide: Vec, half_turns: Vec) -> Vec:
+    """The angle as a float32, negated for an odd number of half turns."""
+    return (wide.to("fptrunc", FLOAT).bits() ^ half_turns << 31).as_float()
 
 
 def _interpolate(function: Callable[[float], float], degree: int, end: float) -> list[float]:

@@ -106,6 +106,21 @@ class DivInto(ComputeFn):
 
 
 @attrs.frozen
+class Power(ComputeFn):
+    """`base` to the power of `exponent`. The one that is None is the input."""
+
+    base: Any = None
+    exponent: Any = None
+
+    def __call__(self, dst: LocalTensor, compute_length: int, a: LocalTensor) -> None:
+        base, exponent = (a, self.exponent) if self.base is None else (self.base, a)
+        vec.power(dst, base, exponent, compute_length)
+
+    def __str__(self) -> str:
+        return f"Power(_, {self.exponent})" if self.base is None else f"Power({self.base}, _)"
+
+
+@attrs.frozen
 class Compare(ComputeFn):
     """The mask of a against `scalar`, or if that is None, against a second input."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from types import MappingProxyType
 
@@ -23,6 +22,7 @@ from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse, scalar_names, with_fields
 from catlass_py.epilogue.tracing.chip import generated_ops as generated
 from catlass_py.epilogue.tracing.chip.emitter import Mask
+from catlass_py.epilogue.tracing.chip.recipes import RECIPES, power
 from catlass_py.epilogue.tracing.chip.routes import Router
 from catlass_py.epilogue.tracing.language import operations
 from catlass_py.epilogue.tracing.language.expressions import (
@@ -133,10 +133,11 @@ class _Legaliser(Router):
                 return self._leaky_relu(expr)
             case operations.FILL:
                 return self._fill(expr.operands[1], first, expr.dtype)
-            case operations.GELU:
-                return self._gelu(self.tensor(first, FLOAT32))
-            case operations.GELU_TANH:
-                return self.compute(ops.Gelu("tanh"), self.tensor(first, FLOAT32))
+            case operations.POWER:
+                return power(self, *(self._operand(x, FLOAT32, FLOAT32) for x in expr.operands))
+            case Elementwise() if expr.op in RECIPES:
+                others = (self._operand(each, FLOAT32, FLOAT32) for each in expr.operands[1:])
+                return RECIPES[expr.op](self, self._as_tensors(expr.operands, FLOAT32)[0], *others)
             case operations.NEG:
                 (x,) = self._operands(expr, self._work_type("muls", expr.dtype))
                 return self.binary("mul", x, -1)
@@ -159,10 +160,6 @@ class _Legaliser(Router):
         if op == "sigmoid" and dtype == FLOAT32 and self.has("divs", dtype):
             return self.compute(ops.Sigmoid(), x)
         return self.compute(_ONE_INSTRUCTION.get(op) or generated.Single(op), x, *others)
-
-    def _gelu(self, x: Expr) -> Expr:
-        erf = self.compute(generated.Single("erf"), self.binary("mul", x, math.sqrt(0.5)))
-        return self.binary("mul", self.binary("mul", self.binary("add", erf, 1), 0.5), x)
 
     def _fill(self, number: Expr, like: Expr, dtype: DType) -> Expr:
         """A number as a tensor of `dtype`. `like` is any tensor."""

@@ -3,6 +3,7 @@ from typing import Any
 
 __all__ = [
     "abs",
+    "cos",
     "erf",
     "exp",
     "log",
@@ -11,12 +12,16 @@ __all__ = [
     "rsqrt",
     "sigmoid",
     "silu",
+    "sin",
     "sqrt",
     "tanh",
 ]
 
 def abs(x: Any) -> Any:
     """Gives |x|."""
+
+def cos(x: Any) -> Any:
+    """Gives the cosine of x, in radians."""
 
 def erf(x: Any) -> Any:
     """Gives the error function of x."""
@@ -41,6 +46,9 @@ def sigmoid(x: Any) -> Any:
 
 def silu(x: Any) -> Any:
     """Gives x / (1 + exp(-x))."""
+
+def sin(x: Any) -> Any:
+    """Gives the sine of x, in radians."""
 
 def sqrt(x: Any) -> Any:
     """Gives the square root of x."""

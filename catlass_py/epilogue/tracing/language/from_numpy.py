@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from catlass_py._support.source import refusal
-from catlass_py.device.formats import Number
 from catlass_py.device.instructions import COMPARISONS, INSTRUCTIONS
 from catlass_py.device.rounding import RoundMode
 from catlass_py.epilogue.tracing.language import (
@@ -34,42 +33,16 @@ from catlass_py.epilogue.tracing.language.operations import (
     BOOL,
     COMPARE,
     INT64,
-    is_number,
     is_whole,
 )
-from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value
+from catlass_py.epilogue.tracing.language.values import (
+    Value,
+    apply,
+    as_truth,
+    as_value,
+    constant_of,
+)
 from catlass_py.errors import UnsupportedError
-
-MAX_POWER = 16
-
-
-def _constant(value: Value) -> Number | None:
-    """The number that it is, if that is known while the function runs."""
-    content = value.content
-    return content.item() if is_number(value.dtype) and not isinstance(content, Expr) else None
-
-
-def _power(x: Any, exponent: Any) -> Any:
-    given = as_value(exponent)
-    base = as_value(x, kind=type(given))
-    if is_number(base.dtype) and is_number(given.dtype):
-        return apply(operations.POWER, x, exponent)
-    power = np.nan if (constant := _constant(given)) is None else float(constant)
-    if abs(power) == 0.5:
-        return derived_fn.sqrt(x) if power > 0 else derived_fn.rsqrt(x)
-    if not power.is_integer() or abs(power) > MAX_POWER:
-        raise refusal(
-            UnsupportedError,
-            f"An exponent must be a constant: ±0.5, or a whole number within ±{MAX_POWER}",
-            "For a positive x, write x ** y as fn.exp(y * fn.log(x)).",
-        )
-    if is_whole(base.dtype) and (power < 0 or not is_whole(given.dtype)):
-        base = functions.cast(base, "float32")
-    if power == 0:
-        return apply(operations.FILL, base, 1)
-    # From the left, each product reads the one before and the base, so all fold into one buffer.
-    product = functools.reduce(_operation(operations.MUL), [base] * int(abs(power)))
-    return product if power > 0 else apply(operations.DIV, 1, product)
 
 
 def _operation(op: Elementwise) -> Callable[..., Any]:
@@ -112,7 +85,7 @@ def _bitwise(op: Elementwise, logical: Callable[..., Any]) -> Callable[..., Any]
             )
         result = apply(op, *operands)
         limits = np.iinfo(result.dtype)
-        for constant in map(_constant, values):
+        for constant in map(constant_of, values):
             if constant is not None and not limits.min <= constant <= limits.max:
                 problem = f"{constant} does not fit {result.dtype}"
                 raise refusal(UnsupportedError, problem, 'Cast first, with .astype("int32").')
@@ -159,8 +132,11 @@ _FUNCTIONS: Mapping[Any, Callable[..., Any]] = MappingProxyType(
         np.divide: _operation(operations.DIV),
         np.negative: _operation(operations.NEG),
         np.positive: lambda x: x,
-        np.power: _power,
-        np.square: lambda x: _power(x, 2),
+        np.power: functions.power,
+        np.exp2: functions.exp2,
+        np.expm1: functions.expm1,
+        np.log1p: functions.log1p,
+        np.square: lambda x: functions.power(x, 2),
         np.reciprocal: lambda x: apply(operations.DIV, 1, x),
         **{ufunc: _operation(COMPARE[mode]) for mode, ufunc in COMPARISONS.items()},
         np.logical_and: _logical(operations.AND),

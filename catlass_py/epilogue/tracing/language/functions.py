@@ -21,27 +21,44 @@ from catlass_py.epilogue.compute.compute_fn import (
     with_fields,
 )
 from catlass_py.epilogue.compute.scalar import Scalar
-from catlass_py.epilogue.tracing.language import operations
+from catlass_py.epilogue.tracing.language import derived_fn, operations
 from catlass_py.epilogue.tracing.language.expressions import (
     Call,
     Cast,
     Round,
 )
-from catlass_py.epilogue.tracing.language.operations import is_number
-from catlass_py.epilogue.tracing.language.values import Value, apply, as_truth, as_value
+from catlass_py.epilogue.tracing.language.operations import exact_type, is_number, is_whole
+from catlass_py.epilogue.tracing.language.values import (
+    Value,
+    apply,
+    as_truth,
+    as_value,
+    constant_of,
+)
 from catlass_py.errors import ArgumentError
 
 __all__ = [
     "call",
     "cast",
     "clip",
+    "elu",
+    "exp2",
+    "expm1",
     "gelu",
+    "hardsigmoid",
+    "hardswish",
     "leaky_relu",
+    "log1p",
     "maximum",
     "minimum",
+    "mish",
+    "power",
+    "relu6",
+    "softplus",
     "where",
 ]
 
+_PLAIN_EXPONENTS = frozenset((0.5, -0.5, *range(-16, 17)))
 _NODE_FORMATS = tuple(map(as_format, ELEMENT_TYPES))
 
 
@@ -54,6 +71,81 @@ def gelu(x: Any, approximate: str = "none") -> Any:
     """x * (1 + erf(x / sqrt(2))) / 2, or with `approximate="tanh"` the tanh form of it."""
     form = one_of("GELU approximation", approximate, ("none", "tanh"))
     return apply(operations.GELU_TANH if form == "tanh" else operations.GELU, x)
+
+
+def relu6(x: Any) -> Any:
+    """min(max(x, 0), 6)."""
+    return clip(x, 0, 6)
+
+
+def elu(x: Any, alpha: Any = 1.0) -> Any:
+    """x where it is positive, else alpha * (exp(x) - 1)."""
+    return apply(operations.ELU, x, alpha)
+
+
+def softplus(x: Any, beta: Any = 1.0, threshold: Any = 20.0) -> Any:
+    """log(1 + exp(beta * x)) / beta, or x itself where beta * x is above `threshold`."""
+    return apply(operations.SOFTPLUS, x, beta, threshold)
+
+
+def mish(x: Any) -> Any:
+    """x * tanh(softplus(x))."""
+    return apply(operations.MISH, x)
+
+
+def hardsigmoid(x: Any) -> Any:
+    """relu6(x + 3) / 6."""
+    return apply(operations.HARDSIGMOID, x)
+
+
+def hardswish(x: Any) -> Any:
+    """x * hardsigmoid(x)."""
+    return apply(operations.HARDSWISH, x)
+
+
+def log1p(x: Any) -> Any:
+    """log(1 + x), which stays accurate near 0."""
+    return apply(operations.LOG1P, x)
+
+
+def expm1(x: Any) -> Any:
+    """exp(x) - 1, which stays accurate near 0."""
+    return apply(operations.EXPM1, x)
+
+
+def exp2(x: Any) -> Any:
+    """2 to the power of x."""
+    return apply(operations.EXP2, x)
+
+
+def power(x: Any, y: Any) -> Any:
+    """x ** y. A negative x gives NaN unless y is whole.
+
+    A constant y that is ±0.5, or whole and within ±16, becomes a root or products. Integers stay
+    integers only under such a y that is an int and not negative.
+    """
+    given = as_value(y)
+    base, exponent = as_value(x, kind=type(given)), constant_of(given)
+    if is_number(base.dtype) or exponent is None or exponent not in _PLAIN_EXPONENTS:
+        return apply(operations.POWER, x, y)
+    if exponent in (0.5, -0.5):
+        return derived_fn.sqrt(x) if exponent > 0 else derived_fn.rsqrt(x)
+    if is_whole(base.dtype) and (exponent < 0 or not is_whole(given.dtype)):
+        base = cast(base, "float32")
+    if exponent == 0:
+        product = apply(operations.FILL, base, 1)
+    else:
+        # From the left, each product reads the one before and the base, so all share one buffer.
+        product = functools.reduce(
+            functools.partial(apply, operations.MUL), [base] * abs(int(exponent))
+        )
+    result = product if exponent >= 0 else apply(operations.DIV, 1, product)
+    return result if isinstance(x, Value) or isinstance(y, Value) else _as_plain(result)
+
+
+def _as_plain(value: Value) -> Any:
+    data = np.asarray(value.content)
+    return data.astype(exact_type(data.dtype))
 
 
 def maximum(x: Any, y: Any, *more: Any) -> Any:

@@ -9,6 +9,7 @@ from types import MappingProxyType
 import numpy as np
 
 from catlass_py.device import lanewise
+from catlass_py.device.arch import A950
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import (
     BFLOAT16,
@@ -52,8 +53,25 @@ def _gelu(x: Array, *, out: Array) -> None:
     out *= x / 2
 
 
-def _gelu_tanh(x: Array, *, out: Array) -> None:
-    out[...] = x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)))
+def _softplus(x: Array, beta: Array, threshold: Array, *, out: Array) -> None:
+    out[...] = np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
+
+
+def _mish(x: Array, *, out: Array) -> None:
+    out[...] = x * np.tanh(np.logaddexp(0, x))
+
+
+def _hardsigmoid(x: Array, *, out: Array) -> None:
+    out[...] = np.clip(x + 3, 0, 6) / 6
+
+
+def _hardswish(x: Array, *, out: Array) -> None:
+    _hardsigmoid(x, out=out)
+    out *= x
+
+
+def _elu(x: Array, alpha: Array, *, out: Array) -> None:
+    out[...] = np.where(x > 0, x, alpha * np.expm1(x))
 
 
 def _fill(_: Array, number: Array, *, out: Array) -> None:
@@ -64,7 +82,7 @@ ADD = Elementwise("add", np.add, "same", "+")
 SUB = Elementwise("sub", np.subtract, "same", "-")
 MUL = Elementwise("mul", np.multiply, "same", "*")
 DIV = Elementwise("div", np.divide, "float", "/")
-POWER = Elementwise("power", np.power, "float", "**")
+POWER = Elementwise("power", lanewise.power, "float", "**")
 MAX = Elementwise("max", lanewise.maximum, "same")
 MIN = Elementwise("min", lanewise.minimum, "same")
 NEG = Elementwise("neg", np.negative, "same")
@@ -72,7 +90,15 @@ WHERE = Elementwise("where", lanewise.select, "same")
 FILL = Elementwise("fill", _fill, "same")
 LEAKY_RELU = Elementwise("leaky_relu", lanewise.leaky_relu, "float")
 GELU = Elementwise("gelu", _gelu, "float")
-GELU_TANH = Elementwise("gelu_tanh", _gelu_tanh, "float")
+GELU_TANH = Elementwise("gelu_tanh", lanewise.gelu, "float")
+SOFTPLUS = Elementwise("softplus", _softplus, "float")
+MISH = Elementwise("mish", _mish, "float")
+HARDSIGMOID = Elementwise("hardsigmoid", _hardsigmoid, "float")
+HARDSWISH = Elementwise("hardswish", _hardswish, "float")
+ELU = Elementwise("elu", _elu, "float")
+LOG1P = Elementwise("log1p", np.log1p, "float")
+EXPM1 = Elementwise("expm1", np.expm1, "float")
+EXP2 = Elementwise("exp2", np.exp2, "float")
 BIT_AND = Elementwise("bit_and", np.bitwise_and, "bits", "&")
 BIT_OR = Elementwise("bit_or", np.bitwise_or, "bits", "|")
 BIT_XOR = Elementwise("bit_xor", np.bitwise_xor, "bits", "^")
@@ -172,11 +198,11 @@ def _tensor_type(op: Operation, dtypes: Sequence[DType]) -> DType:
 def _suits_integers(op: ComputeFn, input_count: int) -> bool:
     """Whether the op means on int32 what it means on real numbers."""
     program = rehearse(op, INT32, input_count)
-    # Division truncates, A2 selects no integers, and callers rely on floats from an op that fills.
+    # Quotients and powers truncate, A2 selects no integers, and an op that fills must give floats.
     return program is not None and all(
         step.instruction.takes_integers
         and not step.instruction.has_mask
-        and step.name not in ("div", "duplicate")
+        and step.name not in ("div", "power", "duplicate")
         for step in program.steps
     )
 
@@ -199,7 +225,7 @@ def evaluate(op: Operation, dtype: DType, operands: Sequence[Array]) -> Array:
             case Scatter(fold):
                 return moves.scattered(fold, wide)
             case Call(called):
-                return _call(called, wide).astype(exact_type(dtype), copy=False)
+                return _call(called, dtype, wide).astype(exact_type(dtype), copy=False)
         assert isinstance(op, Elementwise)
         shape = np.broadcast_shapes(*(each.shape for each in wide))
         out = np.empty(shape, BOOL if dtype == BOOL else exact_type(dtype))
@@ -209,10 +235,14 @@ def evaluate(op: Operation, dtype: DType, operands: Sequence[Array]) -> Array:
     return out
 
 
-def _call(op: ComputeFn, operands: Sequence[Array]) -> Array:
+def _call(op: ComputeFn, dtype: DType, operands: Sequence[Array]) -> Array:
     names = scalar_names(op)
     count = len(operands) - len(names)
     bound = bind(
         op, {name: each.item() for name, each in zip(names, operands[count:], strict=True)}
     )
-    return bound.apply(*(each.astype(FLOAT64, copy=False) for each in operands[:count]))
+    # Bits and shifts have no meaning on real numbers.
+    program = rehearse(op, dtype, count) if is_integer(dtype) else None
+    rows = [step.instruction for step in program.steps] if program else []
+    work = dtype if any(row.on_bits or FLOAT32 not in row.types[A950] for row in rows) else FLOAT64
+    return bound.apply(*(each.astype(work, copy=False) for each in operands[:count]))

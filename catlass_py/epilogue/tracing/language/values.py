@@ -10,7 +10,7 @@ import numpy as np
 
 from catlass_py._support.source import refusal
 from catlass_py.device.arrays import as_array, as_number
-from catlass_py.device.formats import Array, DType
+from catlass_py.device.formats import Array, DType, Number
 from catlass_py.epilogue.tracing.language.expressions import (
     Call,
     Expr,
@@ -21,6 +21,7 @@ from catlass_py.epilogue.tracing.language.operations import (
     COMPARE,
     device_type,
     evaluate,
+    is_number,
     number_array,
     result_type,
 )
@@ -102,6 +103,12 @@ def apply(op: Operation, *operands: object, shape: tuple[int, ...] | None = None
         return kind(trace.add(op, dtype, shape, expressions), dtype, trace, origin)
     data = evaluate(op, dtype, [np.asarray(value.content) for value in values])
     return kind(data, dtype, None, origin) if kind else data
+
+
+def constant_of(value: Value) -> Number | None:
+    """The number that it is, if that is known while the function runs."""
+    content = value.content
+    return content.item() if is_number(value.dtype) and not isinstance(content, Expr) else None
 
 
 def as_truth(operand: object) -> Any:
