@@ -13,6 +13,7 @@ from catlass_py._support.source import SourceLine
 from catlass_py.device import reductions
 from catlass_py.device.arch import Arch
 from catlass_py.device.casts import cast_into, scalar_as
+from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.device.formats import Array, Number
 from catlass_py.device.instruction import Instruction
 from catlass_py.device.rounding import RoundMode
@@ -48,6 +49,11 @@ class Command:
     def name(self) -> str:
         """The `vec` function that issues it."""
         raise NotImplementedError
+
+    @property
+    def write_alignment(self) -> int:
+        """The bytes on a multiple of which a buffer that it writes must start."""
+        return BLOCK_BYTES
 
     def reads(self) -> list[Span]:
         return []

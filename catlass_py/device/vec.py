@@ -1,8 +1,8 @@
 """The instructions of a vector core, with AscendC's names and argument order.
 
-A ComputeFn calls the lane-wise ones and `pipe_barrier`. A node may also convert, broadcast, reduce
-and copy to and from GM. `count` is a number of lanes; a scalar is rounded to the type of `dst`.
-`dst` may be a source, except where a function says "Not in place".
+A ComputeFn calls the lane-wise ones and `pipe_barrier`. A node may also convert, broadcast, gather,
+reduce and copy to and from GM. `count` is a number of lanes; a scalar is rounded to the type of
+`dst`. `dst` may be a source, except where a function says "Not in place".
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from catlass_py._support.validate import one_of
-from catlass_py.device import commands, derived_vec
+from catlass_py.device import across_lanes, commands, derived_vec
+from catlass_py.device.across_lanes import *  # noqa: F403
 from catlass_py.device.derived_vec import *  # noqa: F403
 from catlass_py.device.formats import wide_type
 from catlass_py.device.instructions import COMPARISONS
@@ -22,7 +23,7 @@ from catlass_py.device.tensors import GlobalTensor, LocalTensor
 
 if not TYPE_CHECKING:  # A checker would hide each name that it cannot read here.
     __all__ = ["broadcast", "cast", "compare", "copy_gm_to_ub", "copy_ub_to_gm", "pipe_barrier"]
-    __all__ += ["reduce", "select", *derived_vec.__all__]
+    __all__ += ["reduce", "select", *across_lanes.__all__, *derived_vec.__all__]
 
 
 def pipe_barrier() -> None:

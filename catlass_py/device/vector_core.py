@@ -52,7 +52,7 @@ class VectorCore:
         for span in command.reads():
             self.log.read(operation, self._region(span, label))
         for span in command.writes():
-            self.log.write(operation, self._region(span, label))
+            self.log.write(operation, self._region(span, label, command.write_alignment))
         if isinstance(command, CopyIn) and command.src.log:
             command.src.log.read(operation, command.src.region)
         elif isinstance(command, CopyOut) and command.dst.log:
@@ -66,7 +66,7 @@ class VectorCore:
             self._events[event, event_id] = Flag(f"{event} {event_id}")
         return self._events[event, event_id]
 
-    def _region(self, span: Span, label: object) -> Region:
+    def _region(self, span: Span, label: object, alignment: int = BLOCK_BYTES) -> Region:
         tensor, lanes = span
         start, length = tensor.offset, lanes * tensor.dtype.itemsize
         if lanes > tensor.size or not 0 <= start <= len(self.ub) - length:
@@ -75,9 +75,9 @@ class VectorCore:
                 "UB that the node did not claim.",
                 rule="N4",
             )
-        if start % BLOCK_BYTES:
+        if start % alignment:
             raise HazardError(
-                f"{label} starts at byte {start} of UB, which is no multiple of {BLOCK_BYTES}.",
+                f"{label} starts at byte {start} of UB, which is no multiple of {alignment}.",
                 rule="alignment",
             )
         if start < self._resident:

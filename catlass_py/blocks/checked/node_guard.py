@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from catlass_py.device import rules
+from catlass_py.device.across_lanes import AcrossLanes
 from catlass_py.device.arch import Arch
 from catlass_py.device.chip_casts import check_cast
 from catlass_py.device.commands import Barrier, Command, Conversion, Step
@@ -44,6 +45,8 @@ class NodeGuard:
             rules.check_overlap(command, self.label, resident=self.ub.base)
         if isinstance(command, Conversion):
             check_cast(self.arch, command.src.dtype, command.dst.dtype, command.round_mode)
+        if isinstance(command, AcrossLanes):
+            command.check_chip(self.arch, self.label)
         if not isinstance(command, Step):
             return []
         rules.check_type(command, self.arch, self.label)
