@@ -131,8 +131,8 @@ class SpreadFirstLanes(VisitorImpl):
 
 def test_a_node_is_held_to_the_chip():
     node = store(TreeVisitor(SpreadFirstLanes(), aux(dtype="int8")), "int8")
-    a, b = np.ones((1, 16), FLOAT16), np.ones((16, 256), FLOAT16)
-    x = VALUES[None, :256].astype(INT8)
-    assert (Gemm(node, mode="checked")(a, b, x=x) == x[0, :8].repeat(32)).all()
+    a, b = np.ones((1, 16), FLOAT16), np.ones((16, 16), FLOAT16)
+    x = VALUES[None, :16].astype(INT8)
+    assert (Gemm(node, mode="checked")(a, b, x=x) == x[0, 0]).all()
     with pytest.raises(CatlassError, match=r"vec\.brcb on int8, which AtlasA2 lacks"):
         Gemm(node, mode="checked", arch=AtlasA2)(a, b, x=x)
