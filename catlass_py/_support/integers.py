@@ -1,5 +1,7 @@
 """Rounding of whole numbers, and of arrays of them, to multiples."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -19,3 +21,8 @@ def round_up(value: Whole, multiple: int) -> Whole:
 
 def round_down(value: int, multiple: int) -> int:
     return value // multiple * multiple
+
+
+def runs_of(counts: Iterable[int]) -> list[slice]:
+    """Slices of those lengths, one after another."""
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(counts, initial=0))]

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
+from catlass_py._support.validate import one_of
 from catlass_py.blocks.call.arguments import by_name
 from catlass_py.blocks.call.operands import Pair, as_matrix
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.frozen import FrozenCall
+from catlass_py.blocks.lists import ListPlanner
 from catlass_py.blocks.pipeline import Call, Planner
-from catlass_py.blocks.plan.checks import with_layouts
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.errors import ArgumentError
-from catlass_py.host.destinations import check_destinations
+from catlass_py.scheduler.problem import check_unused_list_type
 
 
 @attrs.frozen(eq=False)
@@ -25,18 +26,19 @@ class _Matmul(Options):
     )
 
     def _plan(self, call: Call) -> Plan:
-        plan, arguments = self._planner.plan(call)
-        check_destinations(plan.outputs, arguments.destinations, planning=True)
-        return with_layouts(plan, call.a, call.b, arguments)
+        return self._planner.plan(call, self._planner.resolve(call, planning=True))
 
-    def freeze(self, a: object, b: object, /, **arguments: Any) -> FrozenCall:
+    def freeze(self, a: object, b: object, /, **arguments: Any) -> Callable[..., Any]:
         """A function that makes this call with the least overhead, for loops.
 
         It takes the arguments of `plan`. The epilogue and the scheduler run now and not again, so
         a later change to anything that they read has no effect. The function then takes the
         arguments of a call, with the same shapes and types.
         """
-        return FrozenCall(self._planner, self._call(a, b, **arguments))
+        return self._freeze(self._call(a, b, **arguments))
+
+    def _freeze(self, call: Call) -> Callable[..., Any]:
+        return FrozenCall(self._planner, call, self._planner.resolve(call, planning=True))
 
     def _call(
         self,
@@ -49,12 +51,7 @@ class _Matmul(Options):
         inputs: Mapping[str, object] | None = None,
         **named: Any,
     ) -> Call:
-        grouping = None
-        if isinstance(self, GroupedGemm):
-            if "groups" not in named:
-                raise ArgumentError("A GroupedGemm needs groups, the rows of each group.")
-            grouping = named.pop("groups"), named.pop("group_list_type", "count")
-        return Call(a, b, by_name(inputs, named), evg_args, out, grouping)
+        return Call(a, b, by_name(inputs, named), evg_args, out)
 
     def _run(self, call: Call) -> Any:
         a, b = as_matrix(call.a, "a"), as_matrix(call.b, "b")
@@ -120,13 +117,23 @@ class Gemm(_Matmul):
         return self._plan(Call(a, b, by_name(inputs, named), evg_args, out))
 
 
-class GroupedGemm(_Matmul):
-    """A `Gemm` in which each group of A's rows has its own B, as in a mixture of experts.
+def _as_group_axis(given: object) -> str:
+    return one_of("group_axis", given, ("m", "k"))
 
-    It takes the options of `Gemm`; its default scheduler is `group_split_m`.
+
+@attrs.frozen(eq=False)
+class GroupedGemm(_Matmul):
+    """Several matmuls in one launch, as in a mixture of experts.
+
+    It takes the options of `Gemm`, and `group_axis`: `m` if each group of A's rows has its own B,
+    or `k` if each run of K has its own result. The default scheduler is `group_split_m` for
+    groups of rows, and otherwise `grouped_slice_m`.
     """
 
-    __slots__ = ()
+    group_axis: str = attrs.field(default="m", kw_only=True, converter=_as_group_axis)
+    _lists: ListPlanner = attrs.field(
+        init=False, repr=False, default=attrs.Factory(ListPlanner, takes_self=True)
+    )
 
     def __call__(
         self,
@@ -134,21 +141,27 @@ class GroupedGemm(_Matmul):
         b: object,
         /,
         *,
-        groups: object,
-        group_list_type: str = "count",
+        groups: object = None,
+        group_list_type: str | int = "count",
         out: object = None,
         evg_args: object = None,
         inputs: Mapping[str, object] | None = None,
         **named: object,
     ) -> Any:
-        """Like calling a `Gemm`, with `a` as (M, K) and `b` as (G, K, N).
+        """Like calling a `Gemm`. `groups` holds G counts, or running sums if `group_list_type`
+        is `cumsum` or 0.
 
-        `groups` holds G row counts, or their running sums if `group_list_type` is `cumsum`. A
-        (G, 1, N) input gives each group its own row. Rows past the groups' total are zero in a
-        fresh output and untouched in `out`.
+        Along M, `a` is (M, K) and `b` (G, K, N). A (G, 1, N) input gives each group its own row.
+        Rows past the groups' total are zero in a fresh output and untouched in `out`.
+
+        Along K, `a` is (M, K) and `b` (K, N), and the accumulator is (G, M, N).
+
+        Without `groups`, `a` and `b` are lists of matrices, and the result is a list. Any other
+        argument that is a list has an entry for each problem, and the rest are shared.
         """
-        grouping = groups, group_list_type
-        return self._run(Call(a, b, by_name(inputs, named), evg_args, out, grouping))
+        grouping = self._grouping(groups, group_list_type)
+        call = Call(a, b, by_name(inputs, named), evg_args, out, grouping)
+        return self._run(call) if grouping else self._lists.run(call)
 
     def plan(
         self,
@@ -156,13 +169,29 @@ class GroupedGemm(_Matmul):
         b: object,
         /,
         *,
-        groups: object,
-        group_list_type: str = "count",
+        groups: object = None,
+        group_list_type: str | int = "count",
         out: object = None,
         evg_args: object = None,
         inputs: Mapping[str, object] | None = None,
         **named: object,
     ) -> Plan:
         """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
-        grouping = groups, group_list_type
-        return self._plan(Call(a, b, by_name(inputs, named), evg_args, out, grouping))
+        grouping = self._grouping(groups, group_list_type)
+        call = Call(a, b, by_name(inputs, named), evg_args, out, grouping)
+        return self._plan(call) if grouping else self._lists.plan(call)
+
+    def _call(self, a: object, b: object, /, **arguments: Any) -> Call:
+        groups, kind = arguments.pop("groups", None), arguments.pop("group_list_type", "count")
+        return super()._call(a, b, **arguments)._replace(grouping=self._grouping(groups, kind))
+
+    def _freeze(self, call: Call) -> Callable[..., Any]:
+        return super()._freeze(call) if call.grouping else self._lists.freeze(call)
+
+    def _grouping(self, groups: object, kind: object) -> tuple[object, object] | None:
+        if groups is not None:
+            return groups, kind
+        if self.group_axis == "k":
+            raise ArgumentError('With group_axis="k", a call needs groups: the share of K of each.')
+        check_unused_list_type(kind)
+        return None

@@ -12,11 +12,11 @@ import numpy as np
 from catlass_py._support.cache import BoundedCache
 from catlass_py._support.source import warn_user
 from catlass_py.blocks.call.arguments import Arguments, Interface
-from catlass_py.blocks.call.operands import Product, product_of, spec_of
+from catlass_py.blocks.call.operands import Product, divided_along_k, product_of, spec_of
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.checked.runner import TileRunner
 from catlass_py.blocks.fast.runner import FastRunner
-from catlass_py.blocks.plan.checks import make_plan, problem_of
+from catlass_py.blocks.plan.checks import make_plan, problem_of, with_layouts
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.plan.tensors import ask_nodes
 from catlass_py.blocks.plan.tiling import Tiling, choose_tiling
@@ -31,9 +31,10 @@ from catlass_py.epilogue.graph.visitors import TreeVisitor, Visitor
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorAuxStore, VisitorCompute
 from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.epilogue.tracing.fused import graph_of, run_on
-from catlass_py.epilogue.tracing.language.capture import InputSpec
+from catlass_py.epilogue.tracing.language.capture import InputSpec, check_names, parameters_of
 from catlass_py.epilogue.tracing.matmul.leaves import Target
 from catlass_py.errors import ArgumentError, HazardWarning
+from catlass_py.host.destinations import check_destinations
 from catlass_py.host.inputs import as_input
 from catlass_py.scheduler.problem import group_counts
 from catlass_py.scheduler.registry import is_built_in
@@ -51,7 +52,7 @@ class Call(NamedTuple):
     named: Mapping[str, object]
     evg_args: object
     out: object
-    grouping: tuple[object, str] | None = None
+    grouping: tuple[object, object] | None = None
 
 
 class Recording(NamedTuple):
@@ -62,6 +63,14 @@ class Recording(NamedTuple):
     captured: Mapping[str, Array]
     is_settled: bool = True
     """False if a visitor has nodes or ops of the user's, which may answer otherwise next time."""
+
+
+class Resolved(NamedTuple):
+    """A call, matched to its epilogue. `groups` are those that divide M."""
+
+    recording: Recording
+    arguments: Arguments
+    groups: Groups
 
 
 class Planner:
@@ -82,35 +91,48 @@ class Planner:
         nodes = in_member_order(options.epilogue) if isinstance(options.epilogue, Visitor) else ()
         self._doubtful = [x for x in nodes if not is_ours(type(x)) or not _is_settled(x)]
 
-    def plan(self, call: Call) -> tuple[Plan, Arguments]:
+    def plan(self, call: Call, resolved: Resolved, tiling: Tiling | None = None) -> Plan:
         """Make every check, and compile nothing."""
-        recording, arguments, groups = self.resolve(call, planning=True)
-        plan = self._plan(recording, arguments, groups, self.tiling(recording, groups))
+        recording, arguments, groups = resolved
+        plan = self._plan(recording, arguments, groups, tiling or self.tiling(recording, groups))
         graph = attrs.evolve(
             plan.graph, captured={name: recording.captured[name] for name in plan.graph.captured}
         )
-        return warned(attrs.evolve(plan, graph=graph)), arguments
+        plan = warned(attrs.evolve(plan, graph=graph))
+        check_destinations(plan.outputs, arguments.destinations, planning=True)
+        return with_layouts(plan, call.a, call.b, arguments)
 
     def prepare(self, call: Call) -> tuple[Runner, Arguments]:
         """The runner of a call, and its arguments."""
-        recording, arguments, groups = self.resolve(call, planning=False)
-        product, interface = recording[:2]
+        recording, arguments, groups = resolved = self.resolve(call, planning=False)
         tiling = self.tiling(recording, groups) if self._has_own_scheduler else None
+        return self.runner(resolved, tiling, self._runners), arguments
+
+    def runner(
+        self, resolved: Resolved, tiling: Tiling | None, kept: BoundedCache[Runner]
+    ) -> Runner:
+        """One from `kept`, where a key can vouch for it."""
+        recording, arguments, groups = resolved
+        product, interface = recording[:2]
 
         def make() -> Runner:
             return self.new_runner(recording, arguments, groups, tiling)
 
         key: Hashable = product, interface, arguments.signature, groups, tiling and tiling.schedule
         if recording.is_settled:
-            runner = self._runners.get(key, make)
+            runner = kept.get(key, make)
         elif self.runs_own_stages(interface):
             runner = make()
         else:
             graph = interface.graph.overridden(arguments.overrides).bind(arguments.scalars)
-            runner = self._runners.get((key, graph.meaning.record()), make)
+            runner = kept.get((key, graph.meaning.record()), make)
             ask_nodes(interface, graph, arguments, runner.plan.problem_shape, runner.plan.batch)
         warned(runner.plan)
-        return runner, arguments
+        return runner
+
+    def can_keep_tiling(self, interface: Interface) -> bool:
+        """Whether no code of the user's has a say in it."""
+        return not (self._has_own_scheduler or self.runs_own_stages(interface))
 
     def runs_own_stages(self, interface: Interface) -> bool:
         """Whether a call runs stages that a user wrote, whose plan no key can vouch for."""
@@ -119,16 +141,25 @@ class Planner:
             is_checked and not all(is_ours(node.get_callbacks) for node in self._doubtful)
         )
 
-    def resolve(self, call: Call, *, planning: bool) -> tuple[Recording, Arguments, Groups]:
+    def resolve(self, call: Call, *, planning: bool) -> Resolved:
         """Run the user's epilogue, and match the call's arguments to its nodes."""
-        product = self.product(call)
-        groups = None if call.grouping is None else group_counts(*call.grouping, product.m)
+        product, groups = self.product(call)
         if isinstance(self._options.epilogue, FusedFunction):
-            named: Mapping[str, object] = take_inputs(call.named, planning)
+            named: Mapping[str, object] = self.take_inputs(call.named, planning)
             recording = self._trace(self._options.epilogue, product, named, groups)
         else:
             named, recording = call.named, self._build(product)
-        return recording, self.bind(recording, call, named, planning=planning), groups
+        return Resolved(recording, self.bind(recording, call, named, planning=planning), groups)
+
+    def take_inputs(self, named: Mapping[str, object], planning: bool) -> dict[str, Array | Number]:
+        """The arguments of a fused function. One that is None keeps its default."""
+        taken = {name: as_input(x, name, planning) for name, x in named.items() if x is not None}
+        if len(taken) < len(named) and isinstance(fused := self._options.epilogue, FusedFunction):
+            parameters = parameters_of(fused.function)
+            if unknown := [name for name in named if name not in parameters.names]:
+                given = dict.fromkeys((*parameters.positional[:1], *taken, *unknown))
+                check_names(fused.__name__, parameters, given)
+        return taken
 
     def bind(
         self, recording: Recording, call: Call, named: Mapping[str, object], *, planning: bool
@@ -145,15 +176,25 @@ class Planner:
             named = {**recording.captured, **named}
         return interface.bind(named, call.evg_args, call.out, planning=planning)
 
-    def product(self, call: Call) -> Product:
-        a, b, options = call.a, call.b, self._options
+    def product(self, call: Call) -> tuple[Product, Groups]:
+        """What the call multiplies, and the groups that divide its rows."""
+        divides_k = getattr(self._options, "group_axis", "m") == "k"
+        product = self._undivided(call.a, call.b, call.grouping is not None and not divides_k)
+        if call.grouping is None:
+            return product, None
+        if divides_k:
+            return divided_along_k(product, group_counts(*call.grouping, product.k, "K")), None
+        return product, group_counts(*call.grouping, product.m)
+
+    def _undivided(self, a: object, b: object, grouped: bool) -> Product:
+        options = self._options
 
         def make() -> Product:
-            specs, grouped = (spec_of(a, "a"), spec_of(b, "b")), call.grouping is not None
+            specs = spec_of(a, "a"), spec_of(b, "b")
             return product_of(*specs, options.arch, hf32=options.hf32, grouped=grouped)
 
         if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-            return self._products.get((a.shape, a.dtype, b.shape, b.dtype), make)
+            return self._products.get((a.shape, a.dtype, b.shape, b.dtype, grouped), make)
         return make()
 
     def tiling(self, recording: Recording, groups: Groups) -> Tiling:
@@ -164,7 +205,7 @@ class Planner:
         def make() -> Tiling:
             return choose_tiling(options, problem, interface.graph)
 
-        if self._has_own_scheduler or self.runs_own_stages(interface):
+        if not self.can_keep_tiling(interface):
             return make()
         return self._tilings.get((interface, problem), make)
 
@@ -228,11 +269,6 @@ def _is_settled(node: VisitorImpl) -> bool:
     """Whether the node is, or does no more than, one of the library's that cannot change."""
     is_plain = is_ours(node.meaning) and is_ours(node.can_implement) and statement_of(node, 0).holds
     return is_plain and (not isinstance(node, VisitorCompute) or is_settled(node.op))
-
-
-def take_inputs(named: Mapping[str, object], planning: bool) -> dict[str, Array | Number]:
-    """The arguments of a fused function. One that is None keeps its default."""
-    return {name: as_input(x, name, planning) for name, x in named.items() if x is not None}
 
 
 def _traced_as(name: str, value: Array | Number, product: Product) -> InputSpec:

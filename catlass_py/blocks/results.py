@@ -20,6 +20,16 @@ from catlass_py.epilogue.meaning.passes import Round
 from catlass_py.host.destinations import check_destinations, detach_input, threats_to
 
 
+def check_data(plan: Plan, interface: Interface, arguments: Arguments) -> dict[int, Array]:
+    """Make the checks that need addresses or values, and give the caller's arrays by output."""
+    destinations = check_destinations(plan.outputs, arguments.destinations, planning=False)
+    if plan.graph.meaning.has_indices:
+        matrices = interface.matrices(arguments)
+        check_indices(interface, matrices, plan.rows)
+        check_distinct(interface, matrices, plan.batch, plan.rows)
+    return destinations
+
+
 class Results:
     """The tensor behind each form during a call, and what the call then returns.
 
@@ -31,11 +41,8 @@ class Results:
         self, plan: Plan, interface: Interface, arguments: Arguments, *, staged: bool
     ) -> None:
         self._plan, self._given, graph = plan, arguments.destinations, plan.graph
-        self._destinations = check_destinations(plan.outputs, self._given, planning=False)
+        self._destinations = check_data(plan, interface, arguments)
         self.tensors = interface.matrices(arguments)
-        if graph.meaning.has_indices:
-            check_indices(interface, self.tensors, plan.rows)
-            check_distinct(interface, self.tensors, plan.batch, plan.rows)
         self._writes = [graph.write_of(output) for output in graph.outputs]
         if self._destinations and not staged:
             self._detach_inputs()

@@ -24,6 +24,7 @@ from catlass_py.device.cube import Operands
 from catlass_py.device.formats import as_format
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.base import ConfiguredScheduler
+from catlass_py.scheduler.problem import as_list_type
 from catlass_py.scheduler.registry import SCHEDULERS, as_scheduler
 from catlass_py.tuning.ranking import WORKLOAD_OPTIONS, built_in_schedulers, parameters_of
 from catlass_py.tuning.workload import LAYOUTS
@@ -41,7 +42,7 @@ _OPTIONS: Readers = {
     "arch": get_arch,
     "cores": read_number,
     "groups": lambda text: parse_extents(re.sub("[;|]", ",", text), "groups"),
-    "group_list_type": partial(one_of, "group_list_type", known=("count", "cumsum")),
+    "group_list_type": as_list_type,
     "layout_a": partial(one_of, "layout_a", known=LAYOUTS),
     "layout_b": partial(one_of, "layout_b", known=LAYOUTS),
     "out_dtype": lambda text: as_format(text).name,

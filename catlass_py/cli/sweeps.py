@@ -63,7 +63,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_dtype(parser)
     add_chip(parser)
     add("--groups", nargs="+", metavar="ROWS", help="the rows of each expert, as in 300,0,212")
-    add("--group-list-type", default="count", metavar="TYPE", help="count (default) or cumsum")
+    add(
+        "--group-list-type",
+        default="count",
+        metavar="TYPE",
+        help="count or 1 (default); cumsum or 0",
+    )
     for operand in "ab":
         add(
             f"--layout-{operand}", default="row", metavar="LAYOUT", help="row (default), column, nz"

@@ -79,8 +79,18 @@ class TensorSpec:
         return f"TensorSpec({self.shape}, {self.format.name!r}{options})"
 
 
+def is_stand_in(value: object) -> bool:
+    """Whether it has a shape and a type but no data: a `TensorSpec`, or torch's meta tensor."""
+    return isinstance(value, TensorSpec) or getattr(value, "is_meta", None) is True
+
+
 def _view_torch(tensor: Any, name: str) -> Array:
     torch = sys.modules["torch"]
+    if tensor.is_meta:
+        raise ArgumentError(
+            f"{name} is a meta tensor, which has no data and which only planning takes; "
+            "pass a dense one on the CPU."
+        )
     if tensor.device.type != "cpu" or tensor.layout != torch.strided:
         raise ArgumentError(
             f"{name} is a {tensor.layout} tensor on {tensor.device}; pass a dense one on the CPU."

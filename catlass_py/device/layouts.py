@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from catlass_py.device.arrays import TensorSpec, view_array
+from catlass_py.device.arrays import TensorSpec, is_stand_in, view_array
 from catlass_py.device.formats import Array
 from catlass_py.device.mx import MxTensor
 
@@ -34,27 +35,34 @@ class _Blank(np.ndarray):
     layout = DENSE
 
 
-def stand_in(spec: TensorSpec) -> Array:
-    """An array of that shape and type which takes no memory. `layout_of` gives the spec's."""
-    blank = _Blank((), spec.dtype)
-    blank[...], blank.layout = 0, Layout(spec.layout)
-    return np.broadcast_to(blank, spec.shape)
+def stand_in(spec: Any) -> Array:
+    """An array that takes no memory, with the shape, type and layout of a spec or a meta tensor."""
+    like = spec if isinstance(spec, TensorSpec) else TensorSpec(spec.shape, spec.dtype)
+    blank = _Blank((), like.dtype)
+    blank[...], blank.layout = 0, layout_of(spec, "")
+    return np.broadcast_to(blank, like.shape)
 
 
-def layout_of(value: object, name: str) -> Layout:
+def layout_of(value: Any, name: str) -> Layout:
     """That of the last two axes. A vector is one row, and what is dense both ways is row-major."""
     if isinstance(value, TensorSpec):
         return Layout(value.layout)
+    if is_stand_in(value):
+        return _from_steps(value.shape, value.stride())
     array = view_array(value.codes if isinstance(value, MxTensor) else value, name)
     owner: Any = array
     while isinstance(owner, np.ndarray):
         if isinstance(owner, _Blank):
             return owner.layout
         owner = owner.base
-    if not array.size:
+    return _from_steps(array.shape, [stride / array.itemsize for stride in array.strides])
+
+
+def _from_steps(shape: Sequence[int], steps: Sequence[float]) -> Layout:
+    if 0 in shape:
         return DENSE
-    rows, cols = (1, 1, *array.shape)[-2:]
-    down, across = (stride / array.itemsize for stride in (0, 0, *array.strides)[-2:])
+    rows, cols = (1, 1, *shape)[-2:]
+    down, across = map(float, (0, 0, *steps)[-2:])
     found = _lines(ROW, rows, cols, down, across), _lines(COLUMN, cols, rows, across, down)
     return next(filter(None, found), Layout(STRIDED))
 

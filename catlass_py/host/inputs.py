@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from catlass_py.device.arrays import TensorSpec, as_array, as_number
+from catlass_py.device.arrays import as_array, as_number, is_stand_in
 from catlass_py.device.formats import INT8, Array, Number, is_integer
 from catlass_py.device.layouts import stand_in
 from catlass_py.device.matrices import Matrix
@@ -31,10 +31,10 @@ def merge_inputs(
 
 
 def as_input(value: object, name: str, planning: bool) -> Array | Number:
-    """An array, or a number if it has no axes. In a plan, a `TensorSpec` stands for either."""
+    """An array, or a number if it has no axes. In a plan, a stand-in serves for either."""
     if type(value) is float or type(value) is int:
         return value
-    if planning and isinstance(value, TensorSpec):
+    if planning and is_stand_in(value):
         value = stand_in(value)
         if not value.ndim:
             return 1 if is_integer(value.dtype) or value.dtype == bool else 1.0

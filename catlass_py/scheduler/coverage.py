@@ -3,7 +3,7 @@
 Mark each corner of a box +1 or −1, by whether an even or an odd number of its coordinates are
 upper bounds. Running sums of the marks along every axis give back how many boxes cover each point.
 So the tiles cover the output once if, and only if, their marks cancel those of the output's own
-box. That takes one sort of the corners, however irregular the tiles are. When it fails, the marks
+boxes. That takes one sort of the corners, however irregular the tiles are. When it fails, the marks
 left over outline the faults.
 """
 
@@ -56,15 +56,14 @@ class Region(NamedTuple):
 
 def prove_coverage(name: str, table: Table, problem: Problem, cube_tile: CubeTile) -> None:
     """Raise a `ScheduleError` unless the tiles fit `cube_tile` and cover the output once."""
-    counts = np.array(problem.row_counts, np.int64)
+    shapes = np.array(problem.group_shapes, np.int64).reshape(-1, 3).T
     offsets = table.T[[M_OFFSET, N_OFFSET, K_OFFSET]]
     sizes = table.T[[M_SIZE, N_SIZE, K_SIZE]]
-    room = np.array(problem.shape)[:, None] - offsets
-    room[0] = counts[table[:, GROUP]] - offsets[0]
+    room = shapes[:, table[:, GROUP]] - offsets
     outside = ((offsets < 0) | (sizes < 0) | (sizes > room)).any(axis=0)
     if outside.any():
         row = table[outside.argmax()]
-        bounds = (int(counts[row[GROUP]]), *problem.shape[1:])
+        bounds = problem.group_shapes[row[GROUP]]
         raise _bad_tile(name, row, problem, f"leaves the problem of shape {bounds}.")
     oversized = (sizes[0] > cube_tile.m) | (sizes[1] > cube_tile.n)
     if oversized.any():
@@ -73,19 +72,22 @@ def prove_coverage(name: str, table: Table, problem: Problem, cube_tile: CubeTil
         )
         raise _bad_tile(name, table[oversized.argmax()], problem, fault)
 
-    offsets[0] += (counts.cumsum() - counts)[table[:, GROUP]]
+    # The groups lie one under another.
+    origins = np.zeros_like(shapes)
+    origins[0] = shapes[0].cumsum() - shapes[0]
+    offsets += origins[:, table[:, GROUP]]
     boxes = np.stack([offsets, offsets + sizes], axis=1)  # axis, lower or upper bound, tile
-    extents = (int(counts.sum()), *problem.shape[1:])
-    corners, marks = _uncancelled(boxes, extents)
+    extents = (int(shapes[0].sum()), *problem.shape[1:])
+    whole = np.stack([origins, origins + shapes], axis=1)
+    corners, marks = _uncancelled(boxes, whole, extents)
     if len(marks):
         raise _coverage_error(name, table, problem, boxes, *_excess_cover(corners, marks, extents))
 
 
-def _uncancelled(boxes: Table, extents: tuple[int, ...]) -> tuple[Table, Table]:
+def _uncancelled(boxes: Table, whole: Table, extents: tuple[int, ...]) -> tuple[Table, Table]:
     """The corners whose marks do not cancel, as (axis, corner), and what is left of each mark."""
-    # With its M bounds exchanged, the output's box has the opposite marks.
-    whole = np.array([[extents[0], 0], [0, extents[1]], [0, extents[2]]])
-    bounds = np.concatenate([boxes, whole[:, :, None]], axis=2)
+    # With their M bounds exchanged, the output's boxes have the opposite marks.
+    bounds = np.concatenate([boxes, np.stack([whole[0, ::-1], whole[1], whole[2]])], axis=2)
     radices = [extent + 1 for extent in extents]
     digits = bounds
     if math.prod(radices) >= 2**63:
@@ -209,9 +211,9 @@ def _describe(part: Tile | Region, problem: Problem) -> str:
         f"rows {part.m_offset}:{part.m_offset + part.m_size}, "
         f"columns {part.n_offset}:{part.n_offset + part.n_size}"
     )
-    if (part.k_offset, part.k_size) != (0, problem.shape[2]):
+    if (part.k_offset, part.k_size) != (0, problem.group_shapes[part.group][2]):
         text += f", k {part.k_offset}:{part.k_offset + part.k_size}"
-    return text if problem.groups is None else f"{text} of group {part.group}"
+    return f"{text} of group {part.group}" if problem.is_grouped else text
 
 
 def _by_cores(cores: tuple[int, ...]) -> str:

@@ -58,7 +58,10 @@ class SplitKScheduler(IdentitySwizzleScheduler):
 
     @classmethod
     def _count_tiles(cls, problem: Problem, params: Any) -> int:
-        return super()._count_tiles(problem, params) * _slice_count(problem.shape[2], params)
+        return sum(
+            ceil_div(m, params.base_m) * ceil_div(n, params.base_n) * _slice_count(k, params)
+            for m, n, k in problem.group_shapes
+        )
 
     def _begin_problem(self, shape: Shape) -> None:
         super()._begin_problem(shape)
@@ -80,7 +83,7 @@ class StreamKScheduler(IdentitySwizzleScheduler):
     @classmethod
     def check_params(cls, problem: Problem, params: Any) -> None:
         """Refuse groups: each would need the same two workspace slots of a core."""
-        if problem.groups is not None:
+        if problem.is_grouped:
             raise ScheduleError(
                 f"{cls.name} does not run groups, since a core has workspace for one share only. "
                 "Use group_split_m, grouped_slice_m or split_k."

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 from catlass_py.device.arch import Arch, Ascend950
 from catlass_py.device.formats import DTypeLike
@@ -13,9 +14,9 @@ from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.coverage import prove_coverage
 from catlass_py.scheduler.params import settable_fields
-from catlass_py.scheduler.problem import Problem, make_problem
+from catlass_py.scheduler.problem import Problem, Shape, make_problem
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
-from catlass_py.scheduler.schedule import K_SIZE, M_SIZE, N_SIZE, Schedule
+from catlass_py.scheduler.schedule import GROUP, K_SIZE, Schedule, area_of
 from catlass_py.scheduler.walk import walk
 
 
@@ -27,7 +28,7 @@ def make_schedule(
     dtype: DTypeLike = "float16",
     arch: Arch | str = Ascend950,
     groups: object = None,
-    group_list_type: str = "count",
+    group_list_type: str | int = "count",
     **params: Any,
 ) -> Schedule:
     """Run a scheduler on the shape (M, N, K) and prove that it covers the output exactly once.
@@ -73,22 +74,25 @@ def _without_zeros(problem: Problem) -> Problem:
     return attrs.evolve(problem, shape=[max(extent, 1) for extent in problem.shape])
 
 
+def _with_depth(shape: Shape) -> Shape:
+    return shape[0], shape[1], max(shape[2], 1)
+
+
 def plan_schedule(scheduler: SchedulerLike, problem: Problem) -> Schedule:
     """The proved schedule of a problem."""
     configured = as_scheduler(scheduler)
     cls, params = configured.cls, fill_params(configured, problem)
-    m, n, k = problem.shape
     # With K = 0 each tile must still come once, for the epilogue. Schedulers that count steps of
     # K would issue none, so they are shown K = 1.
-    shown = problem if k else attrs.evolve(problem, shape=(m, n, 1))
+    shapes = problem.shapes and tuple(map(_with_depth, problem.shapes))
+    shown = attrs.evolve(problem, shape=_with_depth(problem.shape), shapes=shapes)
     table, rounds, cube_tile = walk(cls, params, shown)
     prove_coverage(cls.name, table, shown, cube_tile)
-    if k == 0:
-        table[:, K_SIZE] = 0
+    depths = np.array([k for _, _, k in problem.group_shapes], np.int64)[table[:, GROUP]]
+    table[depths == 0, K_SIZE] = 0
     table.flags.writeable = False
 
-    partial = table[table[:, K_SIZE] != k]
-    partial_area = int(partial[:, M_SIZE].astype(object) @ partial[:, N_SIZE].astype(object))
+    partial_area = area_of(table[table[:, K_SIZE] != depths])
     partial_elements = cls._partial_elements(problem, params, partial_area) if partial_area else 0
     settings = tuple((name, getattr(params, name)) for name in settable_fields(cls.Params))
     return Schedule(
@@ -97,6 +101,7 @@ def plan_schedule(scheduler: SchedulerLike, problem: Problem) -> Schedule:
         shape=problem.shape,
         cores=problem.cores,
         groups=problem.groups,
+        shapes=problem.shapes,
         cube_tile=cube_tile,
         rounds=rounds,
         splits_k=partial_area > 0,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -12,12 +13,13 @@ from catlass_py._support.integers import ceil_div
 from catlass_py._support.limits import MAX_EXTENT, MAX_TILES
 from catlass_py._support.validate import one_of, warn_unused, whole_number
 from catlass_py.device.arch import Arch, core_count, get_arch
-from catlass_py.device.arrays import TensorSpec, as_array
+from catlass_py.device.arrays import as_array, is_stand_in
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError
 
 Shape: TypeAlias = tuple[int, int, int]
+_LIST_TYPES = {"count": "count", "cumsum": "cumsum", "0": "cumsum", "1": "count"}
 
 
 def as_problem_shape(shape: Iterable[int]) -> Shape:
@@ -39,6 +41,8 @@ class Problem:
 
     `shape` is (M, N, K), with N the width of the output. `operands.a` and `operands.b` are the
     formats of A and B. `groups` holds the rows of each group, or is None for a plain matmul.
+    Groups along K and a list of matmuls have `shapes` instead, the (M, N, K) of each. `shape` then
+    holds the largest of each extent.
     """
 
     shape: Shape = attrs.field(converter=as_problem_shape)
@@ -47,16 +51,28 @@ class Problem:
     cores: int
     acc_in_ub: bool = False
     groups: tuple[int, ...] | None = None
+    shapes: tuple[Shape, ...] | None = None
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether the launch deals the tiles of several matmuls, one after another."""
+        return self.groups is not None or self.shapes is not None
+
+    @property
+    def group_shapes(self) -> tuple[Shape, ...]:
+        """The (M, N, K) of each group; a plain matmul is one group."""
+        if self.groups is not None:
+            return tuple((rows, *self.shape[1:]) for rows in self.groups)
+        return (self.shape,) if self.shapes is None else self.shapes
 
     @property
     def row_counts(self) -> tuple[int, ...]:
-        """The rows of each group; a plain matmul is one group."""
-        return (self.shape[0],) if self.groups is None else self.groups
+        """The rows of each group."""
+        return tuple(m for m, _, _ in self.group_shapes) if self.groups is None else self.groups
 
     def count_cells(self, base_m: int, base_n: int) -> int:
         """The cells of all groups' grids at that tile size."""
-        grid_rows = sum(ceil_div(rows, base_m) for rows in self.row_counts)
-        return grid_rows * ceil_div(self.shape[1], base_n)
+        return sum(ceil_div(m, base_m) * ceil_div(n, base_n) for m, n, _ in self.group_shapes)
 
 
 def make_problem(
@@ -66,13 +82,13 @@ def make_problem(
     arch: Arch | str,
     cores: int | None = None,
     groups: object = None,
-    group_list_type: str = "count",
+    group_list_type: str | int = "count",
 ) -> Problem:
     """A problem from a caller's arguments, with one type for A and B."""
     chip, operands, extents = get_arch(arch), Operands.of_one_type(dtype), as_problem_shape(shape)
     counts = group_counts(() if groups is None else groups, group_list_type, extents[0])
-    if groups is None and group_list_type.lower() != "count":
-        warn_unused("group_list_type", "there are no groups.")
+    if groups is None:
+        check_unused_list_type(group_list_type)
     return Problem(
         extents,
         operands,
@@ -82,9 +98,22 @@ def make_problem(
     )
 
 
-def group_counts(groups: object, group_list_type: str, m: int) -> tuple[int, ...]:
-    """The rows of each group, from a list of counts or of cumulative sums."""
-    cumulative = one_of("group_list_type", group_list_type, ("count", "cumsum")) == "cumsum"
+def as_list_type(given: object) -> str:
+    """`count` or `cumsum`, from that name or from the vendor's number for it."""
+    spelled = str(given) if isinstance(given, numbers.Integral) else given
+    return _LIST_TYPES[one_of("group_list_type", spelled, _LIST_TYPES)]
+
+
+def check_unused_list_type(given: object) -> None:
+    if as_list_type(given) != "count":
+        warn_unused("group_list_type", "there are no groups.")
+
+
+def group_counts(
+    groups: object, group_list_type: object, extent: int, axis: str = "M"
+) -> tuple[int, ...]:
+    """Each group's share of the axis, from a list of counts or of cumulative sums."""
+    cumulative = as_list_type(group_list_type) == "cumsum"
     entries = _group_entries(groups)
     counts = entries
     if cumulative:
@@ -98,15 +127,19 @@ def group_counts(groups: object, group_list_type: str, m: int) -> tuple[int, ...
             f"groups[{index}] is {entries[index]}, but {rule}.", index=index, given=entries[index]
         )
     total = sum(counts)
-    if total > m:
-        could_be_sums = not cumulative and entries == sorted(entries) and entries[-1] <= m
+    if total > extent:
+        could_be_sums = not cumulative and entries == sorted(entries) and entries[-1] <= extent
         mend = ' For cumulative sums, pass group_list_type="cumsum".' if could_be_sums else ""
-        raise ArgumentError(f"The groups hold {total} rows, but M is {m}.{mend}", total=total, m=m)
+        raise ArgumentError(
+            f"The groups hold {total} rows, but {axis} is {extent}.{mend}",
+            total=total,
+            **{axis.lower(): extent},
+        )
     return tuple(counts)
 
 
 def _group_entries(groups: object) -> list[int]:
-    if isinstance(groups, TensorSpec):
+    if is_stand_in(groups):
         raise ArgumentError("A schedule depends on the values of groups, so a plan needs them too.")
     if isinstance(groups, list | tuple | range):
         whole_number("The number of groups", len(groups), most=MAX_TILES)

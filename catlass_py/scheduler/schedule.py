@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from catlass_py._support.text import counted, printable
 from catlass_py._support.validate import whole_number
 from catlass_py.device.cube import CubeTile
+from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.problem import Shape
 
@@ -19,8 +20,13 @@ M_OFFSET, N_OFFSET, M_SIZE, N_SIZE, K_OFFSET, K_SIZE, GROUP, CORE = range(8)
 """The columns of `Schedule.table`."""
 
 
+def area_of(table: Table) -> int:
+    """The elements of those tiles, which may be past 64 bits."""
+    return int(table[:, M_SIZE].astype(object) @ table[:, N_SIZE].astype(object))
+
+
 class Tile(NamedTuple):
-    """One core's work in one round. `m_offset` counts from the first row of `group`."""
+    """One core's work in one round. The offsets count from the start of `group`."""
 
     m_offset: int
     n_offset: int
@@ -43,6 +49,8 @@ class Schedule:
     cores: int
     groups: tuple[int, ...] | None
     """The rows of each group, or None for a plain matmul."""
+    shapes: tuple[Shape, ...] | None = None
+    """For groups along K and for a list, each (M, N, K). `shape` has the largest of each extent."""
     cube_tile: CubeTile
     """The L1 and L0 tile that holds every piece."""
     rounds: tuple[int, ...]
@@ -70,6 +78,25 @@ class Schedule:
         start, stop = np.searchsorted(self.table[:, CORE], (core, core + 1))
         return list(map(Tile._make, self.table[start:stop, :CORE].tolist()))
 
+    def of_problem(self, index: int) -> Schedule:
+        """The tiles of one of `shapes`, on the cores that they were dealt to."""
+        if self.shapes is None:
+            raise ArgumentError("Only groups along K and a list of matmuls have separate problems.")
+        shape = self.shapes[whole_number("index", index, most=len(self.shapes) - 1)]
+        table = self.table[self.table[:, GROUP] == index]
+        table[:, GROUP] = 0
+        table.flags.writeable = False
+        partial = table[table[:, K_SIZE] != shape[2]]
+        return attrs.evolve(
+            self,
+            shape=shape,
+            shapes=None,
+            rounds=tuple(np.bincount(table[:, CORE], minlength=self.cores).tolist()),
+            splits_k=len(partial) > 0,
+            partial_elements=area_of(partial),
+            table=table,
+        )
+
     def __str__(self) -> str:
         busy = len(np.unique(self.table[:, CORE]))
         facts = [
@@ -78,6 +105,8 @@ class Schedule:
         ]
         if self.groups is not None:
             facts.append(counted(len(self.groups), "group"))
+        if self.shapes is not None:
+            facts.append(f"{counted(len(self.shapes), 'problem')} dealt in turn")
         facts += [
             f"{field.name}={getattr(self.params, field.name)!r}"
             for field in attrs.fields(type(self.params))

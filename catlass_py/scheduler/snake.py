@@ -96,7 +96,7 @@ class SwatScheduler(SnakeScheduler):
     @classmethod
     def default_params(cls, problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
         """The host's rule. Tails are left alone if both sides or any tail parameter are given."""
-        if problem.groups is not None:
+        if problem.is_grouped:
             return super().default_params(problem, given)
         given = cls._with_declared_sizes(given)
         sides = host_sides(problem, given)
@@ -108,14 +108,16 @@ class SwatScheduler(SnakeScheduler):
     @classmethod
     def check_params(cls, problem: Problem, params: Any) -> None:
         """Refuse a merge that would leave the output, or make a tile empty or too large."""
-        m, n, _ = problem.shape
         if problem.groups is not None and params.m_base_tail_split_cnt > 1:
             raise ScheduleError(
                 f"{cls.name} cannot merge rows in groups, whose heights differ. Leave out "
                 "m_base_tail_split_cnt, or use group_split_m, which balances each group."
             )
-        _check_merge("m", m, params.base_m, params.m_base_tail_split_cnt, params.m_tail_main)
-        _check_merge("n", n, params.base_n, params.n_base_tail_split_cnt, params.n_tail_main)
+        shapes = problem.shapes or (problem.shape,)
+        for m in sorted({m for m, _, _ in shapes}):
+            _check_merge("m", m, params.base_m, params.m_base_tail_split_cnt, params.m_tail_main)
+        for n in sorted({n for _, n, _ in shapes}):
+            _check_merge("n", n, params.base_n, params.n_base_tail_split_cnt, params.n_tail_main)
 
     def _begin_problem(self, shape: Shape) -> None:
         super()._begin_problem(shape)

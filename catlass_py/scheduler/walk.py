@@ -118,20 +118,19 @@ def _each_group(
     cls: type[BlockScheduler], params: Any, problem: Problem, instances: int
 ) -> Iterator[tuple[int, list[Any]]]:
     """Each non-empty group's index, with the schedulers of the first cores set up for it."""
-    _, n, k = problem.shape
-    counts = problem.row_counts
+    shapes = problem.group_shapes
     schedulers: list[BlockScheduler] = []
-    for group, rows in enumerate(counts):
+    for group, (rows, n, k) in enumerate(shapes):
         if rows == 0 or n == 0:
             continue
         if not schedulers:
             schedulers = [
                 _start(cls, (rows, n, k), params, core, problem.cores) for core in range(instances)
             ]
-        if problem.groups is not None or cls._always_grouped:
+        if problem.is_grouped or cls._always_grouped:
             height = cls._group_base_m(params, rows)
             for scheduler in schedulers:
-                scheduler.is_last_group = group == len(counts) - 1
+                scheduler.is_last_group = group == len(shapes) - 1
                 if height is not None:
                     scheduler.update_base_m(height)
                 scheduler.update_next_problem((rows, n, k))
@@ -160,7 +159,7 @@ def _walk_cursors(cls: type[BlockScheduler], params: Any, problem: Problem, log:
     total = 0
     for group, schedulers in _each_group(cls, params, problem, instances=problem.cores):
         cursors = [
-            _Cursor(scheduler, core, None if problem.groups is None else group)
+            _Cursor(scheduler, core, group if problem.is_grouped else None)
             for core, scheduler in enumerate(schedulers)
         ]
         promised = [cursor.count_rounds() for cursor in cursors]

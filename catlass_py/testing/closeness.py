@@ -140,6 +140,8 @@ def _clusters(counts: Array, plan: Plan) -> Iterator[str]:
 
 def _parts(plan: Plan) -> Iterator[tuple[str, range, range]]:
     schedule = plan.schedule
+    if schedule.shapes is not None:
+        return  # Each problem lays other tiles over the same rows.
     first_rows = list(itertools.accumulate(schedule.groups or (plan.m,), initial=0))
     base_m, base_n = schedule.params.base_m, schedule.params.base_n
     for group, (start, stop) in enumerate(itertools.pairwise(first_rows)):

@@ -20,7 +20,7 @@ from catlass_py.scheduler.schedule import CORE, Schedule
 from catlass_py.tuning.calibration import FITTED
 from catlass_py.tuning.demand import Demand, measure, runs_of_cores
 from catlass_py.tuning.timing import Timeline, critical_path, make_timeline
-from catlass_py.tuning.workload import Workload, make_workload
+from catlass_py.tuning.workload import Workload, make_workload, refuse_unmodelled
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -128,7 +128,7 @@ def estimate(
     arch: Arch | str,
     cores: int | None = None,
     groups: object = None,
-    group_list_type: str = "count",
+    group_list_type: str | int = "count",
     layout_a: str = "row",
     layout_b: str = "row",
     out_dtype: DTypeLike = None,
@@ -156,6 +156,7 @@ def estimate(
 
     Raises `BudgetError` if the tile does not fit the chip, and whatever `make_schedule` raises.
     """
+    refuse_unmodelled(shape, params)
     configured = as_scheduler(scheduler).configure(**params)
     workload = make_workload(
         shape,

@@ -53,6 +53,8 @@ def plot_tile_map(source: Estimate | Schedule, path: Destination = None) -> Figu
     schedule = source.schedule if isinstance(source, Estimate) else source
     if not isinstance(schedule, Schedule):
         raise ArgumentError(f"Expected an Estimate or a Schedule, got {type(source).__name__}.")
+    if schedule.shapes is not None:
+        raise ArgumentError("A tile map shows one output: pass schedule.of_problem(index).")
     (m, n, k), tiles = schedule.shape, Tiles(*schedule.table.T)
     top = tiles.m_offset + np.cumsum([0, *(schedule.groups or ())])[tiles.group]
     left = tiles.n_offset + tiles.n * (tiles.k_offset / max(k, 1))

@@ -18,7 +18,7 @@ from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.params import settable_fields
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.tuning.estimates import Estimate, estimate_on
-from catlass_py.tuning.workload import Workload, make_workload
+from catlass_py.tuning.workload import Workload, make_workload, refuse_unmodelled
 
 Progress: TypeAlias = Callable[[int, int], None]
 Schedulers: TypeAlias = Iterable[SchedulerLike] | SchedulerLike | None
@@ -67,6 +67,7 @@ def prepare(
     schedulers: Schedulers, shape: Iterable[int], options: Mapping[str, Any]
 ) -> tuple[Workload, list[ConfiguredScheduler]]:
     """Share the keywords out between the workload and the schedulers."""
+    refuse_unmodelled(shape, options)
     params = {name: value for name, value in options.items() if name not in WORKLOAD_OPTIONS}
     workload = make_workload(shape, **{name: options[name] for name in options.keys() - params})
     if schedulers is None:

@@ -14,7 +14,7 @@ from catlass_py.blocks.gemm import Gemm, GroupedGemm
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import FORMATS, DTypeLike, Format, as_format
-from catlass_py.errors import ArgumentError
+from catlass_py.errors import ArgumentError, UnsupportedError
 from catlass_py.scheduler.problem import Problem, Shape, make_problem
 from catlass_py.tuning.vector_stage import VectorStage, vector_stage_of
 
@@ -40,6 +40,17 @@ class Workload:
         return m, n * self.problem.operands.b_panels, k
 
 
+def refuse_unmodelled(shape: object, keywords: Mapping[str, object]) -> None:
+    """Name the kinds of launch that `GroupedGemm` plans but the model does not price."""
+    mend = "Estimate each problem apart; GroupedGemm.plan gives the schedule of the launch."
+    if "group_axis" in keywords:
+        raise UnsupportedError(
+            f"An estimate takes no group_axis, since groups along K are not modelled. {mend}"
+        )
+    if isinstance(shape, list | tuple) and shape and isinstance(shape[0], list | tuple):
+        raise UnsupportedError(f"An estimate takes one (M, N, K), not a list of shapes. {mend}")
+
+
 def make_workload(
     shape: Iterable[int],
     *,
@@ -47,7 +58,7 @@ def make_workload(
     arch: Arch | str,
     cores: int | None = None,
     groups: object = None,
-    group_list_type: str = "count",
+    group_list_type: str | int = "count",
     layout_a: str = "row",
     layout_b: str = "row",
     out_dtype: DTypeLike = None,

@@ -27,6 +27,7 @@ def records(printed):
         ("arch,cores", "910b3,6.0", "--arch 910B3 --cores 6"),
         ("groups", '"300,0,212"', "--groups 300,0,212"),
         ("groups,group_list_type", "300;512,cumsum", "--groups 300,212"),
+        ("groups,group_list_type", "300;512,0", "--groups 300,212 --group-list-type 1"),
         ("scheduler", "stream_k swat", "--scheduler stream_k swat"),
         ("base_m,split_k_factor", "64.0,2", "--set base_m=64 split_k_factor=2"),
         ("set", "base_m=64 base_n=32", "--set base_m=64 base_n=32"),

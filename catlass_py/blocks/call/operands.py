@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from catlass_py._support.text import counted
 from catlass_py.device.arch import Arch
-from catlass_py.device.arrays import TensorSpec, as_array
+from catlass_py.device.arrays import TensorSpec, as_array, is_stand_in
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import Array
+from catlass_py.device.layouts import stand_in
 from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
-from catlass_py.errors import ArgumentError
+from catlass_py.errors import ArgumentError, UnsupportedError
 
 
 class Pair(NamedTuple):
@@ -44,7 +46,7 @@ def spec_of(value: object, name: str) -> TensorSpec:
     """An operand's shape and type."""
     if isinstance(value, TensorSpec):
         return value
-    matrix = as_matrix(value, name)
+    matrix = as_matrix(stand_in(value) if is_stand_in(value) else value, name)
     if isinstance(matrix, MxTensor):
         return TensorSpec(matrix.shape, matrix.format, mx=True)
     if matrix.dtype == bool:
@@ -65,10 +67,14 @@ class Product(NamedTuple):
     k: int
     group_count: int | None
     accumulator: TensorSpec
+    depths: tuple[int, ...] | None = None
+    """If groups divide K, the share of each. They are then the one batch axis."""
 
     def __str__(self) -> str:
         b = (self.k, self.n) if self.group_count is None else (self.group_count, self.k, self.n)
-        return f"{self.operands.a} {(*self.batch, self.m, self.k)} and {self.operands.b} {b}"
+        a = (*self.batch, self.m, self.k) if self.depths is None else (self.m, self.k)
+        groups = "" if self.depths is None else f" in {counted(len(self.depths), 'group')}"
+        return f"{self.operands.a} {a} and {self.operands.b} {b}{groups}"
 
 
 def product_of(a: TensorSpec, b: TensorSpec, arch: Arch, *, hf32: bool, grouped: bool) -> Product:
@@ -90,6 +96,23 @@ def product_of(a: TensorSpec, b: TensorSpec, arch: Arch, *, hf32: bool, grouped:
     batch = () if grouped else joint_batch({"a": a.shape, "b": b.shape})
     accumulator = TensorSpec((*batch, m, n), operands.accumulator)
     return Product(operands, batch, m, n, k, b.shape[0] if grouped else None, accumulator)
+
+
+def divided_along_k(product: Product, depths: tuple[int, ...]) -> Product:
+    """A product for each run of K."""
+    if product.batch:
+        raise ArgumentError(
+            f'group_axis="k" takes a as (M, K) and b as (K, N), but they have the batch axes '
+            f"{product.batch}."
+        )
+    if product.operands.mx:
+        raise UnsupportedError(
+            'group_axis="k" takes no MX operands, since a group may end within a block of scales. '
+            "Quantise each group apart, and pass lists of them."
+        )
+    batch = (len(depths),)
+    accumulator = TensorSpec((*batch, product.m, product.n), product.operands.accumulator)
+    return product._replace(batch=batch, accumulator=accumulator, depths=depths)
 
 
 def joint_batch(shapes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:

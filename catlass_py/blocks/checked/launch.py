@@ -173,7 +173,7 @@ class CheckedLaunch:
             a, b = pair.a[row : row + rows], pair.b[group] if pair.b.ndim == 3 else pair.b
             starts = (col + half * plan.n for half in range(plan.operands.b_panels))
             products = [plan.mmad.multiply(a, b[:, at : at + cols], piece.k_range) for at in starts]
-            if len(piece.k_range) == plan.k:
+            if len(piece.k_range) == plan.schedule.shape[2]:
                 yield piece, products
             else:
                 partials.append((piece, products))

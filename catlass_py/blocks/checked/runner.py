@@ -8,8 +8,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import attrs
 import numpy as np
 
+from catlass_py._support.integers import runs_of
 from catlass_py._support.source import warn_user
 from catlass_py.blocks.call.arguments import Arguments, Interface
 from catlass_py.blocks.call.operands import Given, Pair
@@ -39,13 +41,14 @@ class TileRunner:
         watch: Callable[[Index, Traversal], None] | None = None,
     ) -> None:
         self.plan, self.interface = plan, interface
-        self._watch = watch
+        self._watch, self._ks = watch, runs_of(plan.depths or ())
         self._progress = options.progress
 
     def __call__(self, product: Pair | Given, arguments: Arguments) -> Any:
         plan, passes = self.plan, self.plan.ub.arrangement.passes
         results = Results(plan, self.interface, arguments, staged=True)
-        total, done = math.prod(plan.batch) * plan.schedule.tile_count, itertools.count(1)
+        launch_count = math.prod(plan.batch) if plan.depths is None else 1
+        total, done = launch_count * plan.schedule.tile_count, itertools.count(1)
 
         def on_piece() -> None:
             if self._progress:
@@ -72,10 +75,14 @@ class TileRunner:
         self, product: Pair | Given, arguments: Arguments, results: Results, index: Index
     ) -> CheckedLaunch:
         items: list[Any] = [batch_item(each, index) for each in product]
-        own = type(product)(*items)
+        plan, own = self.plan, type(product)(*items)
+        if plan.depths is not None:
+            (group,), (a, b) = index, items
+            plan, ks = attrs.evolve(plan, schedule=plan.schedule.of_problem(group)), self._ks[group]
+            own = Pair(a[:, ks], b[ks])
         watch = functools.partial(self._watch, index) if self._watch else None
         tensors = self._tensors(arguments, results, index)
-        launch = CheckedLaunch(self.plan, own, arguments, tensors, watch)
+        launch = CheckedLaunch(plan, own, arguments, tensors, watch)
         launch.begin()
         return launch
 

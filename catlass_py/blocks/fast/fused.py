@@ -6,10 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from catlass_py._support.integers import runs_of
 from catlass_py.blocks.call.operands import Pair
 from catlass_py.blocks.fast.bands import Band
 from catlass_py.blocks.fast.blas.engine import FastEngine
-from catlass_py.blocks.fast.segments import as_one_matrix, segments_of
+from catlass_py.blocks.fast.segments import as_one_matrix, segments_along_k, segments_of
 from catlass_py.blocks.fast.stack import Stack
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.codegen.lowering import Lowered
@@ -28,6 +29,7 @@ class FusedMatmul:
         loop, operands = lowered.loop, plan.operands
         self._sums_down = any(fold.axis == 0 for fold in loop.reductions)
         self._engine = FastEngine(loop, operands, plan.arch, backend=plan.backend, threads=threads)
+        self._ks = runs_of(plan.depths or ())
         self._native = None
         if plan.backend == "llvm":
             from catlass_py.blocks.fast.native.engine import NativeEngine
@@ -62,6 +64,10 @@ class FusedMatmul:
         if band:
             a, b = band.part(a, True), band.part(b, False)
         stack = Stack(a, b, slots, batch, groups)
+        if plan.depths is not None:
+            ks = self._ks[band.items[0]] if band else self._ks
+            self._engine.run(segments_along_k(stack, ks), self._parameters, progress)
+            return
         if batch:
             stack = as_one_matrix(stack, along_rows)
         if self._native and self._native.takes(stack):

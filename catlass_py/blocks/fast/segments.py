@@ -33,6 +33,15 @@ def segments_of(stack: Stack, *, sums_down: bool) -> list[Segment]:
     ]
 
 
+def segments_along_k(stack: Stack, runs: Sequence[slice]) -> list[Segment]:
+    """Each item of the one batch axis multiplies its own run of K."""
+    a, b, slots = stack[:3]
+    return [
+        Segment(a[:, ks], b[ks], tuple(batch_item(tensor, (group,)) for tensor in slots))
+        for group, ks in enumerate(runs)
+    ]
+
+
 def _elements(stack: Stack, rows: int) -> int:
     """Of the operands and the accumulator of an item."""
     k, n = stack.b.shape[-2:]

@@ -40,13 +40,15 @@ def problem_of(
         raise ArgumentError(
             f"groups has {len(groups)} entries, but b has {product.group_count} matrices."
         )
+    m, n, depths = product.m, product.n // graph.b_panels, product.depths
     return Problem(
-        shape=(product.m, product.n // graph.b_panels, product.k),
+        shape=(m, n, product.k if depths is None else max(depths, default=0)),
         operands=attrs.evolve(product.operands, b_panels=graph.b_panels),
         arch=options.arch,
         cores=core_count(options.cores, options.arch),
         acc_in_ub=options.acc_in_ub,
         groups=groups,
+        shapes=None if depths is None else tuple((m, n, k) for k in depths),
     )
 
 
@@ -58,8 +60,14 @@ def make_plan(
     arguments: Arguments,
     tiling: Tiling,
 ) -> Plan:
-    shape = ProblemShape(*problem.shape, problem.cores * SUB_BLOCKS, product.group_count)
+    m, n, _ = problem.shape
+    shape = ProblemShape(m, n, product.k, problem.cores * SUB_BLOCKS, product.group_count)
     batch = check_tensors(interface, arguments, shape, product.batch)
+    if product.depths is not None and batch != product.batch:
+        raise ArgumentError(
+            f"With groups along K, inputs must broadcast to {product.accumulator.shape}, which is "
+            f"(G, M, N); but they bring the leading axes {batch}."
+        )
     graph = interface.graph
     graph = (graph.overridden(arguments.overrides) if arguments.overrides else graph).bind(
         arguments.scalars
@@ -83,6 +91,7 @@ def make_plan(
         + (*_notes(product, c_type), *options.arch.notes),
         outputs=tuple(map(functools.partial(_with_batch, graph, batch), graph.outputs, specs)),
         batch=batch,
+        depths=product.depths,
         problem_shape=shape,
         mmad=mmad,
         c_type=c_type,

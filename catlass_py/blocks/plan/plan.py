@@ -8,6 +8,7 @@ from catlass_py._support.text import counted
 from catlass_py.blocks.plan.planned import Planned
 from catlass_py.blocks.plan.report import as_html, as_text, headline
 from catlass_py.codegen.cpp import KernelSpec, write_cpp
+from catlass_py.codegen.cpp.spelling import cannot_export
 from catlass_py.codegen.dot import write_dot
 
 
@@ -21,6 +22,11 @@ class Plan(Planned):
         With no chosen scheduler it has the identity swizzle. Raises `UnsupportedError`, naming
         the node, scheduler or feature that CATLASS's visitor kernels lack.
         """
+        if self.schedule.shapes is not None:
+            what = "a list of shapes" if self.problems else 'groups along K (group_axis="k")'
+            raise cannot_export(
+                what, "CATLASS's visitor kernels run one matmul. Export one problem with Gemm."
+            )
         spec = KernelSpec(
             graph=self.graph,
             arch=self.arch,

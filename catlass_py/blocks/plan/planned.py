@@ -35,7 +35,12 @@ class Planned:
     """Warnings and notes. Anything worse was raised."""
     outputs: tuple[TensorSpec, ...]
     batch: tuple[int, ...]
-    """The leading axes. Each item is one launch of the kernel."""
+    """The leading axes. Each item is one launch of the kernel, unless they are groups along K."""
+    depths: tuple[int, ...] | None = None
+    """If groups divide K, the share of each."""
+    problems: tuple[Planned, ...] = ()
+    """For a list, each problem's part of the launch. The fields here then describe the whole:
+    the largest extents, all outputs in turn, and the graph of the problem that takes most UB."""
     problem_shape: ProblemShape
     mmad: BlockMmad
     c_type: DType
@@ -81,7 +86,7 @@ class Planned:
     @property
     def passes(self) -> int:
         """How often the kernel goes over the result, with a barrier of all cores in between."""
-        return len(self.ub.arrangement.passes)
+        return max(len(each.ub.arrangement.passes) for each in self.problems or (self,))
 
     @property
     def rows(self) -> int:
@@ -91,9 +96,14 @@ class Planned:
     @property
     def workspace_size(self) -> int:
         """Bytes of GM scratch for a launch: C on the GM path, partial sums, then the nodes' own."""
-        elements = 0 if self.acc_in_ub else self.m * self.n * self.c_type.itemsize
+        if self.problems:
+            *others, last = (each.workspace_size for each in self.problems)
+            return sum(round_up(size, BLOCK_BYTES) for size in others) + last
+        # The cube runs ahead of the epilogue, so no two groups can share an area.
+        count = 1 if self.depths is None else len(self.depths)
+        elements = 0 if self.acc_in_ub else count * self.m * self.n * self.c_type.itemsize
         partials = self.schedule.partial_elements * self.operands.accumulator.itemsize
         kernel = (elements + partials) * self.operands.b_panels
-        graph = sum(round_up(size, BLOCK_BYTES) for size in self.node_workspace_sizes)
+        graph = count * sum(round_up(size, BLOCK_BYTES) for size in self.node_workspace_sizes)
         # CATLASS leaves the graph's part unaligned: hazard H10.
         return round_up(kernel, BLOCK_BYTES) + graph if graph else kernel

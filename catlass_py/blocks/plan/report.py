@@ -32,10 +32,18 @@ def headline(plan: Planned) -> str:
     types = " x ".join(dict.fromkeys((operands.a.name, operands.b.name)))
     kind = "MX " if operands.mx else "HF32 " if operands.hf32 else ""
     batch = f", batch {plan.batch}" if plan.batch else ""
-    shape = plan.m, plan.n * operands.b_panels, plan.k
+    if plan.depths is not None:
+        batch = f", {counted(len(plan.depths), 'group')} along K in one launch"
+    shape = f"(M, N, K) = {_shape(plan)}"
+    if plan.problems:
+        shape = f"{counted(len(plan.problems), 'problem')} in one launch"
     pairs = (("A", plan.layout_a), ("B", plan.layout_b))
     layouts = "".join(f", {name} {layout}" for name, layout in pairs if layout != DENSE)
-    return printable(f"(M, N, K) = {shape}{batch}, {kind}{types}{layouts}, on {plan.arch}")
+    return printable(f"{shape}{batch}, {kind}{types}{layouts}, on {plan.arch}")
+
+
+def _shape(plan: Planned) -> tuple[int, int, int]:
+    return plan.m, plan.n * plan.operands.b_panels, plan.k
 
 
 def as_text(plan: Planned, *, whole: bool = False) -> str:
@@ -70,16 +78,31 @@ def as_html(plan: Planned) -> str:
 
 
 def _sections(plan: Planned) -> Iterator[_Section]:
-    yield _graph(plan)
-    yield _ub(plan)
+    shown = plan
+    if plan.problems:
+        number = next(at for at, each in enumerate(plan.problems) if each.ub is plan.ub)
+        shown = plan.problems[number]
+        yield _problems(plan, number)
+    yield _graph(shown)
+    yield _ub(shown)
     yield _Section("Schedule", str(plan.schedule))
-    if not plan.graph.meaning.is_one_loop:
-        yield _passes(plan)
+    longest = max(plan.problems or (plan,), key=lambda each: each.passes)
+    if not longest.graph.meaning.is_one_loop:
+        yield _passes(longest)
     yield _Section("Workspace", f"{plan.workspace_size} bytes")
     findings = sorted(plan.findings, key=lambda finding: finding.severity != "warning")
     warnings = sum(finding.severity == "warning" for finding in findings)
     summary = f"{counted(warnings, 'warning')}, {counted(len(findings) - warnings, 'note')}"
     yield _Section("Findings", summary if findings else "none", (), [[each] for each in findings])
+
+
+def _problems(plan: Planned, shown: int) -> _Section:
+    rows = [
+        (number, _shape(each), each.schedule.tile_count, each.passes, each.workspace_size)
+        for number, each in enumerate(plan.problems)
+    ]
+    summary = f"the graph and UB below are those of problem {shown}; no other takes more UB"
+    return _Section("Problems", summary, ("#", "(M, N, K)", "tiles", "passes", "workspace"), rows)
 
 
 def _graph(plan: Planned) -> _Section:
@@ -139,7 +162,7 @@ def _cells(section: _Section, whole: bool) -> list[list[str]]:
     hidden = len(rows) - _FIRST_ROWS - _LAST_ROWS
     if not whole and hidden > 1:
         note = f"... {hidden} more"
-        gap = [note if title == "node" else "" for title in header] or [note]
+        gap = [note if title in ("node", "(M, N, K)") else "" for title in header] or [note]
         rows = [*rows[:_FIRST_ROWS], gap, *rows[-_LAST_ROWS:]]
     cells = [[printable(cell) for cell in row] for row in rows]
     if whole or not header:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,18 +31,42 @@ class Tiling(NamedTuple):
 
 
 def choose_tiling(options: Options, problem: Problem, graph: Graph) -> Tiling:
-    """What the caller left open of the scheduler is chosen to save a pass if that can be done."""
-    default = "swat" if problem.groups is None else "group_split_m"
-    scheduler = as_scheduler(options.scheduler or default)
-    usual, span = plan_schedule(scheduler, problem), span_of(graph.meaning)
-    if span > 1 and (usual.table[:, N_OFFSET] % span).any():
+    _, (tiling,) = choose_tilings(options, problem, [graph])
+    return tiling
+
+
+def choose_tilings(
+    options: Options, problem: Problem, graphs: Sequence[Graph], *, apart: bool = False
+) -> tuple[Schedule, list[Tiling]]:
+    """A launch's schedule, and each graph's tiling: of all of it, or `apart` of its own problem.
+
+    What the caller left open of the scheduler is chosen to save a pass if that can be done.
+    """
+
+    def parts(schedule: Schedule) -> list[Schedule]:
+        return list(map(schedule.of_problem, range(len(graphs)))) if apart else [schedule]
+
+    def tilings(schedules: list[Schedule]) -> list[Tiling]:
+        return [with_ub(options, *pair) for pair in zip(schedules, graphs, strict=True)]
+
+    scheduler = as_scheduler(options.scheduler or _default_scheduler(problem))
+    usual = plan_schedule(scheduler, problem)
+    own, spans = parts(usual), [span_of(graph.meaning) for graph in graphs]
+    pairs = list(zip(own, spans, strict=True))
+    if any(span > 1 and (part.table[:, N_OFFSET] % span).any() for part, span in pairs):
         with contextlib.suppress(BudgetError, ScheduleError, UnsupportedError):
-            schedule = plan_schedule(_keeping_spans(scheduler, problem, usual, span), problem)
+            schedule = plan_schedule(_keeping_spans(scheduler, problem, pairs), problem)
             schedule.cube_tile.check(problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub)
-            tiling = with_ub(options, schedule, graph)
-            if tiling.ub.arrangement.passes[0].sweeps:
-                return tiling
-    return with_ub(options, usual, graph)
+            found = tilings(parts(schedule))
+            if all(tiling.ub.arrangement.passes[0].sweeps for tiling in found):
+                return schedule, found
+    return usual, tilings(own)
+
+
+def _default_scheduler(problem: Problem) -> str:
+    if problem.shapes is not None:
+        return "grouped_slice_m"
+    return "swat" if problem.groups is None else "group_split_m"
 
 
 def with_ub(options: Options, schedule: Schedule, graph: Graph) -> Tiling:
@@ -56,12 +81,14 @@ def with_ub(options: Options, schedule: Schedule, graph: Graph) -> Tiling:
 
 
 def _keeping_spans(
-    scheduler: ConfiguredScheduler, problem: Problem, usual: Schedule, span: int
+    scheduler: ConfiguredScheduler, problem: Problem, spans: Sequence[tuple[Schedule, int]]
 ) -> ConfiguredScheduler:
     """The scheduler with whatever it left open set so that blocks hold whole spans."""
-    unit = side_unit(problem)
-    step = math.lcm(span, unit)
-    width = min(max(round_down(usual.params.base_n, step), step), round_up(problem.shape[1], unit))
+    unit, usual = side_unit(problem), spans[0][0].params.base_n
+    # A span that is a whole row needs only a block that is wide enough.
+    step = math.lcm(unit, *(span for part, span in spans if span < part.shape[1]))
+    least = round_up(max(span for _, span in spans), step)
+    width = min(max(round_down(usual, step), least), round_up(problem.shape[1], unit))
     wanted = {"base_n": width, "n_tail_tile": 1, "split_last_group": False}
     free = settable_fields(scheduler.cls.Params).keys() - dict(scheduler.settings).keys()
     return scheduler.configure(**{name: value for name, value in wanted.items() if name in free})
