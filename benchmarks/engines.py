@@ -9,7 +9,7 @@ import functools
 import ml_dtypes
 import numpy as np
 import timing
-from peer_cases import CASES, F16, F32, in_numpy, reference, tolerance
+from peer_cases import CASES, F16, F32, check, in_numpy, reference
 from timing import at_least, at_most, print_table, race
 
 from catlass_py import Gemm, GroupedGemm, fn
@@ -27,7 +27,7 @@ def race_engines(shape, rounds):
     functions |= {"checked": case.fused(mode="checked"), UNFUSED: in_numpy(case)}
     calls = {name: functools.partial(function, *arrays) for name, function in functions.items()}
     for name, call in calls.items():
-        timing.check(name, call(), expected, tolerance(case))
+        check(name, case, call(), expected)
     times = race(calls | {BARE: functools.partial(np.matmul, *arrays[:2])}, rounds)
     return (case.title, *times.values()), {name: each.median for name, each in times.items()}
 

@@ -48,13 +48,24 @@ class Torch:
         return matmul
 
     def function(self, case, matmul, **options):
-        torch, out_dtype = self._torch, getattr(self._torch, case.out_dtype.name)
+        torch = self._torch
+
+        def cast(x, dtype):
+            return (x.round() if dtype == "int8" else x).to(getattr(torch, dtype))
+
+        def rms_norm(x, weight, eps):
+            return torch.nn.functional.rms_norm(x, weight.shape, weight.to(x.dtype), eps)
+
         ops = SimpleNamespace(
             silu=torch.nn.functional.silu,
             gelu=torch.nn.functional.gelu,
             split=lambda x, parts: x.chunk(parts, dim=-1),
-            cast=lambda x, _: x.to(out_dtype),
+            cast=cast,
             concatenate=torch.cat,
+            copy=torch.clone,
+            max=torch.amax,
+            rms_norm=rms_norm,
+            index_add=lambda base, rows, x: base.index_add_(0, rows, x),
         )
         return case.unfused(ops, matmul, **options)
 
@@ -90,18 +101,26 @@ class Jax:
 
     def function(self, case, matmul):
         jax = self._jax
+
+        def rms_norm(x, weight, eps):
+            return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + eps) * weight
+
         ops = SimpleNamespace(
             silu=jax.nn.silu,
             gelu=lambda x, approximate: jax.nn.gelu(x, approximate=True),
             split=lambda x, parts: jax.numpy.split(x, parts, axis=-1),
-            cast=lambda x, dtype: x.astype(dtype),
+            cast=lambda x, dtype: (x.round() if dtype == "int8" else x).astype(dtype),
             concatenate=jax.numpy.concatenate,
+            copy=lambda x: x,
+            max=jax.numpy.max,
+            rms_norm=rms_norm,
+            index_add=lambda base, rows, x: base.at[rows].add(x, unique_indices=True),
         )
         return self.product(case.unfused(ops, matmul))
 
     def product(self, function):
         jitted = self._jax.jit(function)
-        return lambda *arrays: jitted(*arrays).block_until_ready()
+        return lambda *arrays: self._jax.block_until_ready(jitted(*arrays))
 
     def take(self, array):
         return self._jax.device_put(array)

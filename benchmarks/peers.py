@@ -15,7 +15,7 @@ import tracemalloc
 
 import numpy as np
 import timing
-from peer_cases import CASES, F32, in_numpy, reference, tolerance
+from peer_cases import CASES, F32, as_tuple, bias_only, check, in_numpy, reference
 from peer_routes import Jax, Torch
 from timing import at_least, at_most, figure, print_table, race, seconds_of
 
@@ -37,7 +37,8 @@ def least_seconds(call):
 def hopeful_routes(library, case):
     """Some routes take minutes, so all are first tried on a corner of the problem."""
     routes, (m, n, k) = library.matmuls(case.dtype), case.shape
-    sample = case._replace(shape=(min(m, 128), min(n, 1024), min(k, 1024)), group_count=0)
+    corner = min(m, 128), min(n, 1024), min(k, 1024)
+    sample = case._replace(shape=corner, epilogue=bias_only, group_count=0)
     operands = [library.take(array) for array in sample.arrays()[:2]]
     seconds = {
         name: least_seconds(functools.partial(library.product(matmul), *operands))
@@ -54,7 +55,7 @@ def contestants(case, torch, jax):
     calls = {(OURS, "f32"): functools.partial(case.fused(), *arrays)}
     calls["NumPy", "f32"] = functools.partial(in_numpy(case), *arrays)
     for (name, _), call in calls.items():
-        timing.check(name, call(), expected, tolerance(case))
+        check(name, case, call(), expected)
     for library, makers in (
         (torch, {"torch eager": torch.function, "torch.compile": torch.compiled}),
         (jax, {"jax.jit": jax.function}),
@@ -66,7 +67,7 @@ def contestants(case, torch, jax):
             limit = BEHIND * min(seconds.values())
             for way in (way for way in ways if seconds[way] < limit):
                 calls[name, way] = ways[way]
-                timing.check(name, library.give(ways[way]()), expected, tolerance(case))
+                check(name, case, tuple(map(library.give, as_tuple(ways[way]()))), expected)
     calls[BARE, "f32"] = bare_matmul(case, *arrays[:2])
     return calls
 
@@ -146,7 +147,7 @@ def small_call(rounds):
     functions = {OURS: case.fused(), "NumPy": in_numpy(case)}
     calls = {name: functools.partial(function, *arrays) for name, function in functions.items()}
     for name, call in calls.items():
-        timing.check(name, call(), reference(case, arrays), tolerance(case))
+        check(name, case, call(), reference(case, arrays))
     times = race(calls, rounds, repeats=200)
     print_table(("Repeated call (ms)", *times), [(case.title, *times.values())])
     ratio = times[OURS].median / times["NumPy"].median
@@ -158,8 +159,8 @@ def extra_memory(function, arrays):
     function(*arrays)
     tracemalloc.start()
     try:
-        output = function(*arrays)
-        return tracemalloc.get_traced_memory()[1] - output.nbytes
+        outputs = as_tuple(function(*arrays))
+        return tracemalloc.get_traced_memory()[1] - sum(each.nbytes for each in outputs)
     finally:
         tracemalloc.stop()
 
@@ -184,7 +185,7 @@ def scaling(rounds):
         (m, n, _), function = case.shape, case.fused()
         arrays = case.arrays()
         tall = [np.tile(x, (10, 1)) if x.ndim == 2 and len(x) == m else x for x in arrays]
-        timing.check(OURS, function(*tall)[-m:], reference(case, arrays), tolerance(case))
+        check(OURS, case, function(*tall)[-m:], reference(case, arrays))
         calls = {1: functools.partial(function, *arrays), 10: functools.partial(function, *tall)}
         times = race(calls, rounds)
         each = [times[factor].median / (factor * m * n) * 1e9 for factor in times]
