@@ -74,6 +74,8 @@ def back_to_back(duration: Array, schedule: Schedule) -> Array:
 
 
 def measure(schedule: Schedule, workload: Workload) -> Demand:
+    if workload.stage:
+        workload = attrs.evolve(workload, stage=workload.stage.under(schedule))
     problem, stage = workload.problem, workload.stage
     arch, operands, tiles = problem.arch, problem.operands, Tiles(*schedule.table.T)
     paths, panels, size = PATHS[arch.family], operands.b_panels, operands.a.bits / 8

@@ -92,7 +92,7 @@ def plot_timeline(estimate: Estimate, path: Destination = None) -> Figure:
     figure, axes = _canvas(title, float(np.clip(1.4 + 0.12 * cores, 2.4, 9)))
     core, every_core = estimate.schedule.table[:, CORE], np.arange(cores)
     has_epilogue = timeline.epilogue_end > timeline.epilogue_start
-    share = 0.55 if has_epilogue.any() or timeline.reduction else 0.84
+    share = 0.55 if has_epilogue.any() or timeline.reduction or timeline.later_us else 0.84
 
     def bars(name: str, rows: Array, start: Any, end: Any, *, beneath: bool = False) -> None:
         if len(rows):
@@ -106,6 +106,8 @@ def plot_timeline(estimate: Estimate, path: Destination = None) -> Figure:
         bars(name, core[chosen], timeline.start[chosen], timeline.end[chosen])
     epilogue = timeline.epilogue_start[has_epilogue], timeline.epilogue_end[has_epilogue]
     bars("epilogue", core[has_epilogue], *epilogue, beneath=True)
+    if timeline.later_us:
+        bars("epilogue", every_core, timeline.first_pass_us, timeline.time_us, beneath=True)
     if timeline.reduction:
         bars("reduction", every_core, *timeline.reduction, beneath=True)
     axes.set(xlim=(0, estimate.time_us * 1.01), ylim=(cores - 0.4, -0.6), xlabel="µs")

@@ -28,6 +28,8 @@ class Timeline:
     epilogue_start: Array
     epilogue_end: Array
     reduction: tuple[float, float] | None
+    later_us: float
+    """The epilogue's later passes, which start when all else has ended."""
     cube: Array
     load: Array
     write: Array
@@ -35,6 +37,10 @@ class Timeline:
 
     @property
     def time_us(self) -> float:
+        return self.first_pass_us + self.later_us
+
+    @property
+    def first_pass_us(self) -> float:
         finish = float(self.epilogue_end.max(initial=self.launch_us))
         return max(finish, self.reduction[1]) if self.reduction else finish
 
@@ -53,7 +59,7 @@ def make_timeline(demand: Demand, fitted: Calibration) -> Timeline:
     start, end = launch_us + start / arch.clock_mhz, launch_us + end / arch.clock_mhz
     vector = demand.vector_cycles / arch.clock_mhz
     epilogue_end = _queue(end, vector, demand)
-    reduction = None
+    reduction, later = None, demand.workload.stage.later if demand.workload.stage else ()
     if schedule.splits_k:
         met = float(end[demand.is_partial].max())
         reduction = met, met + fitted.reduction_us + demand.reduction_cycles / arch.clock_mhz
@@ -65,6 +71,7 @@ def make_timeline(demand: Demand, fitted: Calibration) -> Timeline:
         epilogue_start=epilogue_end - vector,
         epilogue_end=epilogue_end,
         reduction=reduction,
+        later_us=sum(fitted.reduction_us + cycles / arch.clock_mhz for cycles in later),
         cube=cube / arch.clock_mhz,
         load=load / arch.clock_mhz,
         write=write / arch.clock_mhz,
@@ -75,12 +82,13 @@ def critical_path(timeline: Timeline, demand: Demand) -> dict[str, float]:
     """The whole time, by what the core that finishes last is waiting for."""
     parts = dict.fromkeys((*TILE_BOUNDS, "epilogue", "reduction"), 0.0)
     if len(timeline.end):
-        if timeline.reduction and timeline.reduction[1] >= timeline.time_us:
+        if timeline.reduction and timeline.reduction[1] >= timeline.first_pass_us:
             last = int(np.argmax(timeline.end * demand.is_partial))
-            parts["reduction"] = timeline.time_us - float(timeline.end[last])
+            parts["reduction"] = timeline.first_pass_us - float(timeline.end[last])
         else:
             last = int(np.argmax(timeline.epilogue_end))
-            parts["epilogue"] = timeline.time_us - float(timeline.end[last])
+            parts["epilogue"] = timeline.first_pass_us - float(timeline.end[last])
+        parts["epilogue"] += timeline.later_us
         cores = demand.schedule.table[:, CORE]
         own = slice(np.searchsorted(cores, cores[last]), last + 1)
         spent = np.bincount(timeline.bound[own], (timeline.end - timeline.start)[own])

@@ -41,6 +41,8 @@ def _slices(estimate: Estimate) -> Iterator[dict[str, Any]]:
     timeline, schedule = timeline_of(estimate), estimate.schedule
     for core in range(schedule.cores):
         yield _slice("launch", core, _CUBE, 0, timeline.launch_us)
+        if timeline.later_us:
+            yield _slice("later passes", core, _VECTOR, timeline.first_pass_us, timeline.time_us)
         if timeline.reduction:
             yield _slice("reduction", core, _REDUCTION, *timeline.reduction)
     for index, row in enumerate(schedule.table.tolist()):

@@ -168,6 +168,11 @@ def _check_kernel(spec: KernelSpec) -> None:
         )
     if spec.operands.mx:
         raise cannot_export("MX operands", f"{lacks} take no scales.")
+    if not spec.graph.meaning.is_lane_wise:
+        raise cannot_export(
+            "column views or reductions that feed back",
+            f"in {lacks}, every value has the columns of the accumulator.",
+        )
     if spec.graph.b_panels > 1:
         raise cannot_export(
             "gated halves (fn.split)",

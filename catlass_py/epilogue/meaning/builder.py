@@ -63,7 +63,8 @@ class MeaningBuilder:
         """The product, or in a gated epilogue one half of it. By default, all its columns."""
         columns = whole_number("width", self.n if width is None else width, most=self.n)
         whole_number("offset", offset, most=self.n - columns)
-        return self._read(ACCUMULATOR, IndexMap(half=half, offset=offset), dtype, width)
+        map = IndexMap(half=half, offset=offset, extent=None if columns == self.n else self.n)
+        return self._read(ACCUMULATOR, map, dtype, width)
 
     def read(
         self,

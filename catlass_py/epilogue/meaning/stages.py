@@ -14,7 +14,16 @@ from catlass_py.device.cube import LANE_ALIGNMENT
 from catlass_py.device.formats import INT32, wide_type
 from catlass_py.device.reductions import RANKINGS
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
-from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Read, Reduce, View, Write
+from catlass_py.epilogue.meaning.forms import (
+    Access,
+    Apply,
+    Convert,
+    Form,
+    Read,
+    Reduce,
+    View,
+    Write,
+)
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, IndexMap, Source
 from catlass_py.epilogue.meaning.meaning import Meaning
 from catlass_py.epilogue.visiting import Resource, TileView, VisitStage
@@ -57,11 +66,11 @@ def stages_of(
             return _accumulator(form.map.half or 0, buffer)
         case Read():
             buffer = resource.allocate(form.dtype, room.lanes)
-            return loading(form.map, buffer, *_tensors_of(form.source, form.map, tensors))
+            return loading(form.map, buffer, *_tensors_of(form, resource, room, tensors))
         case Write(combine=str(op)) if form.reduces:
             return reducing(form.map, op, resource, room, form.dtype, tensors.get(form.source))
         case Write():
-            return storing(form.map, *_tensors_of(form.source, form.map, tensors), form.combine)
+            return storing(form.map, *_tensors_of(form, resource, room, tensors), form.combine)
         case Apply():
             return _applying(form, resource.allocate(form.dtype, room.lanes))
         case Convert():
@@ -71,9 +80,8 @@ def stages_of(
         case View():
             buffer = resource.allocate(form.dtype, room.lanes)
             if any(any(piece.strides) for piece in form.pieces):
-                resource.allocate(
-                    INT32, room.cols
-                )  # The offsets of a row, for the device's Gather.
+                # The offsets of a row, for the device's Gather.
+                resource.allocate(INT32, room.cols)
             return _viewing(form, buffer)
     assert isinstance(form, Reduce)
     buffer = resource.allocate(form.dtype, room.lanes)
@@ -96,8 +104,11 @@ def in_turn(meaning: Meaning, visits: Sequence[Visit], count: int, result: int) 
     return visit
 
 
-def _tensors_of(source: Source, map: IndexMap, tensors: Tensors) -> tuple[Any, Any]:
-    return tensors.get(source), map.index and tensors.get(map.index)
+def _tensors_of(form: Access, resource: Resource, room: Room, tensors: Tensors) -> tuple[Any, Any]:
+    """Its tensor, and that which names its rows. The scalar unit reads a tile's names in UB."""
+    if index := form.map.index:
+        resource.allocate(INT32, room.rows)
+    return tensors.get(form.source), index and tensors.get(index)
 
 
 def _accumulator(half: int, buffer: LocalTensor | None) -> Visit:
