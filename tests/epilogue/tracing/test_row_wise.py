@@ -137,7 +137,9 @@ def test_views_of_an_accumulator_that_stays_in_ub(engine):
 def test_an_estimate_adds_the_second_pass_of_the_schedule_that_needs_one():
     def cost(base_n):
         scheduler = SwatScheduler.configure(base_m=128, base_n=base_n)
-        return estimate(scheduler, (512, 6144, 4096), dtype="f16", epilogue=by_head)
+        return estimate(
+            scheduler, (512, 6144, 4096), dtype="f16", arch="Ascend950", epilogue=by_head
+        )
 
     whole, cut = cost(256), cost(192)
     assert cut.breakdown["epilogue"] > 3 * whole.breakdown["epilogue"]
