@@ -11,6 +11,7 @@ from catlass_py._support.validate import one_of
 from catlass_py.blocks.call.arguments import by_name
 from catlass_py.blocks.call.operands import Pair, as_matrix
 from catlass_py.blocks.call.options import Options
+from catlass_py.blocks.call.problems import is_list_of_matrices
 from catlass_py.blocks.frozen import FrozenCall
 from catlass_py.blocks.lists import ListPlanner
 from catlass_py.blocks.pipeline import Call, Planner
@@ -159,7 +160,7 @@ class GroupedGemm(_Matmul):
         Without `groups`, `a` and `b` are lists of matrices, and the result is a list. Any other
         argument that is a list has an entry for each problem, and the rest are shared.
         """
-        grouping = self._grouping(groups, group_list_type)
+        grouping = self._grouping(a, groups, group_list_type)
         call = Call(a, b, by_name(inputs, named), evg_args, out, grouping)
         return self._run(call) if grouping else self._lists.run(call)
 
@@ -177,19 +178,23 @@ class GroupedGemm(_Matmul):
         **named: object,
     ) -> Plan:
         """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
-        grouping = self._grouping(groups, group_list_type)
+        grouping = self._grouping(a, groups, group_list_type)
         call = Call(a, b, by_name(inputs, named), evg_args, out, grouping)
         return self._plan(call) if grouping else self._lists.plan(call)
 
     def _call(self, a: object, b: object, /, **arguments: Any) -> Call:
         groups, kind = arguments.pop("groups", None), arguments.pop("group_list_type", "count")
-        return super()._call(a, b, **arguments)._replace(grouping=self._grouping(groups, kind))
+        return super()._call(a, b, **arguments)._replace(grouping=self._grouping(a, groups, kind))
 
     def _freeze(self, call: Call) -> Callable[..., Any]:
         return super()._freeze(call) if call.grouping else self._lists.freeze(call)
 
-    def _grouping(self, groups: object, kind: object) -> tuple[object, object] | None:
+    def _grouping(self, a: object, groups: object, kind: object) -> tuple[object, object] | None:
         if groups is not None:
+            if is_list_of_matrices(a):
+                raise ArgumentError(
+                    "a is a list of matrices, each a problem of its own, so leave out groups."
+                )
             return groups, kind
         if self.group_axis == "k":
             raise ArgumentError('With group_axis="k", a call needs groups: the share of K of each.')

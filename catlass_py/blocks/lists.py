@@ -31,7 +31,7 @@ from catlass_py.host.workers import Progress
 from catlass_py.scheduler.problem import Problem
 from catlass_py.scheduler.schedule import Schedule
 
-_LISTS_KEPT = 8
+_LISTS_KEPT, _SHAPES_KEPT = 8, 1024
 Result = TypeVar("Result")
 
 
@@ -49,7 +49,7 @@ class ListPlanner:
         # Progress counts whole problems, so their runners report none.
         self._progress: Progress | None = shared.pop("progress")
         self._options = Options(**shared)
-        self._planner = Planner(self._options)
+        self._planner = Planner(self._options, _SHAPES_KEPT)
         self._launches: BoundedCache[_Launch] = BoundedCache(_LISTS_KEPT)
 
     def run(self, call: Call) -> list[Any]:

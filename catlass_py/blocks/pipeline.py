@@ -80,10 +80,10 @@ class Planner:
     their ops and their scheduler again, and what those did is the key of each cache.
     """
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, shapes_kept: int = _CACHE_SIZE) -> None:
         self._options = options
-        self._products: BoundedCache[Product] = BoundedCache(_CACHE_SIZE)
-        self._interfaces: BoundedCache[Interface] = BoundedCache(_CACHE_SIZE)
+        self._products: BoundedCache[Product] = BoundedCache(shapes_kept)
+        self._interfaces: BoundedCache[Interface] = BoundedCache(shapes_kept)
         self._tilings: BoundedCache[Tiling] = BoundedCache(_CACHE_SIZE)
         self._runners: BoundedCache[Runner] = BoundedCache(_CACHE_SIZE)
         self.traces = isinstance(options.epilogue, FusedFunction)
@@ -282,8 +282,9 @@ def _traced_as(name: str, value: Array | Number, product: Product) -> InputSpec:
 
 def _for_each_group(inputs: Mapping[str, Any], product: Product, error: ArgumentError) -> Exception:
     """The error, or a better one if it is about a (G, N) input."""
+    count = product.group_count if product.depths is None else len(product.depths)
     for name, value in inputs.items():
-        if np.shape(value) == (product.group_count, product.n) and repr(name) in str(error):
+        if np.shape(value) == (count, product.n) and repr(name) in str(error):
             return ArgumentError(
                 f"Input {name!r} has shape {value.shape}. For a row for each group, pass it with "
                 f"shape (G, 1, N), as in {name}[:, None].",

@@ -79,7 +79,7 @@ class Schedule:
         return list(map(Tile._make, self.table[start:stop, :CORE].tolist()))
 
     def of_problem(self, index: int) -> Schedule:
-        """The tiles of one of `shapes`, on the cores that they were dealt to."""
+        """The tiles of one of `shapes`, on the cores that they were dealt to. No round is empty."""
         if self.shapes is None:
             raise ArgumentError("Only groups along K and a list of matmuls have separate problems.")
         shape = self.shapes[whole_number("index", index, most=len(self.shapes) - 1)]

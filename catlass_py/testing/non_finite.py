@@ -56,7 +56,7 @@ def find_non_finite(
     if not isinstance(gemm, (Gemm, GroupedGemm)):
         raise ArgumentError(f"gemm must be a Gemm or a GroupedGemm, got {gemm!r}; wrap it in one.")
     gemm.plan(a, b, **arguments)
-    call = WatchedCall(gemm, _as_call(a, b, arguments))
+    call = WatchedCall(gemm, _as_call(gemm, a, b, arguments))
     search = _Search(call.plan.graph)
     results = call.run(search.watch)
     graph, found = call.plan.graph, []
@@ -68,7 +68,11 @@ def find_non_finite(
     return min(found, key=lambda each: (each.index, place[each.member]), default=None)
 
 
-def _as_call(a: object, b: object, named: dict[str, Any]) -> Call:
+def _as_call(gemm: object, a: object, b: object, named: dict[str, Any]) -> Call:
+    if isinstance(gemm, GroupedGemm) and named.get("groups") is None:
+        raise ArgumentError(
+            "A GroupedGemm is searched with its groups. Search a problem of a list with a Gemm."
+        )
     named.pop("out", None)
     evg_args, inputs = named.pop("evg_args", None), named.pop("inputs", None) or {}
     grouping = None

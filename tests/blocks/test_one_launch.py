@@ -15,6 +15,7 @@ from catlass_py.scheduler import (
     SplitKScheduler,
     SwatScheduler,
 )
+from catlass_py.testing import find_non_finite
 from catlass_py.tuning import compare, estimate
 
 WAYS = [{"mode": "checked"}, {"backend": "numpy"}]
@@ -107,6 +108,44 @@ def test_gated_gradient_in_place_with_running_sums(way):
 
 
 @each_way
+@pytest.mark.parametrize("axis", [-1, -2, (-2, -1), None])
+def test_reductions_feed_back(way, axis):
+    def centred(acc):
+        return (acc - np.max(acc, axis=axis, keepdims=True))[..., ::2]
+
+    a, b, groups = whole(45, 60), whole(60, 320), [20, 0, 33]
+    gemm = along_k(centred, **way)
+    same(gemm(a, b, groups=groups), centred(by_depth(a, b, groups)))
+    assert gemm.plan(a, b, groups=groups).passes == (1 if axis == -1 else 2)
+    a, b, products = operands([(45, 320, 20), (3, 32, 7), (150, 96, 9)])
+    gemm = GroupedGemm(centred, **way)
+    same(gemm(a, b), list(map(centred, products)))
+    assert gemm.plan(a, b).passes == (1 if axis == -1 else 2)
+
+
+def test_a_list_takes_the_passes_of_its_widest_problem():
+    def centred(acc):
+        return acc - np.max(acc, axis=-1, keepdims=True)
+
+    a, b, products = operands([(20, 32, 8), (20, 100, 8)])
+    gemm = GroupedGemm(centred, scheduler=RowMajorScheduler.configure(**SMALL), mode="checked")
+    plan = gemm.plan(a, b)
+    assert ([each.passes for each in plan.problems], plan.passes) == ([1, 2], 2)
+    assert "Passes: 2" in str(plan)
+    same(gemm(a, b), list(map(centred, products)))
+
+
+@each_way
+def test_a_bad_index_in_a_later_problem_leaves_an_earlier_output_whole(way):
+    a, b, _ = operands([(4, 8, 8), (4, 8, 8)])
+    out = [np.full((6, 8), 7, "float32") for _ in a]
+    gemm = GroupedGemm(lambda acc, base, rows: fn.index_add(base, rows, acc), **way)
+    with pytest.raises(ArgumentError, match=r"In problem 1: rows\[3\] is 6"):
+        gemm(a, b, base=whole(6, 8), rows=[np.arange(4), np.arange(3, 7)], out=out)
+    assert (out[0] == 7).all()
+
+
+@each_way
 def test_no_groups_and_no_problems(way):
     assert along_k(**way)(whole(4, 5), whole(5, 6), groups=[]).shape == (0, 4, 6)
     assert GroupedGemm(**way)([], []) == []
@@ -187,6 +226,10 @@ def test_refusals_along_k():
         gemm(a, np.stack([b, b]), groups=[3, 4])
     with pytest.raises(ArgumentError, match=r"\(G, M, N\)"):
         gemm(a, b, groups=[3], x=whole(2, 4, 8))
+    with pytest.raises(ArgumentError, match=r"\(G, 1, N\)"):
+        gemm(a, b, groups=[3, 4], x=whole(2, 8))
+    with pytest.raises(ArgumentError, match="leave out groups"):
+        gemm([a], [b], groups=[3])
     with pytest.raises(UnsupportedError, match="MX"):
         gemm(quantize_mx(a, "float8_e4m3fn"), quantize_mx(b, "float8_e4m3fn", axis=-2), groups=[3])
     with pytest.raises(ScheduleError, match="does not run groups"):
@@ -277,6 +320,13 @@ def test_both_freeze(way):
         step(a[:2], b[:2], c=1.0, alpha=1.0)
     with pytest.raises(ArgumentError, match="In problem 0: This call was frozen"):
         step(a[::-1], b[::-1], c=1.0, alpha=1.0)
+
+
+def test_a_nan_is_traced_to_its_group():
+    a, b = np.ones((4, 8), "float32"), np.ones((8, 4), "float32")
+    assert find_non_finite(along_k(lambda acc: 1 / acc), a, b, groups=[8, 0]).index == (1, 0, 0)
+    with pytest.raises(ArgumentError, match="problem of a list"):
+        find_non_finite(GroupedGemm(), [a], [b])
 
 
 def test_the_vendors_numbers_for_a_group_list():

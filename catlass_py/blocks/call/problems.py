@@ -12,6 +12,10 @@ from catlass_py._support.validate import whole_number
 from catlass_py.errors import ArgumentError, CatlassError
 
 
+def is_list_of_matrices(value: object) -> bool:
+    return isinstance(value, list | tuple) and any(getattr(x, "ndim", 0) > 1 for x in value[:1])
+
+
 def count_problems(a: object, b: object) -> int:
     if not isinstance(a, list | tuple) or not isinstance(b, list | tuple):
         raise ArgumentError(
