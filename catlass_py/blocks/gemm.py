@@ -94,7 +94,8 @@ class Gemm(_Matmul):
         """Give the epilogue's output, or a tuple of several.
 
         Args:
-            a: (..., M, K), as an array, a CPU torch tensor or an `MxTensor`.
+            a: (..., M, K), as an array, a CPU torch tensor, or an `MxTensor`, `PackedTensor` or
+                `ScaledTensor`.
             b: (..., K, N). Batch axes broadcast as in `np.matmul`.
             out: Arrays to write into, in the form of the result; an entry may be None.
             evg_args: A visitor's arguments in CATLASS's nested form, as tuples.

@@ -21,6 +21,7 @@ from catlass_py.blocks.plan.checks import problem_of
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.plan.tiling import Tiling, choose_tilings
 from catlass_py.blocks.results import check_data
+from catlass_py.device.cube import Operands
 from catlass_py.device.formats import Array
 from catlass_py.device.layouts import DENSE
 from catlass_py.epilogue.graph.ub_plan import ub_used
@@ -96,7 +97,7 @@ class ListPlanner:
         interfaces = tuple(each.recording.interface for each in resolved)
         graphs = [interface.graph for interface in interfaces]
         for index, product in enumerate(products):
-            if product.operands != products[0].operands:
+            if _kind(product.operands) != _kind(products[0].operands):
                 raise ArgumentError(
                     f"One kernel takes one pair of types, but problem 0 has {products[0]}, and "
                     f"problem {index} has {product}."
@@ -168,6 +169,11 @@ def _refuse_batch(batch: tuple[int, ...]) -> None:
             f"A problem is one pair of matrices, but its operands or inputs have the batch axes "
             f"{batch}. List each item as a problem of its own."
         )
+
+
+def _kind(operands: Operands) -> Operands:
+    """The length of a block of scales is a number that each problem brings."""
+    return attrs.evolve(operands, scale_depth=operands.scale_depth and 1)
 
 
 def _joint(problems: Sequence[Problem]) -> Problem:

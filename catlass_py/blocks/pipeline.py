@@ -12,7 +12,7 @@ import numpy as np
 from catlass_py._support.cache import BoundedCache
 from catlass_py._support.source import warn_user
 from catlass_py.blocks.call.arguments import Arguments, Interface
-from catlass_py.blocks.call.operands import Product, divided_along_k, product_of, spec_of
+from catlass_py.blocks.call.operands import Product, divided_along_k, product_of
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.checked.runner import TileRunner
 from catlass_py.blocks.fast.runner import FastRunner
@@ -190,8 +190,7 @@ class Planner:
         options = self._options
 
         def make() -> Product:
-            specs = spec_of(a, "a"), spec_of(b, "b")
-            return product_of(*specs, options.arch, hf32=options.hf32, grouped=grouped)
+            return product_of(a, b, options.arch, hf32=options.hf32, grouped=grouped)
 
         if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
             return self._products.get((a.shape, a.dtype, b.shape, b.dtype, grouped), make)

@@ -12,7 +12,7 @@ from catlass_py.blocks.plan.tensors import check_distinct, check_indices
 from catlass_py.device import reductions
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array, wide_type
-from catlass_py.device.matrices import Matrix
+from catlass_py.device.matrices import Matrix, with_parts
 from catlass_py.device.mx import MxTensor
 from catlass_py.epilogue.meaning.forms import Write
 from catlass_py.epilogue.meaning.maps import Source
@@ -55,11 +55,7 @@ class Results:
 
     def detach_operand(self, matrix: Matrix) -> Matrix:
         """A or B, copied if an output would overwrite it."""
-        if not isinstance(matrix, MxTensor):
-            return matrix.copy() if self._threats(matrix) else matrix
-        if self._threats(matrix.codes) or self._threats(matrix.scales):
-            return MxTensor(matrix.codes.copy(), matrix.scales.copy(), matrix.format, matrix.axis)
-        return matrix
+        return with_parts(matrix, lambda part: part.copy() if self._threats(part) else part)
 
     def settle(self, round: Round) -> list[Source]:
         """Turn the running results of a finished round into the totals that later ones read."""

@@ -24,8 +24,10 @@ from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT32, Array, is_integer
 from catlass_py.device.matrices import Matrix
+from catlass_py.device.packed import PackedTensor
+from catlass_py.device.scaled import ScaledTensor
 from catlass_py.epilogue.graph.graph import Graph, Output
-from catlass_py.errors import ArgumentError
+from catlass_py.errors import ArgumentError, UnsupportedError
 
 _GEMM_OPTIONS = ("arch", "cores", "scheduler", "mode", "backend", "threads")
 _KERNEL_OPTIONS = ("rounds", "accumulate", "out_dtype", "window_size", "window_offset")
@@ -114,6 +116,10 @@ def _shards(values: Sequence[object], name: str) -> list[Matrix]:
     shards, specs = [], []
     for rank, value in enumerate(values):
         try:
+            if isinstance(value, PackedTensor | ScaledTensor):
+                raise UnsupportedError(
+                    f"{name} is a {type(value).__name__}, but collectives take arrays or MX."
+                )
             shards.append(as_matrix(value, name))
             specs.append(spec_of(shards[-1], name))
         except ArgumentError as error:

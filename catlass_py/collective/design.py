@@ -197,7 +197,7 @@ def check_design(
 def _operands(dtype: DTypeLike, dtype_b: DTypeLike, mx: bool | None) -> Operands:
     a, b = as_format(dtype), as_format(dtype if dtype_b is None else dtype_b)
     mx = optional_flag("mx", mx)
-    if mx is False and a.bits == 4:
+    if mx is False and a.is_fp4:
         raise ArgumentError(f"{a} always has MX scales, so mx cannot be False.")
     return Operands(a, b, mx=a in MX_FORMATS if mx is None else mx)
 

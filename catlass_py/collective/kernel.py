@@ -34,7 +34,7 @@ from catlass_py.device.formats import (
     as_format,
 )
 from catlass_py.device.regions import Region
-from catlass_py.errors import ArgumentError
+from catlass_py.errors import ArgumentError, UnsupportedError
 from catlass_py.scheduler.problem import Shape
 
 
@@ -208,6 +208,8 @@ def make_kernel(
 ) -> Kernel:
     """A kernel whose sizes make sense. Whether a device can run it is for `rules` to say."""
     operands.check(gemm.arch)
+    if operands.special_need:
+        raise UnsupportedError(f"No collective kernel has {operands.special_need}.")
     _check_split(operator, shape, ranks)
     operator.check_rounds(count_of(rounds))
     return Kernel(

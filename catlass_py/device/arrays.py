@@ -46,7 +46,7 @@ def _as_shape(shape: Iterable[int] | int) -> tuple[int, ...]:
 class TensorSpec:
     """The shape and type of a tensor, for planning without data.
 
-    `mx=True` describes an `MxTensor`; a 4-bit type implies it. A mask's type is `"bool"`.
+    `mx=True` describes an `MxTensor`; an fp4 type implies it. A mask's type is `"bool"`.
     `layout="column"` says that each matrix is stored column by column, as `weight.T` is.
     """
 
@@ -62,7 +62,7 @@ class TensorSpec:
         layout = one_of("layout", layout, ("row", "column"))
         if layout != "row" and len(extents) < 2:
             raise ArgumentError(f"Only a matrix has a column layout, but the shape is {extents}.")
-        self.__attrs_init__(extents, entry, mx or entry.bits == 4, layout)
+        self.__attrs_init__(extents, entry, mx or entry.is_fp4, layout)
 
     @property
     def dtype(self) -> DType:

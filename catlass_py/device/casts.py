@@ -7,13 +7,23 @@ import math
 import sys
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
 from catlass_py._support.validate import one_of, optional_flag, whole_number
+from catlass_py.device import hifloat8
 from catlass_py.device.arch import A2, A950, Arch, get_arch
 from catlass_py.device.arrays import as_array, as_number
 from catlass_py.device.exact_casts import GRIDS, first_mode
-from catlass_py.device.formats import FLOAT32, FORMATS, Array, DTypeLike, Format, as_format
+from catlass_py.device.formats import (
+    FLOAT32,
+    FORMATS,
+    HIFLOAT8,
+    Array,
+    DTypeLike,
+    Format,
+    as_format,
+)
 from catlass_py.device.quick_casts import Converter, converter, look_up
 from catlass_py.device.rounding import RoundMode, as_round_mode, settle
 from catlass_py.errors import ArgumentError
@@ -41,8 +51,8 @@ def cast(
     By default floats overflow as IEEE does and integers clamp. With `saturate=True`, floats of 16
     bits or fewer clamp too, and NaN becomes 0. With `saturate=False`, integers keep their low bits.
 
-    Any pair of formats is accepted, whether or not a chip has it. NumPy has no float4_e1m2, so its
-    values come back in float32.
+    Any pair of formats is accepted, whether or not a chip has it. NumPy has no float4_e1m2 or
+    hifloat8, so their values come back in float32. To hifloat8, ties go away from zero by default.
     """
     target, mode = as_format(dtype), as_round_mode(round_mode)
     saturate = optional_flag("saturate", saturate)
@@ -112,7 +122,7 @@ def scalar_as(number: object, dtype: DTypeLike) -> Any:
         return np.float32(number)
     target, value = as_format(dtype), as_number(number, "A scalar operand")
     if target.is_integer:
-        limits = np.iinfo(target.dtype)
+        limits = ml_dtypes.iinfo(target.dtype)
         if not limits.min <= value <= limits.max or value != int(value):
             raise ArgumentError(
                 f"A scalar operand of {target} must be a whole number from {limits.min} to "
@@ -175,6 +185,8 @@ def encode(
     """The bit patterns of `cast(values, format, ...)`, one uint8 for each element."""
     entry = _as_small_format(format)
     rounded = cast(values, entry, round_mode, saturate)
+    if entry is HIFLOAT8:
+        return hifloat8.codes_of(rounded)
     if entry is not _E1M2:
         return rounded.view(np.uint8)
     quarters = np.abs(rounded * 4).astype(np.uint8)
@@ -203,7 +215,9 @@ def as_codes(codes: object, format: Format, name: str) -> Array:
 
 
 @functools.cache
-def _values_by_code(format: Format) -> Array:
+def values_by_code(format: Format) -> Array:
+    if format is HIFLOAT8:
+        return hifloat8.values_by_code()
     codes = np.arange(2**format.bits, dtype=np.uint8)
     if format is _E1M2:
         magnitudes = codes[:_SIGN_OF_FP4].astype(FLOAT32) / 4
@@ -216,7 +230,7 @@ def decode(codes: object, format: DTypeLike) -> Array:
     entry = _as_small_format(format)
     indices = as_codes(codes, entry, "codes")
     out = np.empty_like(indices, dtype=FLOAT32)
-    _by_strips(functools.partial(look_up, _values_by_code(entry)), out, indices)
+    _by_strips(functools.partial(look_up, values_by_code(entry)), out, indices)
     return out
 
 

@@ -11,7 +11,18 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from catlass_py.device.formats import FLOAT32, FLOAT64, FORMATS, Array, Format, is_integer
+from catlass_py.device import hifloat8
+from catlass_py.device.formats import (
+    FLOAT32,
+    FLOAT64,
+    FORMATS,
+    HIFLOAT8,
+    INT4,
+    INT8,
+    Array,
+    Format,
+    is_integer,
+)
 from catlass_py.device.rounding import NEAREST_EVEN, RoundMode, round_to_whole, settle
 
 
@@ -40,6 +51,7 @@ GRIDS = MappingProxyType(
         FORMATS["float8_e5m2"]: Grid(2, -14, 57344.0, "optional"),
         FORMATS["float4_e2m1fn"]: Grid(1, 0, 6.0, "clamp"),
         FORMATS["float4_e1m2"]: Grid(2, 0, 1.75, "clamp"),
+        HIFLOAT8: Grid(3, hifloat8.MIN_EXPONENT, hifloat8.LARGEST, "optional"),
         E8M0: Grid(0, -127, 2.0**127, "clamp"),
     }
 )
@@ -47,6 +59,11 @@ GRIDS = MappingProxyType(
 
 def convert(x: Array, target: Format, mode: RoundMode, saturate: bool | None) -> Array:
     """`x` in the target format, as a new array."""
+    if x.dtype == INT4:
+        x = x.astype(INT8)
+    if target.dtype == INT4:
+        whole = convert(x, FORMATS["int8"], mode, saturate)
+        return (whole if saturate is False else whole.clip(-8, 7)).astype(INT4)
     if target.is_integer:
         to_integer = _integer_to_integer if is_integer(x.dtype) else _float_to_integer
         return to_integer(x, target, mode, saturate is not False)
@@ -56,7 +73,10 @@ def convert(x: Array, target: Format, mode: RoundMode, saturate: bool | None) ->
     if target.dtype == FLOAT64:
         return wide
     grid = GRIDS[target]
-    rounded = _round_to_grid(wide, grid, mode)
+    if target is HIFLOAT8:
+        rounded = _round_to_hifloat8(wide, mode)
+    else:
+        rounded = _round_to_grid(wide, grid, mode)
     if target is E8M0:
         # A scale has no sign and no zero, and its NaN survives saturation.
         rounded = np.where(wide < 0, np.nan, np.clip(rounded, 2.0**grid.min_exponent, grid.largest))
@@ -88,6 +108,14 @@ def _round_to_grid(x: Array, grid: Grid, mode: RoundMode) -> Array:
     """Round as if the exponent had no upper limit."""
     step = np.maximum(np.frexp(x)[1] - 1, grid.min_exponent) - grid.mantissa_bits
     return np.asarray(np.ldexp(round_to_whole(np.ldexp(x, -step), mode), step))
+
+
+def _round_to_hifloat8(x: Array, mode: RoundMode) -> Array:
+    """Its own rounding takes ties away from zero. Adding 0 removes the -0 that it lacks."""
+    exponent = np.maximum(np.frexp(x)[1] - 1, hifloat8.MIN_EXPONENT)
+    step = (exponent - hifloat8.mantissa_bits(exponent)).astype(np.intc)
+    mode = RoundMode.ROUND if mode is RoundMode.NONE else mode
+    return np.asarray(np.ldexp(round_to_whole(np.ldexp(x, -step), mode), step) + 0.0)
 
 
 def _overflow(rounded: Array, x: Array, grid: Grid, mode: RoundMode) -> None:

@@ -27,12 +27,17 @@ class Format:
     name: str
     bits: int
     dtype: DType = attrs.field(converter=np.dtype, repr=False)
-    """The NumPy type that holds its values: float32 for float4_e1m2, which NumPy lacks."""
+    """The NumPy type that holds its values: float32 for the two that NumPy lacks."""
     aliases: tuple[str, ...] = attrs.field(default=(), repr=False)
 
     @property
     def is_integer(self) -> bool:
-        return self.dtype.kind in "iu"
+        return is_integer(self.dtype)
+
+    @property
+    def is_fp4(self) -> bool:
+        """Whether it exists only as the elements of an MX tensor."""
+        return self.bits == 4 and not self.is_integer
 
     def nbytes(self, count: int) -> int:
         """Device bytes of `count` elements; two 4-bit ones share a byte."""
@@ -65,6 +70,8 @@ FORMATS = MappingProxyType(
                 "float4_e2m1fn", 4, ml_dtypes.float4_e2m1fn, ("e2m1", "fp4", "fp4_e2m1", "f4e2m1")
             ),
             Format("float4_e1m2", 4, np.float32, ("e1m2", "fp4_e1m2", "f4e1m2")),
+            Format("hifloat8", 8, np.float32, ("hif8", "hifloat8_t")),
+            Format("int4", 4, ml_dtypes.int4, ("int4b_t",)),
             *(
                 Format(f"{kind}{bits}", bits, f"{kind}{bits}", (f"{kind[0]}{bits}",))
                 for kind in ("int", "uint")
@@ -98,6 +105,8 @@ FLOAT8_E5M2 = FORMATS["float8_e5m2"].dtype
 INT32 = FORMATS["int32"].dtype
 INT16 = FORMATS["int16"].dtype
 INT8 = FORMATS["int8"].dtype
+INT4 = FORMATS["int4"].dtype
+HIFLOAT8 = FORMATS["hifloat8"]
 
 PACKED_FP4_NAME = "float4_e2m1fn_x2"
 PACKED_FP4: DType = np.dtype([(PACKED_FP4_NAME, np.uint8)])
@@ -163,7 +172,7 @@ def as_element_type(dtype: DTypeLike) -> DType:
 
 
 def is_integer(dtype: DType) -> bool:
-    return dtype.kind in "iu"
+    return dtype.kind in "iu" or dtype.type is INT4.type
 
 
 def wide_type(dtype: DType) -> DType:

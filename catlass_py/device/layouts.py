@@ -10,19 +10,22 @@ import numpy as np
 from catlass_py.device.arrays import TensorSpec, is_stand_in, view_array
 from catlass_py.device.formats import Array
 from catlass_py.device.mx import MxTensor
+from catlass_py.device.packed import NZ, PackedTensor
+from catlass_py.device.scaled import ScaledTensor
 
 ROW, COLUMN, STRIDED = "row", "column", "strided"
+ZN, TRANSPOSED_ZN = "zN", "nZ"
 
 
 class Layout(NamedTuple):
-    """`order` is `row`, `column`, or `strided` for strides that CATLASS has no layout for."""
+    """`order` is `row`, `column`, `zN`, `nZ`, or `strided` where CATLASS has no layout."""
 
     order: str = ROW
     leading: int | None = None
     """Elements from one row (or column) to the next, where gaps lie between them."""
 
     def __str__(self) -> str:
-        order = self.order if self.order == STRIDED else f"{self.order}-major"
+        order = f"{self.order}-major" if self.order in (ROW, COLUMN) else self.order
         return order if self.leading is None else f"{order} with leading dimension {self.leading}"
 
 
@@ -45,6 +48,11 @@ def stand_in(spec: Any) -> Array:
 
 def layout_of(value: Any, name: str) -> Layout:
     """That of the last two axes. A vector is one row, and what is dense both ways is row-major."""
+    if isinstance(value, ScaledTensor):
+        value = value.values
+    if isinstance(value, PackedTensor):
+        orders = (ZN, TRANSPOSED_ZN) if value.layout == NZ else (ROW, COLUMN)
+        return Layout(orders[value.is_transposed])
     if isinstance(value, TensorSpec):
         return Layout(value.layout)
     if is_stand_in(value):

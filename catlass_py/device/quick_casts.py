@@ -15,6 +15,7 @@ from catlass_py.device.formats import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    INT4,
     INT32,
     Array,
     DType,
@@ -38,7 +39,7 @@ def converter(source: DType, target: Format, mode: RoundMode, saturate: bool | N
     if source.itemsize <= 2:
         return functools.partial(look_up, _table(source, target, mode, saturate))
     if source == FLOAT32 and target.is_integer:
-        if target.bits <= 16 and saturate is not False:
+        if 8 <= target.bits <= 16 and saturate is not False:
             limits = np.iinfo(target.dtype)
             return functools.partial(_clamp, mode, np.float32(limits.min), np.float32(limits.max))
     elif source == FLOAT32 and target.bits <= 8:
@@ -51,6 +52,8 @@ def converter(source: DType, target: Format, mode: RoundMode, saturate: bool | N
 
 def _numpy_agrees(source: DType, target: Format, mode: RoundMode, saturate: bool | None) -> bool:
     """Whether NumPy's own conversion is right, and no slower than a table."""
+    if INT4 in (source, target.dtype):
+        return False
     if target.is_integer:
         return is_integer(source) and (saturate is False or np.can_cast(source, target.dtype))
     if target.bits <= 16 and (saturate or target.dtype.name != target.name):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from catlass_py.device.casts import cast_into, decode, round_to_hf32
 from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT8, Array, DType, Format
 from catlass_py.device.instructions import INSTRUCTIONS
-from catlass_py.device.matrices import Matrix
+from catlass_py.device.matrices import Matrix, parts_of
 from catlass_py.device.mx import MxTensor
 from catlass_py.device.rounding import RoundMode
+from catlass_py.device.views import PackedView, ScaledView
 from catlass_py.host.work import split
 from catlass_py.host.workers import run_batches
 
@@ -35,13 +37,12 @@ def aligned_empty(count: int, dtype: DType) -> Array:
     return memory[start : start + count]
 
 
-def elements_of(matrix: Matrix) -> Array:
-    """The array that has the matrix's shape and layout."""
-    return matrix.codes if isinstance(matrix, MxTensor) else matrix
-
-
 def is_column_major(matrix: Matrix) -> bool:
-    elements = elements_of(matrix)
+    if isinstance(matrix, ScaledView):
+        matrix = matrix.values
+    if isinstance(matrix, PackedView):
+        return matrix.is_transposed
+    elements = parts_of(matrix)[0]
     down, across = elements.strides
     if 1 in elements.shape:
         return len(elements) > 1
@@ -64,7 +65,7 @@ class Widener:
 
     def is_ready(self, matrix: Matrix) -> bool:
         """Whether BLAS can read `matrix` where it lies."""
-        if isinstance(matrix, MxTensor) or matrix.dtype != FLOAT32 or self._hf32_arch:
+        if not isinstance(matrix, np.ndarray) or matrix.dtype != FLOAT32 or self._hf32_arch:
             return False
         flags = matrix.flags
         if not flags.aligned or flags.forc:
@@ -74,7 +75,7 @@ class Widener:
 
     def widened(self, matrix: Matrix, threads: int = 1) -> Array:
         """A float32 copy, which several threads make together."""
-        result = out = lay_out(aligned_empty(elements_of(matrix).size, FLOAT32), matrix)
+        result = out = lay_out(aligned_empty(math.prod(matrix.shape), FLOAT32), matrix)
         if is_column_major(matrix):
             out, matrix = out.T, matrix.T
 
@@ -92,7 +93,7 @@ class Widener:
             return
         if is_column_major(matrix):
             out, matrix = out.T, matrix.T
-        if isinstance(matrix, MxTensor) or self._hf32_arch:
+        if not isinstance(matrix, np.ndarray) or self._hf32_arch:
             for rows in split(len(out), ceil_div(_TEMPORARY_ELEMENTS, out.shape[1])):
                 self._widen_through_temporary(out[rows], matrix[rows])
         elif self._backend == "llvm" and matrix.dtype in ELEMENT_TYPES:
@@ -107,7 +108,7 @@ class Widener:
             kernel, numbers = _dequantisation(matrix.format)
             codes = matrix.codes.view(kernel.loop.values[0].dtype)
             kernel.run(len(out), out.shape[1], (codes, _scale_of_each(matrix), out), numbers)
-        elif isinstance(matrix, MxTensor):
+        elif not isinstance(matrix, np.ndarray):
             out[...] = matrix.dequantize()
 
 

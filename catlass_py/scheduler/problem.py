@@ -52,6 +52,8 @@ class Problem:
     acc_in_ub: bool = False
     groups: tuple[int, ...] | None = None
     shapes: tuple[Shape, ...] | None = None
+    epilogue_room: int = attrs.field(default=32 * 1024, kw_only=True, repr=False)
+    """Bytes of UB that a default tile leaves free where block scales take UB by its size."""
 
     @property
     def is_grouped(self) -> bool:
@@ -84,7 +86,7 @@ def make_problem(
     groups: object = None,
     group_list_type: str | int = "count",
 ) -> Problem:
-    """A problem from a caller's arguments, with one type for A and B."""
+    """A problem from a caller's arguments, with one type for A and B or a pair."""
     chip, operands, extents = get_arch(arch), Operands.of_one_type(dtype), as_problem_shape(shape)
     counts = group_counts(() if groups is None else groups, group_list_type, extents[0])
     if groups is None:

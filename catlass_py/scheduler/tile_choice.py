@@ -7,7 +7,7 @@ from typing import Any
 
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.device.arch import A2
-from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, SCALE_GROUP, CubeTile
+from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, SCALE_GROUP, SCALING, CubeTile
 from catlass_py.scheduler.problem import Problem
 
 LARGEST_SIDE = 256
@@ -82,4 +82,5 @@ def _block_elements(problem: Problem) -> int:
 def _fits(problem: Problem, tile: CubeTile) -> bool:
     # Capacity alone: a given size that is misaligned must not shrink the others.
     uses = tile.uses(problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub)
-    return all(use.needed <= use.available for use in uses)
+    room = {SCALING: problem.epilogue_room}
+    return all(use.needed + room.get(use.memory, 0) <= use.available for use in uses)

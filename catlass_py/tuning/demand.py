@@ -12,7 +12,7 @@ import numpy as np
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.device.arch import A2, SUB_BLOCKS
 from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, MX_BLOCK
-from catlass_py.device.formats import Array
+from catlass_py.device.formats import Array, Format
 from catlass_py.scheduler.schedule import CORE, Schedule
 from catlass_py.tuning.calibration import A2_PITCH_LIMIT, MX_SCALE_RATE, PATHS, ROW_LOAD_CYCLES
 from catlass_py.tuning.l2 import Reads, Replay, replay
@@ -91,10 +91,10 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
     if operands.mx:
         cube_cycles += (padded_m + padded_n) * padded_k / (MX_BLOCK * MX_SCALE_RATE)
 
-    element_bytes = size + operands.mx / MX_BLOCK
+    a_bytes, b_bytes = (each.bits / 8 + operands.mx / MX_BLOCK for each in operands.stored)
     reads = (
-        Reads(tiles.group, tiles.m_offset, tiles.m, element_bytes),
-        Reads(tiles.group, tiles.n_offset, tiles.n, element_bytes * panels),
+        Reads(tiles.group, tiles.m_offset, tiles.m, a_bytes),
+        Reads(tiles.group, tiles.n_offset, tiles.n, b_bytes * panels),
     )
     loaded = np.array([each.size * each.element_bytes * tiles.k for each in reads])
     transfers = _loads(tiles, schedule, workload)
@@ -144,28 +144,30 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
 
 def _loads(tiles: Tiles, schedule: Schedule, workload: Workload) -> tuple[Transfer, Transfer]:
     operands, tile, (m, n, k) = workload.problem.operands, schedule.cube_tile, workload.shape
-    arch, nbytes, size = workload.problem.arch, operands.a.nbytes, operands.a.bits / 8
+    arch, (stored_a, stored_b) = workload.problem.arch, operands.stored
 
-    def in_rows(rows: Array, cols: Array, step: int, pitch: int) -> Transfer:
-        line = PATHS[arch.family].line
+    def in_rows(format: Format, rows: Array, cols: Array, step: int, pitch: int) -> Transfer:
+        line, nbytes, size = PATHS[arch.family].line, format.nbytes, format.bits / 8
         moved = strided(rows, cols * size, step=nbytes(step), pitch=nbytes(pitch), line=line)
         if arch.family != A2 or pitch < A2_PITCH_LIMIT:
             return moved
         issuing = moved.runs * (ROW_LOAD_CYCLES * arch.l2_read_rate)  # As bytes' worth of time.
         return moved._replace(line_bytes=np.maximum(moved.line_bytes, issuing))
 
-    def load(layout: str, along_k: str, side: Array, base: int, extent: int) -> Transfer:
+    def load(
+        format: Format, layout: str, along_k: str, side: Array, base: int, extent: int
+    ) -> Transfer:
         if layout == "nz":
-            moved = contiguous(side * size * tiles.k)
+            moved = contiguous(side * (format.bits / 8) * tiles.k)
         elif layout == along_k:
-            moved = in_rows(side, tiles.k, tile.l1_k, k)
+            moved = in_rows(format, side, tiles.k, tile.l1_k, k)
         else:
-            moved = in_rows(tiles.k, side, base, extent)
+            moved = in_rows(format, tiles.k, side, base, extent)
         scales = side * tiles.k * (operands.mx / MX_BLOCK)
         return moved._replace(line_bytes=moved.line_bytes + scales)
 
-    a = load(workload.layout_a, "row", tiles.m, tile.m, m)
-    b = load(workload.layout_b, "column", tiles.n, tile.n, n)
+    a = load(stored_a, workload.layout_a, "row", tiles.m, tile.m, m)
+    b = load(stored_b, workload.layout_b, "column", tiles.n, tile.n, n)
     panels = operands.b_panels
     return a, b._replace(line_bytes=b.line_bytes * panels, straddles=b.straddles * panels)
 

@@ -73,7 +73,14 @@ class Estimate:
             "instruction that moves no data, so the time may be too low."
             for node in (stage.unpriced if stage else ())
         )
-        return (*(note.message for note in self.arch.notes), *unpriced)
+        notes = [*(note.message for note in self.arch.notes), *unpriced]
+        if (operands := self._workload.problem.operands).narrow_b:
+            notes.append(
+                f"B is loaded as {operands.narrow_b} and multiplied as {operands.b}. Could not "
+                "price the prologue between: its instructions, its scales and, on A2, its trip "
+                "through the workspace. So the time may be too low."
+            )
+        return tuple(notes)
 
     @property
     def bound(self) -> str:
@@ -143,7 +150,8 @@ def estimate(
 
     Args:
         scheduler: A name, a class or a configured scheduler. `params` are its parameters.
-        dtype: The type of A and B. A 4-bit type brings its MX scales, and so does `mxfp8`.
+        dtype: The type of A and B, or a pair such as `("float16", "int4")` if a prologue widens B.
+            An fp4 type brings its MX scales, and so does `mxfp8`.
         groups: The rows of each group, as `make_schedule` takes them.
         layout_a: `row`, `column` or `nz`, like `layout_b`. A B stored as (N, K) is `column`.
         out_dtype: The type of C when there is no epilogue: by default float32, or float16 for

@@ -72,7 +72,8 @@ def vector_stage_of(plan: Plan) -> VectorStage:
         return stage
     share = ceil_div(plan.m, plan.problem_shape.vector_cores)
     cutting = Blocks(np.array([1]), np.array([1]), 1, share)
-    if_cut = _stage(plan, lay_out(plan.graph, cutting, plan.arch, None, acc_in_ub=False))
+    ub = lay_out(plan.graph, cutting, plan.arch, None, acc_in_ub=False, held=plan.ub.held)
+    if_cut = _stage(plan, ub)
     return stage._replace(span=span, if_cut=if_cut)
 
 

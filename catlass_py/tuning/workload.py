@@ -14,6 +14,7 @@ from catlass_py.blocks.gemm import Gemm, GroupedGemm
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import FORMATS, DTypeLike, Format, as_format
+from catlass_py.device.scaled import ScaledTensor
 from catlass_py.errors import ArgumentError, UnsupportedError
 from catlass_py.scheduler.problem import Problem, Shape, make_problem
 from catlass_py.tuning.vector_stage import VectorStage, vector_stage_of
@@ -105,13 +106,19 @@ def _usual_output(problem: Problem) -> Format:
 def _plan_stage(
     problem: Problem, epilogue: Epilogue, inputs: Mapping[str, object] | None, acc_in_ub: bool
 ) -> VectorStage:
-    (m, n, k), dtype, groups = problem.shape, problem.operands.a, problem.groups
+    (m, n, k), operands, groups = problem.shape, problem.operands, problem.groups
     options: dict[str, Any] = {"arch": problem.arch, "acc_in_ub": acc_in_ub, "backend": "numpy"}
-    a = TensorSpec((m, k), dtype)
+    a = TensorSpec((m, k), operands.a)
+    stack = () if groups is None else (len(groups),)
+    b: object = TensorSpec((*stack, k, n), operands.a)
+    if operands.narrow_b:
+        a = TensorSpec((m, k), operands.a, mx=operands.mx)
+        b = TensorSpec((*stack, k, n), operands.narrow_b)
+        if operands.b.bits == 16:
+            b = ScaledTensor(b, 1, widen=operands.b)
     if groups is None:
-        plan = Gemm(epilogue, **options).plan(a, TensorSpec((k, n), dtype), inputs=inputs)
+        plan = Gemm(epilogue, **options).plan(a, b, inputs=inputs)
     else:
-        b = TensorSpec((len(groups), k, n), dtype)
         plan = GroupedGemm(epilogue, **options).plan(a, b, groups=groups, inputs=inputs)
     return vector_stage_of(plan)
 

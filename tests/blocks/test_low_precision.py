@@ -72,7 +72,7 @@ MX_A, MX_B = quantize_mx(A, "e4m3"), quantize_mx(B[0], "e4m3", axis=0)
         ({"hf32": True}, A.astype("f2"), B.astype("f2"), UnsupportedError, "HF32.*float16"),
         ({}, MX_A, B.astype(E4M3), ArgumentError, "both or neither"),
         ({}, MX_A, quantize_mx(B[0], "e4m3"), ArgumentError, "axis=-2"),
-        ({}, MX_A, quantize_mx(B[0], "e2m1", axis=0), ArgumentError, "two fp8 types"),
+        ({}, MX_A, quantize_mx(B[0], "e1m2", axis=0), ArgumentError, "two fp8 types"),
         ({}, A.astype(ml_dtypes.float4_e2m1fn), MX_B, ArgumentError, "needs scales"),
     ],
 )
@@ -95,6 +95,6 @@ def test_hf32_never_takes_a_refilled_buffer_for_the_one_before(shapes):
 
 
 def test_mixed_mx_widths_are_refused_with_a_mend_that_exists():
-    a, b = quantize_mx(np.ones((2, 32)), "e4m3"), quantize_mx(np.ones((32, 2)), "e2m1", axis=-2)
+    a, b = quantize_mx(np.ones((2, 32)), "e2m1"), quantize_mx(np.ones((32, 2)), "e4m3", axis=-2)
     with pytest.raises(ValueError, match="Quantize one of them again"):
         Gemm()(a, b)

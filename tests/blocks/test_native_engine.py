@@ -9,12 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from catlass_py import Gemm, fn
+from catlass_py.blocks.call.operands import as_matrix, product_of
 from catlass_py.blocks.fast.stack import Stack
 from catlass_py.codegen.loop import Load, Loop, Reduce, Store
+from catlass_py.device.arch import get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import BFLOAT16, FLOAT32, INT8, as_format
 from catlass_py.device.mx import MX_FORMATS, MxTensor, quantize_mx
 from tests.blocks.test_fast_engine import SUMS, exact, small
+from tests.blocks.test_narrow_operands import KINDS, close, operand
 from tests.codegen.loops import target_named
 
 binding = pytest.importorskip("llvmlite.binding")
@@ -24,6 +27,7 @@ from catlass_py.blocks.fast.native import tasks  # noqa: E402
 from catlass_py.codegen.llvm import jit  # noqa: E402
 from catlass_py.codegen.llvm.matmul import call as matmul  # noqa: E402
 from catlass_py.codegen.llvm.matmul import dots, packing, product, tiles  # noqa: E402
+from catlass_py.codegen.llvm.matmul.reading import Reader  # noqa: E402
 
 DTYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "int8"]
 # Ragged in every axis; several blocks along K, thin and not; several tasks across and down.
@@ -207,8 +211,8 @@ def test_other_cpus_are_left_to_blas_though_the_code_is_portable(triple):
     for format in map(as_format, DTYPES):
         assert matmul.tiling_for(Operands(format, format), target) is None
     tiling = tiles.Tiling(dots.FloatDot(), target.lanes)
-    a, b = (packing.Packer(tiling, as_format(FLOAT32), False, along) for along in (True, False))
-    module = binding.parse_assembly(product.write_module(a, b))
+    a, b = (packing.Packer(tiling, Reader(as_format(FLOAT32), along)) for along in (True, False))
+    module = binding.parse_assembly(product.write_module(a, b, product.Scales.NONE))
     module.verify()
     assert re.search("^product:", target.machine().emit_assembly(module), re.MULTILINE)
 
@@ -218,3 +222,22 @@ def test_a_deep_k_gets_small_tasks_so_that_an_interrupt_is_seen(shape):
     cut = tasks.cut((), shape, None, False, tiles.Tiling(dots.FloatDot(), 16), halves=1, cores=1)
     assert sum(run[:, 0] @ run[:, 1] for (run,) in cut.runs) == shape[0] * shape[1]
     assert max(run[:, 0] @ run[:, 1] for (run,) in cut.runs) * shape[2] <= 2**34
+
+
+@pytest.mark.parametrize("target", ["llvm", "avx2"])
+@pytest.mark.parametrize("kind", ["nz", "w4a4", "w8a16", "w4a16", "deepseek", "w4a8 by group"])
+def test_packed_and_scaled_operands_are_read_where_they_lie(kind, target):
+    (arch, of_a, of_b), rng = KINDS[kind], np.random.default_rng(9)
+    for _ in range(4):
+        a, left = operand(rng, (13, 301), *of_a, may_turn=False)
+        b, right = operand(rng, (301, 150), *of_b)
+        operands = product_of(a, b, get_arch(arch), hf32=False, grouped=False).operands
+        if matmul.tiling_for(operands, target_named(target)) is None:
+            pytest.skip("This CPU leaves these types to BLAS.")
+        loop = Loop((Load(operands.accumulator, 0),), (Store(1, 0),))
+        runner = native_engine.NativeEngine(loop, operands, threads=1, target=target_named(target))
+        out = np.empty((13, 150), operands.accumulator)
+        stack = Stack(as_matrix(a, "a"), as_matrix(b, "b"), [out])
+        assert runner.takes(stack)
+        runner.run(stack, ())
+        close(out, left @ right)

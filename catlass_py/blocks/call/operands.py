@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from catlass_py._support.text import counted
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec, as_array, is_stand_in
+from catlass_py.device.casts import cast
 from catlass_py.device.cube import Operands
-from catlass_py.device.formats import Array
+from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, Array, Format, as_format
 from catlass_py.device.layouts import stand_in
 from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
+from catlass_py.device.packed import PackedTensor, view_of
+from catlass_py.device.scaled import ScaledTensor, block_of, check_along_k
+from catlass_py.device.views import WHOLE, PackedView, ScaledView
 from catlass_py.errors import ArgumentError, UnsupportedError
+
+_K_AXES = {"a": -1, "b": -2}
+_DEPTH_MULTIPLE = 32
 
 
 class Pair(NamedTuple):
@@ -32,29 +40,104 @@ class Given(NamedTuple):
 
 def as_matrix(value: object, name: str) -> Matrix:
     """An operand with its data."""
+    if type(value) is np.ndarray:
+        return as_array(value, name)
+    if isinstance(value, PackedView | ScaledView):
+        return value
+    if isinstance(value, PackedTensor):
+        view = view_of(value)
+        return view.elements() if view.is_array else view
+    if isinstance(value, ScaledTensor):
+        return _scaled_view(value, name)
     if not isinstance(value, MxTensor):
         return as_array(value, name)
-    k_axis = -1 if name == "a" else -2
-    if value.axis != k_axis:
+    if value.axis != (k_axis := _K_AXES[name]):
         raise ArgumentError(
             f"The MX scales of {name} must run along K: use quantize_mx(x, dtype, axis={k_axis})."
         )
     return value
 
 
+def _scaled_view(scaled: ScaledTensor, name: str) -> ScaledView:
+    check_along_k(scaled, name, _K_AXES[name])
+    values, widen = as_matrix(scaled.values, name), scaled.widen.dtype if scaled.widen else None
+    assert isinstance(values, np.ndarray | PackedView)
+    shape = (*scaled.shape[:-2], *(1, 1, *scaled.scale.shape)[-2:])
+
+    def taken(part: object, what: str) -> Array:
+        array = as_array(part, f"The {what} of {name}")
+        kept = (FLOAT16,) if widen is FLOAT16 else (FLOAT32, FLOAT16, BFLOAT16)
+        return np.broadcast_to(array if array.dtype in kept else cast(array, kept[0]), shape)
+
+    offset = None if scaled.offset is None else taken(scaled.offset, "offset")
+    return ScaledView(values, taken(scaled.scale, "scale"), offset, block_of(scaled), widen)
+
+
 def spec_of(value: object, name: str) -> TensorSpec:
-    """An operand's shape and type."""
+    """An operand's shape, and its type in GM."""
+    if isinstance(value, ScaledTensor | ScaledView):
+        value = value.values
     if isinstance(value, TensorSpec):
         return value
     matrix = as_matrix(stand_in(value) if is_stand_in(value) else value, name)
-    if isinstance(matrix, MxTensor):
-        return TensorSpec(matrix.shape, matrix.format, mx=True)
+    if isinstance(matrix, MxTensor | PackedView):
+        return TensorSpec(matrix.shape, matrix.format, mx=isinstance(matrix, MxTensor))
+    assert isinstance(matrix, np.ndarray)
     if matrix.dtype == bool:
         raise ArgumentError(f'{name} is bool: cast first, as in {name}.astype("int8").')
     spec = TensorSpec(matrix.shape, matrix.dtype)
     if spec.mx:
         raise ArgumentError(f"{name} is {spec.format}, which needs scales: pass an MxTensor.")
     return spec
+
+
+class _Scaling(NamedTuple):
+    """Either the type that a prologue gives, or how much of K shares a scale after the cube."""
+
+    wide: Format | None = None
+    depth: int | None = None
+
+
+def _scaling_of(value: object, name: str) -> _Scaling:
+    if isinstance(value, ScaledTensor):
+        check_along_k(value, name, _K_AXES[name])
+    elif not isinstance(value, ScaledView):
+        return _Scaling()
+    if value.widen is not None:
+        return _Scaling(wide=as_format(value.widen))
+    block = block_of(value) if isinstance(value, ScaledTensor) else value.block
+    return _Scaling(depth=block[_K_AXES[name]])
+
+
+def _scale_depth(a: int | None, b: int | None) -> int | None:
+    depths = {depth for depth in (a, b) if depth not in (None, WHOLE)}
+    if len(depths) > 1:
+        raise ArgumentError(
+            f"The blocks of a are {a} long along K, and those of b {b}. Scales that apply after "
+            "the cube need one length: repeat the coarser scales, or pass widen= to both."
+        )
+    depth = depths.pop() if depths else a or b
+    if depth and depth % _DEPTH_MULTIPLE:
+        raise ArgumentError(
+            f"Scales that apply after the cube need blocks along K that are a multiple of "
+            f"{_DEPTH_MULTIPLE}, got {depth}. With widen=, any length will do."
+        )
+    return depth
+
+
+def _operands_of(a: TensorSpec, b: TensorSpec, scalings: list[_Scaling], hf32: bool) -> Operands:
+    if a.mx != b.mx:
+        raise ArgumentError(
+            "One of a and b is an MxTensor; the cube needs MX scales on both or neither."
+        )
+    (wide_a, depth_a), (wide_b, depth_b) = scalings
+    operands = Operands.of(wide_a or a.format, wide_b or b.format, mx=a.mx, hf32=hf32)
+    return attrs.evolve(
+        operands,
+        narrow_a=wide_a and a.format,
+        narrow_b=b.format if wide_b else operands.narrow_b,
+        scale_depth=_scale_depth(depth_a, depth_b),
+    )
 
 
 class Product(NamedTuple):
@@ -74,15 +157,18 @@ class Product(NamedTuple):
         b = (self.k, self.n) if self.group_count is None else (self.group_count, self.k, self.n)
         a = (*self.batch, self.m, self.k) if self.depths is None else (self.m, self.k)
         groups = "" if self.depths is None else f" in {counted(len(self.depths), 'group')}"
-        return f"{self.operands.a} {a} and {self.operands.b} {b}{groups}"
+        (left, right), need = self.operands.stored, self.operands.special_need
+        scaled = self.operands.has_prologue or self.operands.scale_depth
+        shapes = f"{left} {a} and {right} {b}{groups}"
+        depth = self.operands.scale_depth
+        blocks = f" in blocks of {depth}" if depth and depth < self.k else ""
+        return f"{shapes}, with {need}{blocks}" if scaled else shapes
 
 
-def product_of(a: TensorSpec, b: TensorSpec, arch: Arch, *, hf32: bool, grouped: bool) -> Product:
-    if a.mx != b.mx:
-        raise ArgumentError(
-            "One of a and b is an MxTensor; the cube needs scales on both or neither."
-        )
-    operands = Operands(a.format, b.format, mx=a.mx, hf32=hf32)
+def product_of(left: object, right: object, arch: Arch, *, hf32: bool, grouped: bool) -> Product:
+    """Of two operands, with or without their data."""
+    a, b = spec_of(left, "a"), spec_of(right, "b")
+    operands = _operands_of(a, b, [_scaling_of(left, "a"), _scaling_of(right, "b")], hf32)
     operands.check(arch)
     shapes = f"a has shape {a.shape} and b {b.shape}"
     if grouped and (a.ndim, b.ndim) != (2, 3):
@@ -109,6 +195,11 @@ def divided_along_k(product: Product, depths: tuple[int, ...]) -> Product:
         raise UnsupportedError(
             'group_axis="k" takes no MX operands, since a group may end within a block of scales. '
             "Quantise each group apart, and pass lists of them."
+        )
+    if (depth := product.operands.scale_depth) and depth < product.k:
+        raise UnsupportedError(
+            'group_axis="k" takes no block scales along K, since a group may end within a block. '
+            "Pass widen=, or scale each group apart and pass lists of them."
         )
     batch = (len(depths),)
     accumulator = TensorSpec((*batch, product.m, product.n), product.operands.accumulator)

@@ -11,7 +11,6 @@ import numpy as np
 from catlass_py.blocks.fast.stack import Segment, Stack
 from catlass_py.device.cube import EXACT_INT8_DEPTH
 from catlass_py.device.formats import Array
-from catlass_py.device.mx import MxTensor
 from catlass_py.host.inputs import batch_item
 
 _BUNDLE_ELEMENTS = 512 * 1024
@@ -50,7 +49,8 @@ def _elements(stack: Stack, rows: int) -> int:
 
 def _can_bundle(stack: Stack, rows: int) -> bool:
     """Whether Python would take longer over such an item than BLAS does."""
-    is_plain = not isinstance(stack.b, MxTensor) and 0 < stack.b.shape[-2] <= EXACT_INT8_DEPTH
+    is_plain = isinstance(stack.a, np.ndarray) and isinstance(stack.b, np.ndarray)
+    is_plain = is_plain and 0 < stack.b.shape[-2] <= EXACT_INT8_DEPTH
     return is_plain and _elements(stack, rows) <= _BUNDLE_ELEMENTS // _FEWEST_IN_A_BUNDLE
 
 

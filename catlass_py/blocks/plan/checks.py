@@ -79,7 +79,7 @@ def make_plan(
     uses = (use for _, form in graph.meaning.each(Apply) for use in form.program.uses)
     if not Headroom.of(uses, options.arch).uses <= ub.headroom.uses:
         # The call's scalars have led an op to instructions that the UB has no room for.
-        ub = with_ub(options, schedule, graph).ub
+        ub = with_ub(options, problem.operands, schedule, graph).ub
     backend = resolve_backend(options.backend)
     specs = [output_spec(interface, arguments, each, shape) for each in graph.outputs]
     return Plan(

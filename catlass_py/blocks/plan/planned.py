@@ -8,9 +8,10 @@ import attrs
 
 from catlass_py._support.integers import round_up
 from catlass_py.blocks.plan.block_mmad import BlockMmad
-from catlass_py.device.arch import Arch
+from catlass_py.device.arch import A2, Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.cube import BLOCK_BYTES, Operands
+from catlass_py.device.feeding import workspace_of
 from catlass_py.device.formats import DType
 from catlass_py.device.layouts import DENSE, Layout
 from catlass_py.epilogue.contract import ProblemShape
@@ -95,13 +96,23 @@ class Planned:
 
     @property
     def workspace_size(self) -> int:
-        """Bytes of GM scratch for a launch: C on the GM path, partial sums, then the nodes' own."""
-        if self.problems:
-            *others, last = (each.workspace_size for each in self.problems)
-            return sum(round_up(size, BLOCK_BYTES) for size in others) + last
+        """Bytes of GM scratch for a launch.
+
+        They hold C on the GM path, partial sums, on A2 the tiles of a prologue or the products
+        that await their scales, and then what the nodes ask for.
+        """
+        shared = workspace_of(self.operands, self.mmad.tile, self.arch, self.schedule.cores)
+        *others, last = (each._own_workspace for each in self.problems or (self,))
+        return shared + sum(round_up(size, BLOCK_BYTES) for size in others) + last
+
+    @property
+    def _own_workspace(self) -> int:
+        """What no other problem of the launch can share."""
         # The cube runs ahead of the epilogue, so no two groups can share an area.
         count = 1 if self.depths is None else len(self.depths)
-        elements = 0 if self.acc_in_ub else count * self.m * self.n * self.c_type.itemsize
+        sums_in_ub = self.operands.scale_depth and self.arch.family != A2 and self.passes == 1
+        in_ub = self.acc_in_ub or sums_in_ub
+        elements = 0 if in_ub else count * self.m * self.n * self.c_type.itemsize
         partials = self.schedule.partial_elements * self.operands.accumulator.itemsize
         kernel = (elements + partials) * self.operands.b_panels
         graph = count * sum(round_up(size, BLOCK_BYTES) for size in self.node_workspace_sizes)

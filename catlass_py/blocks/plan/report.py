@@ -6,11 +6,13 @@ import html
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from catlass_py._support.integers import ceil_div
 from catlass_py._support.text import counted, format_table, printable, shortened
 from catlass_py.blocks.plan.planned import Planned
 from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.feeding import RESIDENT, prologues_of, workspace_of
 from catlass_py.device.layouts import DENSE
-from catlass_py.epilogue.graph.ub_plan import RESIDENT, UB_HEADER, UB_NUMERIC, ub_rows, ub_used
+from catlass_py.epilogue.graph.ub_plan import UB_HEADER, UB_NUMERIC, ub_rows, ub_used
 from catlass_py.epilogue.meaning.passes import Pass
 
 _FIRST_ROWS, _LAST_ROWS = 30, 10
@@ -29,7 +31,7 @@ class _Section(NamedTuple):
 
 def headline(plan: Planned) -> str:
     operands = plan.operands
-    types = " x ".join(dict.fromkeys((operands.a.name, operands.b.name)))
+    types = " x ".join(dict.fromkeys(each.name for each in operands.stored))
     kind = "MX " if operands.mx else "HF32 " if operands.hf32 else ""
     batch = f", batch {plan.batch}" if plan.batch else ""
     if plan.depths is not None:
@@ -78,6 +80,10 @@ def as_html(plan: Planned) -> str:
 
 
 def _sections(plan: Planned) -> Iterator[_Section]:
+    if plan.operands.has_prologue:
+        yield _prologue(plan)
+    if plan.operands.scale_depth:
+        yield _scales(plan)
     shown = plan
     if plan.problems:
         number = next(at for at, each in enumerate(plan.problems) if each.ub is plan.ub)
@@ -103,6 +109,32 @@ def _problems(plan: Planned, shown: int) -> _Section:
     ]
     summary = f"the graph and UB below are those of problem {shown}; no other takes more UB"
     return _Section("Problems", summary, ("#", "(M, N, K)", "tiles", "passes", "workspace"), rows)
+
+
+def _prologue(plan: Planned) -> _Section:
+    lines = [
+        [f"{each.operand}: {each.narrow} to {each.wide}, {each.elements} elements at a time"]
+        for each in prologues_of(plan.operands, plan.mmad.tile)
+    ]
+    summary = f"the vector cores widen each tile of L1 for every block anew, {_handover(plan)}"
+    return _Section("Prologue", summary, (), lines)
+
+
+def _scales(plan: Planned) -> _Section:
+    count = ceil_div(plan.k, plan.operands.scale_depth or 1)
+    blocks = (
+        f"each of {count} blocks of {plan.operands.scale_depth} along K"
+        if count > 1
+        else "all of K"
+    )
+    return _Section(
+        "Scales", f"applied after the cube to its product of {blocks}, {_handover(plan)}"
+    )
+
+
+def _handover(plan: Planned) -> str:
+    size = workspace_of(plan.operands, plan.mmad.tile, plan.arch, plan.schedule.cores)
+    return f"through {size} bytes of workspace" if size else "with no workspace"
 
 
 def _graph(plan: Planned) -> _Section:
@@ -182,7 +214,7 @@ def _html_row(tag: str, header: Sequence[str], row: Sequence[str]) -> str:
 def _ub_bar(plan: Planned) -> str:
     """The UB to scale, in which a node has one colour in both sets."""
     ub = plan.ub
-    spans = [(ub.base, "#888888", "C", RESIDENT)] if ub.base else []
+    spans = [(size, "#888888", "C" * (name == RESIDENT), name) for name, size in ub.held]
     for number, buffers in enumerate(ub.buffers):
         if len(buffers) > _FIRST_ROWS + _LAST_ROWS:
             size = sum(each.nbytes for each in buffers)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_down, round_up
 from catlass_py.blocks.call.options import Options
 from catlass_py.device.arch import SUB_BLOCKS
+from catlass_py.device.cube import Operands
+from catlass_py.device.feeding import ways_to_hold
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.ub_plan import UbPlan, lay_out
 from catlass_py.epilogue.meaning.passes import Blocks, span_of
@@ -23,6 +27,8 @@ from catlass_py.scheduler.problem import Problem
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.scheduler.schedule import M_SIZE, N_OFFSET, N_SIZE, Schedule
 from catlass_py.scheduler.tile_choice import side_unit
+
+_ROOM_STEP = 24 * 1024
 
 
 class Tiling(NamedTuple):
@@ -40,14 +46,33 @@ def choose_tilings(
 ) -> tuple[Schedule, list[Tiling]]:
     """A launch's schedule, and each graph's tiling: of all of it, or `apart` of its own problem.
 
-    What the caller left open of the scheduler is chosen to save a pass if that can be done.
+    Block scales take UB by the size of the tile, which shrinks until the epilogue fits too.
     """
+    try:
+        return _fewest_passes(options, problem, graphs, apart)
+    except BudgetError:
+        room = problem.epilogue_room
+        while problem.operands.scale_depth and (room := room + _ROOM_STEP) < problem.arch.ub_size:
+            with contextlib.suppress(BudgetError):
+                return _fewest_passes(
+                    options, attrs.evolve(problem, epilogue_room=room), graphs, apart
+                )
+        raise
+
+
+def _fewest_passes(
+    options: Options, problem: Problem, graphs: Sequence[Graph], apart: bool
+) -> tuple[Schedule, list[Tiling]]:
+    """What the caller left open of the scheduler is chosen to save a pass if that can be done."""
 
     def parts(schedule: Schedule) -> list[Schedule]:
         return list(map(schedule.of_problem, range(len(graphs)))) if apart else [schedule]
 
     def tilings(schedules: list[Schedule]) -> list[Tiling]:
-        return [with_ub(options, *pair) for pair in zip(schedules, graphs, strict=True)]
+        return [
+            with_ub(options, problem.operands, *pair)
+            for pair in zip(schedules, graphs, strict=True)
+        ]
 
     scheduler = as_scheduler(options.scheduler or _default_scheduler(problem))
     usual = plan_schedule(scheduler, problem)
@@ -69,15 +94,26 @@ def _default_scheduler(problem: Problem) -> str:
     return "swat" if problem.groups is None else "group_split_m"
 
 
-def with_ub(options: Options, schedule: Schedule, graph: Graph) -> Tiling:
+def with_ub(options: Options, operands: Operands, schedule: Schedule, graph: Graph) -> Tiling:
     table, (m, n, _) = schedule.table, schedule.shape
     rows = ceil_div(int(table[:, M_SIZE].max(initial=1)), SUB_BLOCKS)
     columns = np.array([[0, n]])
     if not graph.meaning.is_lane_wise:
         columns = np.unique(table[:, [N_OFFSET, N_SIZE]], axis=0)
     blocks = Blocks(columns[:, 0], columns[:, 1], rows, ceil_div(m, schedule.cores * SUB_BLOCKS))
-    ub = lay_out(graph, blocks, options.arch, options.compute_length, options.acc_in_ub)
-    return Tiling(schedule, ub)
+    arch, acc_in_ub = options.arch, options.acc_in_ub
+    if operands.scale_depth:
+        schedule.cube_tile.check(operands, arch, acc_in_ub=acc_in_ub)
+    fit = functools.partial(lay_out, graph, blocks, arch, options.compute_length, acc_in_ub)
+    *roomier, tightest = ways_to_hold(operands, schedule.cube_tile, arch, acc_in_ub)
+    least = fit(tightest)
+    for held in roomier:
+        with contextlib.suppress(BudgetError, UnsupportedError):
+            ub = fit(held)
+            # A longer prologue is not worth a pass.
+            if len(ub.arrangement.passes) <= len(least.arrangement.passes):
+                return Tiling(schedule, ub)
+    return Tiling(schedule, least)
 
 
 def _keeping_spans(

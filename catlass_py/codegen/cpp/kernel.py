@@ -13,7 +13,7 @@ from catlass_py.codegen.cpp.spelling import INDENT, cannot_export, comment, type
 from catlass_py.device.arch import A2, Arch
 from catlass_py.device.cube import CubeTile, Operands
 from catlass_py.device.formats import DType
-from catlass_py.device.layouts import Layout
+from catlass_py.device.layouts import TRANSPOSED_ZN, ZN, Layout
 from catlass_py.device.rules import CHIP
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.ub_plan import UbPlan
@@ -173,6 +173,16 @@ def _check_kernel(spec: KernelSpec) -> None:
             "column views or reductions that feed back",
             f"in {lacks}, every value has the columns of the accumulator.",
         )
+    if need := spec.operands.special_need:
+        raise cannot_export(
+            need, f"{lacks} multiply plain matrices of a type that a node can hold."
+        )
+    for name, layout in (("a", spec.layout_a), ("b", spec.layout_b)):
+        if layout.order in (ZN, TRANSPOSED_ZN):
+            raise cannot_export(
+                f"the NZ layout of {name}",
+                f"the export knows row-major and column-major operands. Plan {name}.unpack().",
+            )
     if spec.graph.b_panels > 1:
         raise cannot_export(
             "gated halves (fn.split)",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from catlass_py._support.text import format_table
 from catlass_py._support.validate import whole_number
 from catlass_py.device.arch import A950, Arch, Ascend950, get_arch
 from catlass_py.device.cube import LANE_ALIGNMENT, resident_size
+from catlass_py.device.feeding import RESIDENT, Held
 from catlass_py.device.headroom import Area, Headroom, Use
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse
@@ -33,7 +35,6 @@ from catlass_py.errors import ArgumentError, BudgetError, Finding, GraphError, U
 BUFFER_SETS = 2
 UB_HEADER = ("#", "node", "set 0 at", "set 1 at", "bytes")
 UB_NUMERIC = ("#", *UB_HEADER[2:])
-RESIDENT = "resident accumulator"
 _ROWS_IN_A_MESSAGE = 40
 _USUAL_ROWS = 128
 
@@ -55,7 +56,7 @@ class UbPlan:
     buffers: tuple[tuple[UbBuffer, ...], ...]
     """Set 0 and set 1, each in the order of allocation."""
     base: int
-    """Where set 0 starts: after the accumulator on the UB path, else at 0."""
+    """Where set 0 starts: after all that is `held`."""
     end: int
     """The first byte after set 1."""
     budget: int
@@ -67,6 +68,8 @@ class UbPlan:
     arrangement: Arrangement = attrs.field(repr=False, eq=False)
     rooms: tuple[Room, ...] = attrs.field(repr=False)
     """What each frame of the arrangement holds of a tile."""
+    held: tuple[Held, ...] = attrs.field(default=(), repr=False)
+    """What comes before set 0: the accumulator on the UB path, scaled sums, and prologues."""
 
     def __str__(self) -> str:
         table = format_table(UB_HEADER, ub_rows(self), right=UB_NUMERIC)
@@ -84,7 +87,9 @@ def ub_used(plan: UbPlan) -> int:
 
 def ub_rows(plan: UbPlan, nodes: Sequence[VisitorImpl] | None = None) -> list[Sequence[object]]:
     """A row under `UB_HEADER` for each buffer. `nodes` are shown in place of the plan's own."""
-    rows: list[Sequence[object]] = [("", RESIDENT, 0, "", plan.base)] if plan.base else []
+    rows: list[Sequence[object]] = []
+    starts = itertools.accumulate((each.nbytes for each in plan.held), initial=0)
+    rows += [("", name, at, "", size) for (name, size), at in zip(plan.held, starts, strict=False)]
     for first, second in zip(*plan.buffers, strict=True):
         node = nodes[first.member] if nodes else first.node
         rows.append((first.member, node, first.offset, second.offset, first.nbytes))
@@ -158,7 +163,9 @@ def plan_ub(
     """
     graph = visitor if isinstance(visitor, Graph) else build_graph(visitor)
     blocks = Blocks(np.array([0]), np.array([graph.meaning.n]), _USUAL_ROWS, _USUAL_ROWS)
-    return lay_out(graph, blocks, get_arch(arch), compute_length, acc_in_ub, budget)
+    chip = get_arch(arch)
+    held = (Held(RESIDENT, resident_size(chip)),) if acc_in_ub else ()
+    return lay_out(graph, blocks, chip, compute_length, acc_in_ub, held, budget)
 
 
 def lay_out(
@@ -167,6 +174,7 @@ def lay_out(
     arch: Arch,
     compute_length: int | None,
     acc_in_ub: bool,
+    held: tuple[Held, ...],
     budget: int | None = None,
 ) -> UbPlan:
     """`plan_ub` for the blocks of a schedule, in the fewest passes that fit."""
@@ -183,7 +191,7 @@ def lay_out(
                 passes=len(arrangement.passes),
             )
         if asked is None or asked >= arrangement.least_length:
-            fitting = _Fitting(graph, blocks, arrangement, arch, acc_in_ub, limit)
+            fitting = _Fitting(graph, blocks, arrangement, arch, acc_in_ub, held, limit)
             plan = fitting.plan(asked)
             if plan.end <= plan.headroom.room(limit, plan.compute_length):
                 return plan
@@ -202,11 +210,12 @@ class _Fitting:
         arrangement: Arrangement,
         arch: Arch,
         acc_in_ub: bool,
+        held: tuple[Held, ...],
         limit: int,
     ) -> None:
         self._graph, self._blocks, self._arrangement = graph, blocks, arrangement
         self._arch, self._acc_in_ub, self._limit = arch, acc_in_ub, limit
-        self._base = resident_size(arch) if acc_in_ub else 0
+        self._held, self._base = held, sum(each.nbytes for each in held)
         self._unit = LANE_ALIGNMENT
         self._headroom = Headroom.of((*_uses(graph), *self._claim(self._unit).declared), arch)
         self._unit = math.lcm(LANE_ALIGNMENT, self._headroom.count_multiple)
@@ -240,6 +249,7 @@ class _Fitting:
             headroom=headroom,
             arrangement=self._arrangement,
             rooms=rooms,
+            held=self._held,
         )
 
     def largest(self, *, one_pass: bool = False) -> int:
@@ -298,7 +308,9 @@ def _overflow(plan: UbPlan, arch: Arch, largest: int) -> BudgetError:
     table = format_table(("#", "node", "bytes in each set"), rows, right=("#", "bytes in each set"))
     rest = len(buffers) - len(rows)
     needed = plan.end + plan.budget - plan.headroom.room(plan.budget, plan.compute_length)
-    shares = [f"{plan.base} of them for the accumulator"] if plan.base else []
+    shares = [
+        f"{size} of them for the {name.removeprefix('resident ')}" for name, size in plan.held
+    ]
     shares += [f"{area.nbytes} of them {area}" for area in plan.areas if area.offset < plan.budget]
     parts = "".join(f", {share}" for share in shares)
     mend = (

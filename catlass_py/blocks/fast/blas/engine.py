@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,9 +22,10 @@ from catlass_py.device.arch import Arch
 from catlass_py.device.cube import EXACT_INT8_DEPTH, Operands
 from catlass_py.device.formats import Array, wide_type
 from catlass_py.device.matrices import Matrix
+from catlass_py.device.views import PackedView, ScaledView
 from catlass_py.host.blas_threads import SingleThreadedBlas
 from catlass_py.host.in_order import InOrder
-from catlass_py.host.widening import Widener, elements_of, is_column_major
+from catlass_py.host.widening import Widener, is_column_major
 from catlass_py.host.work import shares, work_of
 from catlass_py.host.workers import Progress, run_batches, usable_cores
 
@@ -31,6 +33,7 @@ from catlass_py.host.workers import Progress, run_batches, usable_cores
 # when several threads work on the segment, and when one does.
 _PRIVATE_AMONG_SEVERAL = 128 * 1024
 _PRIVATE_ALONE = 4 * 1024 * 1024
+_MOST_UNPACKED = 4 * 1024 * 1024  # Elements of a packed or scaled operand to convert whole.
 # Multiply-adds. Threads with less to do in each panel would only queue for the GIL.
 _LEAST_THREADED_PANEL = 1024 * 1024
 
@@ -66,7 +69,7 @@ class FastEngine:
         self._loop = loop
         self._backend = backend
         self._halves = operands.b_panels
-        self._accumulator = operands.accumulator
+        self._product_type, self._scale_depth = operands.product_type, operands.scale_depth
         self._deepest = EXACT_INT8_DEPTH if operands.a.is_integer else None
         self._widener = Widener(backend, arch if operands.hf32 else None)
         self._cores = usable_cores()
@@ -131,8 +134,13 @@ class FastEngine:
         streamed, resident = (segment.a, segment.b) if of_a else (segment.b, segment.a)
         runs_along_k = is_column_major(streamed) != of_a
         cuts = panels.cut(shape, self._halves, cores, self._deepest, runs_along_k)
+        if (
+            isinstance(resident, PackedView | ScaledView)
+            and math.prod(resident.shape) > _MOST_UNPACKED
+        ):
+            cuts = panels.in_chunks(cuts)
         private = _PRIVATE_ALONE if cores == 1 else _PRIVATE_AMONG_SEVERAL
-        is_shared = elements_of(resident).size > private and not self._widener.is_ready(resident)
+        is_shared = math.prod(resident.shape) > private and not self._widener.is_ready(resident)
         return cuts, resident if is_shared and cuts.keeps_resident(shape[2]) else None
 
     def _batches(self, phase: _Phase, number: int, threads: int) -> list[list[_Panel]]:
@@ -159,7 +167,7 @@ class FastEngine:
     def _worker(
         self, kernel: Kernel, parameters: Sequence[np.generic], folder: InOrder
     ) -> Iterator[Callable[[_Panel], None]]:
-        multiplier = Multiplier(self._widener, self._accumulator)
+        multiplier = Multiplier(self._widener, self._product_type)
 
         def finish(panel: _Panel) -> None:
             arrays = self._accumulate(multiplier, panel)
@@ -195,10 +203,15 @@ class FastEngine:
         )
         products = []
         for half in range(self._halves):
-            part = b[:, half * n + panel.cols.start : half * n + panel.cols.stop]
+            cols = slice(half * n + panel.cols.start, half * n + panel.cols.stop)
+            part = b[:, cols]
             if cuts.keeps_strips and not cuts.streams_a:
                 part = multiplier.widened(("b", half), part)
-            products.append(multiplier.product(a, part, cuts.depth, half, converted))
+            multiply = multiplier.product
+            if self._scale_depth:
+                scaled = panel.segment.a[panel.rows], panel.segment.b[:, cols]
+                multiply = functools.partial(multiplier.scaled_product, scaled, self._scale_depth)
+            products.append(multiply(a, part, cuts.depth, half, converted))
         return products
 
     def _detach_reductions(

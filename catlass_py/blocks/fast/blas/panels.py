@@ -23,6 +23,7 @@ _THIN = 64  # A resident operand this narrow leaves the time to reading the stre
 _THIN_RUN = 2048  # Elements of it to read in one piece.
 _TALLEST = 8192  # Rows that a column sum adds one by one.
 _DEEPEST_CHUNK = 8192
+_PACKED_CHUNK = 512
 
 
 class Cuts(NamedTuple):
@@ -35,16 +36,23 @@ class Cuts(NamedTuple):
     streams_a: bool
     keeps_strips: bool
     """Whether a converted strip is kept whole, for the next panel along it."""
+    may_keep_resident: bool = True
 
     def keeps_resident(self, k: int) -> bool:
         """Whether the resident operand is converted whole. One strip reads each chunk only once."""
-        return k <= self.depth or len(self.rows if self.streams_a else self.cols) > 1
+        strips = len(self.rows if self.streams_a else self.cols)
+        return self.may_keep_resident and (k <= self.depth or strips > 1)
 
 
 def whole(shape: tuple[int, int, int]) -> Cuts:
     """A single panel."""
     m, n, k = shape
     return Cuts((slice(0, m),), (slice(0, n),), k, streams_a=True, keeps_strips=False)
+
+
+def in_chunks(cuts: Cuts) -> Cuts:
+    """The same panels, each of which converts its own part of the resident operand bit by bit."""
+    return cuts._replace(depth=min(cuts.depth, _PACKED_CHUNK), may_keep_resident=False)
 
 
 def streams_a(m: int, n: int) -> bool:

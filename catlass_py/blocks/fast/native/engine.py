@@ -12,7 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from catlass_py._support.cache import BoundedCache
+from catlass_py._support.integers import ceil_div
 from catlass_py.blocks.fast.native import tasks
+from catlass_py.blocks.fast.native.operands import Operand, dense_axis, is_dense, operand_of
 from catlass_py.blocks.fast.stack import Stack
 from catlass_py.codegen.backends import compile_loop
 from catlass_py.codegen.kernel import slots_of
@@ -25,7 +27,6 @@ from catlass_py.device import reductions
 from catlass_py.device.cube import INT32_DEPTH, Operands
 from catlass_py.device.formats import Array
 from catlass_py.device.matrices import Matrix
-from catlass_py.device.mx import MxTensor
 from catlass_py.host.work import shares
 from catlass_py.host.workers import Progress, run_batches, usable_cores
 
@@ -65,17 +66,33 @@ class NativeEngine:
         for position, dtype, per_row, _, _ in self._slots:
             tensor = tensors[position - self._halves]
             width = 1 if per_row else n
-            if tensor.dtype != dtype or tensor.shape[-1] != width or not _is_dense(tensor, -1):
+            if tensor.dtype != dtype or tensor.shape[-1] != width or not is_dense(tensor, -1):
                 return False
-        return _runs_along(a, -1) and (_runs_along(b, -1) or _runs_along(b, -2))
+        depth = self._operands.scale_depth
+        if depth and depth < k and not tasks.fits_a_block(depth, self._tiling):
+            return False
+        return dense_axis(a, -1) == -1 and self._axis_of(b) is not None
 
     def run(
         self, stack: Stack, parameters: Sequence[np.generic], progress: Progress | None = None
     ) -> None:
         """Fill the outputs of a stack that `takes` accepts."""
-        operands, tensors = [*_parts(stack.a), *_parts(stack.b)], list(stack.tensors)
-        key = stack.batch, stack.groups, *[(x.shape, x.strides) for x in (*operands, *tensors)]
-        matmul, (_, runs, counts, work) = self._prepared.get(key, lambda: self._prepare(stack))
+        (a, b), tensors = self._read(stack), list(stack.tensors)
+        operands = [*a.parts, *b.parts]
+        forms = [(x.shape, x.strides) for x in (*operands, *tensors)]
+        key = (
+            stack.batch,
+            stack.groups,
+            self._shape(stack),
+            a.reader,
+            b.reader,
+            a.steps,
+            b.steps,
+            *forms,
+        )
+        matmul, (_, runs, counts, work) = self._prepared.get(
+            key, lambda: self._prepare(stack, a, b)
+        )
         folds = [(fold, fold.slot - self._halves) for fold in self._loop.reductions]
         for fold, place in folds:
             # A result of its own for each task along the reduced axis, so that no threads race.
@@ -91,30 +108,42 @@ class NativeEngine:
                 total = reductions.reduce(fold.op, tensors[place], 0)[0]
                 reductions.accumulate(fold.op, stack.tensors[place], total)
 
-    def _prepare(self, stack: Stack) -> tuple[Matmul, tasks.Tasks]:
-        a, b, tensors, batch, groups = stack
+    def _axis_of(self, b: Matrix) -> int | None:
+        return dense_axis(b, -2, b.shape[-1] // 2 if self._halves > 1 else 0)
+
+    def _read(self, stack: Stack) -> tuple[Operand, Operand]:
+        (of_a, of_b), depth = self._operands.stored, self._operands.scale_depth
+        runs, axis = ceil_div(stack.a.shape[-1], depth) if depth else 0, self._axis_of(stack.b)
+        assert axis is not None
+        return operand_of(stack.a, of_a, -1, -1, runs), operand_of(stack.b, of_b, -2, axis, runs)
+
+    def _prepare(self, stack: Stack, a: Operand, b: Operand) -> tuple[Matmul, tasks.Tasks]:
+        _, _, tensors, batch, groups = stack
         tiling, epilogue = self._tiling, compile_loop(self._loop, "llvm")
         assert tiling is not None
         assert isinstance(epilogue, LlvmKernel)
         _, n, k = shape = self._shape(stack)
-        is_transposed = not _runs_along(b, -1)
+        is_transposed, depth = b.reader.runs_along_k, self._operands.scale_depth
         cut = tasks.cut(
-            batch, shape, groups, is_transposed, tiling, halves=self._halves, cores=self._cores
+            batch,
+            shape,
+            groups,
+            is_transposed,
+            tiling,
+            halves=self._halves,
+            cores=self._cores,
+            scale_depth=depth,
         )
         rank = 2 + (len(batch) if groups is None else 1)
         of_tensors = [_strides(tensor, rank) for tensor in tensors]
         for fold in self._loop.reductions:
             place = fold.slot - self._halves
             of_tensors[place] = _partial_strides(tensors[place], rank, fold.axis)
-        # No coordinate moves along K.
-        of_a = [[*_strides(part, rank)[:-1], 0] for part in _parts(a)]
-        of_b = [[*(own := _strides(part, rank))[:-2], 0, own[-1]] for part in _parts(b)]
-        b_stride, scale_stride = (part.strides[-1 if is_transposed else -2] for part in _parts(b))
-        layout = Layout(
-            n, k, self._halves, b_stride, scale_stride, cut.blocking, of_a + of_b, of_tensors
-        )
-        left = Packer(tiling, self._operands.a, self._operands.mx, runs_along_k=True)
-        right = Packer(tiling, self._operands.b, self._operands.mx, runs_along_k=is_transposed)
+        # The machine code finds rows and columns itself, since they may be packed.
+        of_operands = [[*_strides(part, rank)[:-2], 0, 0] for part in (*a.parts, *b.parts)]
+        steps = *a.steps, *b.steps
+        layout = Layout(n, k, self._halves, depth, steps, cut.blocking, of_operands, of_tensors)
+        left, right = Packer(tiling, a.reader), Packer(tiling, b.reader)
         return Matmul(left, right, epilogue, layout, self._target), cut
 
     def _shape(self, stack: Stack) -> tuple[int, int, int]:
@@ -136,17 +165,3 @@ def _partial_strides(running: Array, rank: int, axis: int) -> list[int]:
     *items, _, _, down, across = _strides(np.empty(running.shape, running.dtype), rank)
     numbers = (0, running.nbytes) if axis else (running.nbytes, 0)
     return [*items, *numbers, down, across]
-
-
-def _parts(matrix: Matrix) -> tuple[Array, Array]:
-    """The elements and the scales. A plain array stands in for scales that are never read."""
-    return (matrix.codes, matrix.scales) if isinstance(matrix, MxTensor) else (matrix, matrix)
-
-
-def _runs_along(matrix: Matrix, axis: int) -> bool:
-    elements, scales = _parts(matrix)
-    return elements.dtype.isnative and _is_dense(elements, axis) and _is_dense(scales, axis)
-
-
-def _is_dense(array: Array, axis: int) -> bool:
-    return array.shape[axis] == 1 or array.strides[axis] == array.itemsize

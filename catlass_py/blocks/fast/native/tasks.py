@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catlass_py._support.integers import ceil_div, round_up
+from catlass_py._support.integers import ceil_div, round_down, round_up
 from catlass_py.codegen.llvm.matmul.call import Blocking
-from catlass_py.codegen.llvm.matmul.tiles import MOST_CELLS, TILE_ROWS, Tiling
+from catlass_py.codegen.llvm.matmul.tiles import MOST_CELLS, MOST_RUNS, TILE_ROWS, Tiling
 from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.formats import Array
 from catlass_py.host.work import shares, work_of
@@ -52,6 +52,7 @@ def cut(
     *,
     halves: int,
     cores: int,
+    scale_depth: int | None = None,
 ) -> Tasks:
     """Tasks for `cores` threads. A group is an item whose rows follow those of the one before."""
     m, n, k = shape
@@ -60,7 +61,8 @@ def cut(
     work = items * sum(work_of(rows, n * halves, cells) for rows in heights if rows)
     cores = shares(work, cores)
     sharing = ceil_div(cores, items * sum(map(bool, heights)))
-    blocking = _blocking((max(heights), n, cells), halves, b_is_transposed, tiling, sharing)
+    run = scale_depth // tiling.dot.group if scale_depth and scale_depth < k else None
+    blocking = _blocking((max(heights), n, cells), halves, b_is_transposed, tiling, sharing, run)
     down = _spans(heights, blocking.rows, TILE_ROWS)
     across = _spans([n], blocking.cols, tiling.cols)
     *item, above, left = np.indices((*batch, len(down), len(across))).reshape(len(batch) + 2, -1)
@@ -74,15 +76,32 @@ def cut(
     return Tasks(blocking, far_apart(runs, cores), (len(down), len(across)), work)
 
 
+def fits_a_block(scale_depth: int, tiling: Tiling) -> bool:
+    """Whether some block holds a whole number of runs of K that are that long."""
+    return math.lcm(scale_depth // tiling.dot.group, MX_BLOCK) <= MOST_CELLS
+
+
 def _blocking(
-    shape: tuple[int, int, int], halves: int, b_is_transposed: bool, tiling: Tiling, cores: int
+    shape: tuple[int, int, int],
+    halves: int,
+    b_is_transposed: bool,
+    tiling: Tiling,
+    cores: int,
+    run: int | None,
 ) -> Blocking:
-    """For an item whose K is counted in cells, and that `cores` threads share."""
+    """For an item whose K is counted in cells, and that `cores` threads share.
+
+    A block holds a whole number of each `run` of cells that shares a scale.
+    """
     m, n, k = shape
     deepest = _USUAL_CELLS_A_LANE * tiling.lanes
     if m <= _THIN:
         deepest = MOST_CELLS if b_is_transposed else _THIN_CELLS
-    depth = _even(k, deepest, MX_BLOCK)
+    multiple = MX_BLOCK
+    if run:
+        multiple = math.lcm(run, MX_BLOCK)
+        deepest = max(round_down(min(deepest, MOST_RUNS * run), multiple), multiple)
+    depth = _even(k, deepest, multiple)
     widest = min(_BLOCK_CELLS_A_LANE * tiling.lanes // depth, _WIDEST) // halves
     across = ceil_div(n, max(widest, tiling.cols))
     down = ceil_div(m, _TALLEST)

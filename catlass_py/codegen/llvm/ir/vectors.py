@@ -222,8 +222,9 @@ class Vec:
 
     def shuffle(self, order: Sequence[int], other: Vec | None = None) -> Vec:
         """The lanes named by `order`, in which those of `other` follow this vector's."""
-        return self.code.vector(
-            self.kind, f"shufflevector {self}, {other or self}, {self.code.integers(order)}"
+        code = self.code if len(order) == self.code.lanes else self.code.with_lanes(len(order))
+        return code.vector(
+            self.kind, f"shufflevector {self}, {other or self}, {code.integers(order)}"
         )
 
     def across(self, combine: Callable[[Vec, Vec], Vec]) -> Vec:

@@ -17,7 +17,13 @@ from catlass_py.codegen.llvm.jit import MachineCode, Target
 from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, dot_for
 from catlass_py.codegen.llvm.matmul.packing import Packer
-from catlass_py.codegen.llvm.matmul.product import ENTRY_POINT, Scratch, Setting, write_module
+from catlass_py.codegen.llvm.matmul.product import (
+    ENTRY_POINT,
+    Scales,
+    Scratch,
+    Setting,
+    write_module,
+)
 from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import Array
@@ -43,11 +49,13 @@ class Layout(NamedTuple):
     n: int
     k: int
     halves: int
-    b_stride: int
-    b_scale_stride: int
+    scale_depth: int | None
+    """How much of K shares a scale that applies after the cube."""
+    steps: tuple[int, int, int, int, int, int]
+    """The stride, the pitch and the scale stride of A, and then those of B."""
     blocking: Blocking
     operands: Sequence[Strides]
-    """A, its scales, B and its scales."""
+    """A and B, each followed by its scales and its offsets."""
     tensors: Sequence[Strides]
     """The epilogue's slots after those of the accumulator."""
 
@@ -59,8 +67,8 @@ def tiling_for(operands: Operands, target: Target) -> Tiling | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _compile(a: Packer, b: Packer, target: Target) -> MachineCode:
-    return MachineCode(write_module(a, b), ENTRY_POINT, target)
+def _compile(a: Packer, b: Packer, scales: Scales, target: Target) -> MachineCode:
+    return MachineCode(write_module(a, b, scales), ENTRY_POINT, target)
 
 
 class Matmul:
@@ -69,7 +77,10 @@ class Matmul:
     def __init__(
         self, a: Packer, b: Packer, epilogue: LlvmKernel, layout: Layout, target: Target
     ) -> None:
-        self._code, self._epilogue = _compile(a, b, target), epilogue
+        scales = Scales.NONE
+        if layout.scale_depth:
+            scales = Scales.BLOCKS if layout.scale_depth < layout.k else Scales.WHOLE
+        self._code, self._epilogue = _compile(a, b, scales, target), epilogue
         self._function = _PRODUCT(self._code.address)
         tiling, halves, rank = a.tiling, layout.halves, len(layout.operands[0])
         half = round_up(layout.blocking.cols, tiling.cols) * CELL_BYTES
@@ -87,17 +98,17 @@ class Matmul:
             strides.append(by_position[slot.position])
             self._places += 0, result_stride if slot.position < halves else strides[-1][-2]
         setting = Setting(
-            n=layout.n,
-            k=layout.k,
-            halves=halves,
-            block_depth=layout.blocking.depth,
-            b_stride=layout.b_stride,
-            b_scale_stride=layout.b_scale_stride,
-            result_half=half,
-            result_stride=result_stride,
-            sweep=epilogue.address,
-            rank=rank,
-            array_count=len(strides),
+            layout.n,
+            layout.k,
+            halves,
+            layout.blocking.depth,
+            layout.scale_depth or 0,
+            *layout.steps,
+            half,
+            result_stride,
+            epilogue.address,
+            rank,
+            len(strides),
         )
         self._setting = _words([*setting, *self._offsets, *itertools.chain(*strides)])
 
@@ -126,10 +137,13 @@ def _scratch_sizes(
         corners=(len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
         table=epilogue.table_bytes,
         zeros=tiling.sum_bytes,
+        unscaled=tiling.sum_bytes,
         strip=max(TILE_ROWS, tiling.lanes) * PITCH,
         result=TILE_ROWS * (row_bytes + CACHE_LINE),
         block=round_up(ceil_div(depth, tiling.dot.group), tiling.lanes) * row_bytes,
-        partial=round_up(rows, TILE_ROWS) * row_bytes if depth < layout.k else 0,
+        partial=round_up(rows, TILE_ROWS) * row_bytes
+        if min(depth, layout.scale_depth or depth) < layout.k
+        else 0,
     )
 
 

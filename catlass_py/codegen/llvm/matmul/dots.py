@@ -12,7 +12,7 @@ from catlass_py.codegen.llvm.ir.vectors import EXPONENT_BIAS, FLOAT, I16, I32, V
 from catlass_py.codegen.llvm.jit import Target
 from catlass_py.codegen.llvm.lanes.conversions import widen
 from catlass_py.device.cube import Operands
-from catlass_py.device.formats import BFLOAT16, DType
+from catlass_py.device.formats import BFLOAT16, HIFLOAT8, DType
 
 CELL_BYTES = 4
 
@@ -95,7 +95,7 @@ def _instruction(stem: str, total: Vec, *operands: Vec) -> Vec:
 def dot_for(operands: Operands, target: Target) -> FloatDot | None:
     """The fastest way for `target`, or None where BLAS is the better choice."""
     features = set(target.features)
-    if operands.hf32 or not {"+avx2", "+fma", "+f16c"} <= features:
+    if operands.hf32 or HIFLOAT8 in operands.stored or not {"+avx2", "+fma", "+f16c"} <= features:
         return None
     if operands.a.is_integer:
         return (

@@ -4,66 +4,26 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import NamedTuple
 
 import attrs
 
-from catlass_py.codegen.llvm.ir import memory
-from catlass_py.codegen.llvm.ir.scalars import Int, Whole, counting
-from catlass_py.codegen.llvm.ir.vectors import I8, I32, Code, Vec
-from catlass_py.codegen.llvm.lanes.conversions import kind_of, widen, widen_finite, widen_scale
+from catlass_py.codegen.llvm.ir.scalars import Int, counting
+from catlass_py.codegen.llvm.ir.vectors import I32, Code, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES
+from catlass_py.codegen.llvm.matmul.reading import Reader, Source
 from catlass_py.codegen.llvm.matmul.tiles import PITCH, Tiling
-from catlass_py.device.cube import MX_BLOCK
-from catlass_py.device.formats import FLOAT32, Format
-
-
-class Source(NamedTuple):
-    """A corner of an operand, and of its scales if it has any. One axis of both is dense."""
-
-    address: Int
-    stride: Int
-    scales: Int
-    scale_stride: Int
 
 
 @attrs.frozen
 class Packer:
-    """Writes the functions that pack one operand. Its *lines* are rows of A or columns of B."""
+    """Writes the functions that pack one operand."""
 
     tiling: Tiling
-    format: Format
-    is_mx: bool
-    runs_along_k: bool
-    """Whether K is the dense axis."""
-
-    @property
-    def itemsize(self) -> int:
-        return max(self.format.bits // 8, 1)
-
-    def moved(self, source: Source, lines: Int | None = None, k: Int | None = None) -> Source:
-        address, stride, scales, scale_stride = source
-        steps: list[tuple[Whole, Whole]] = [(stride, scale_stride), (self.itemsize, 1)]
-        by_line, by_k = steps if self.runs_along_k else reversed(steps)
-        if lines is not None:
-            address, scales = address + lines * by_line[0], scales + lines * by_line[1]
-        if k is not None:
-            address, scales = address + k * by_k[0], scales + k // MX_BLOCK * by_k[1]
-        return Source(address, stride, scales, scale_stride)
+    reader: Reader
 
     def _elements(self, code: Code, source: Source, left: Int) -> Vec:
         """A vector along the dense axis, as parts of cells. Past `left` it is zero."""
-        dot, dtype = self.tiling.dot, self.format.dtype
-        kind = I8 if self.is_mx else kind_of(dtype)
-        x = memory.load(code, kind, source.address.pointer, left.name)
-        if not self.is_mx:
-            return dot.element(x, dtype)
-        count = left.at_most(1) if self.runs_along_k else left
-        scales = memory.load(code, I8, source.scales.pointer, count.name)
-        if self.runs_along_k:
-            scales = scales.shuffle([0] * code.lanes)
-        values = widen_finite(x, self.format) if self.format.bits == 4 else widen(x, dtype)
-        return dot.element(values * widen_scale(scales), FLOAT32)
+        return self.tiling.dot.element(*self.reader.read(code, source, left))
 
     def strip(self, height: int, source: Source, lines: Int, depth: Int, strip: Int) -> None:
         """Fill `height` rows of `strip` from `lines` that run along K."""
@@ -71,13 +31,13 @@ class Packer:
         wide = code.with_lanes(code.lanes * group)
         with counting(code, height) as row:
             length = (row < lines).choose(depth, 0)
-            start, packed = self.moved(source, lines=row), strip + row * PITCH
+            start, packed = source.moved(lines=row), strip + row * PITCH
             with counting(code, depth, wide.lanes) as k:
-                x = self._elements(wide, self.moved(start, k=k), length - k)
+                x = self._elements(wide, start.moved(k=k), length - k)
                 (packed + k * (CELL_BYTES // group)).store(x)
 
     def block(self, source: Source, cols: Int, depth: Int, block: Int, spare_strip: Int) -> None:
-        if self.runs_along_k:
+        if self.reader.runs_along_k:
             self._transposed_block(source, cols, depth, block, spare_strip)
         else:
             self._block(source, cols, depth, block)
@@ -95,7 +55,7 @@ class Packer:
             for part in range(group):
                 k = cell * group + part
                 left = (k < depth).choose(cols - col, 0)
-                x = self._elements(wide, self.moved(source, col, k), left)
+                x = self._elements(wide, source.moved(col, k), left)
                 parts.append(x.to("zext", I32) << 32 // group * part)
             packed = tiling.dot.of_b(functools.reduce(operator.or_, parts))
             tiling.in_block(block, cells, cell, col).store(packed)
@@ -107,7 +67,7 @@ class Packer:
         code, tiling = block.code, self.tiling
         cells = depth.ceil_div(tiling.dot.group)
         with counting(code, cols.ceil_div(tiling.cols) * tiling.cols, code.lanes) as col:
-            self.strip(code.lanes, self.moved(source, col), cols - col, depth, strip)
+            self.strip(code.lanes, source.moved(col), cols - col, depth, strip)
             with counting(code, cells, code.lanes) as cell:
                 corner, target = strip + cell * CELL_BYTES, tiling.in_block(block, cells, cell, col)
                 square = [(corner + row * PITCH).load(I32) for row in range(code.lanes)]

@@ -2,15 +2,17 @@
 
 The entry point works through *tasks*. A task is a row of words: its rows, its columns (of each
 half), and the coordinates of its corner, which end with its row and its column. Each array has an
-address, and a stride for each coordinate. The arrays are A, its scales, B, its scales, and the
-slots of the epilogue.
+address, and a stride for each coordinate. The arrays are A and B, each followed by its scales
+and its offsets, and then the slots of the epilogue. Rows and columns move only in the slots.
 """
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 import attrs
@@ -28,13 +30,25 @@ from catlass_py.codegen.llvm.ir.scalars import (
 )
 from catlass_py.codegen.llvm.ir.vectors import I16, I32, Code, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
-from catlass_py.codegen.llvm.matmul.packing import Packer, Source
-from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
+from catlass_py.codegen.llvm.matmul.packing import Packer
+from catlass_py.codegen.llvm.matmul.reading import Source
+from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, STARTS, TILE_ROWS, Tiling
 from catlass_py.device.formats import BFLOAT16
 
 ENTRY_POINT = "product"
 Word = TypeVar("Word")
-_A, _A_SCALES, _B, _B_SCALES, _FIRST_SLOT = range(5)
+_A, _B, _FIRST_SLOT = 0, 3, 6
+_SHORTEST_RUN = 8  # Cells of int8 in the shortest block that shares a scale.
+
+
+class Scales(enum.Enum):
+    """Which scales apply after the cube. They are float32, as (M, blocks) and (blocks, N)."""
+
+    NONE = enum.auto()
+    WHOLE = enum.auto()
+    """One for all of K."""
+    BLOCKS = enum.auto()
+    """One for each run of `scale_depth`, of which a block of B holds a whole number."""
 
 
 class Setting(NamedTuple, Generic[Word]):
@@ -45,8 +59,13 @@ class Setting(NamedTuple, Generic[Word]):
     halves: Word
     """B is this many times N wide."""
     block_depth: Word
+    scale_depth: Word
+    a_stride: Word
+    """These six are as in `Source`."""
+    a_pitch: Word
+    a_scale_stride: Word
     b_stride: Word
-    """Along whichever axis of B is not dense."""
+    b_pitch: Word
     b_scale_stride: Word
     result_half: Word
     result_stride: Word
@@ -66,6 +85,8 @@ class Scratch(NamedTuple, Generic[Word]):
     """That of the epilogue. The caller fills in all but its addresses."""
     zeros: Word
     """What the sums of a tile are before the first block."""
+    unscaled: Word
+    """The sums of a tile that await their scales."""
     strip: Word
     result: Word
     """A strip of the accumulator, with the halves of a row side by side."""
@@ -81,7 +102,7 @@ class _Call(NamedTuple):
     strides: Int
 
 
-def write_module(a: Packer, b: Packer) -> str:
+def write_module(a: Packer, b: Packer, scales: Scales) -> str:
     def write(words: Int, addresses: Int, memory: Int, tasks: Int, count: Int) -> None:
         code, numbers = words.code, itertools.count()
         setting = Setting(*(words.word(next(numbers)) for _ in Setting._fields))
@@ -92,7 +113,8 @@ def write_module(a: Packer, b: Packer) -> str:
         size = (setting.rank + 2) * WORD_BYTES
         with counting(code, count) as number:
             following = (number + 1).at_most(count - 1)
-            _TaskWriter(a, b, shared, tasks + number * size, tasks + following * size).write()
+            places = tasks + number * size, tasks + following * size
+            _TaskWriter(a, b, scales, shared, *places).write()
 
     module = Code(a.tiling.lanes, has_half=True)
     define(module, ENTRY_POINT, 5, write, public=True)
@@ -110,26 +132,39 @@ class _Block(NamedTuple):
     """The corner in B of the block after this one."""
 
 
+class _Place(NamedTuple):
+    """A tile of a task: its corner, the columns that remain, its part of B, and where sums go."""
+
+    row: Int
+    col: Int
+    cols: Int
+    tile: Int
+    partial: Int
+    result: Int
+
+
 class _TaskWriter:
-    def __init__(self, a: Packer, b: Packer, shared: _Call, task: Int, following: Int) -> None:
-        self._a, self._b, self._tiling = a, b, a.tiling
+    def __init__(
+        self, a: Packer, b: Packer, scales: Scales, shared: _Call, task: Int, following: Int
+    ) -> None:
+        self._a, self._b, self._tiling, self._scales = a, b, a.tiling, scales
         self._setting, self._scratch, self._addresses, self._strides = shared
         self._task, self._following, self._code = task, following, task.code
         self._rows, self._cols = task.word(0), task.word(1)
         self._tiles = self._cols.ceil_div(self._tiling.cols)
-        self._fears_tiny = isinstance(self._tiling.dot, PairDot) and a.format.dtype == BFLOAT16
+        multiplied = a.reader.widen or a.reader.format
+        self._fears_tiny = isinstance(self._tiling.dot, PairDot) and multiplied.dtype == BFLOAT16
 
     def write(self) -> None:
         code, setting, tiling = self._code, self._setting, self._tiling
-        for_next_task = self._find_corners(self._following).word(_B)
-        corners = self._find_corners(self._task)
-        b = Source(
-            corners.word(_B), setting.b_stride, corners.word(_B_SCALES), setting.b_scale_stride
-        )
+        for_next_task = self._b.reader.address(self._enter(self._following)[1])
+        self._sources = _, b = self._enter(self._task)
         with counting(code, setting.k, setting.block_depth) as start:
             depth = (setting.k - start).at_most(setting.block_depth)
             is_last = start + depth + 1 > setting.k
-            following = is_last.choose(for_next_task, self._b.moved(b, k=start + depth).address)
+            following = is_last.choose(
+                for_next_task, self._b.reader.address(b.moved(k=start + depth))
+            )
             block = _Block(start, depth, depth.ceil_div(tiling.dot.group), is_last, following)
             self._pack_block(b, block)
             size = tiling.tile_bytes(block.cells) * self._tiles * setting.halves
@@ -149,14 +184,20 @@ class _TaskWriter:
     def _at_row(self, array: Whole, row: Int) -> Int:
         return self._scratch.corners.word(array) + row * self._row_stride(array)
 
-    def _find_corners(self, task: Int) -> Int:
-        corners = self._scratch.corners
+    def _enter(self, task: Int) -> tuple[Source, Source]:
+        """Find where a task begins in each array, and give that place in A and in B."""
+        setting, corners, k = self._setting, self._scratch.corners, Int(self._code, "0")
         with counting(self._code, self._setting.array_count) as array:
             corner = corners + array * WORD_BYTES
             corner.set_word(self._addresses.word(array))
             with counting(self._code, self._setting.rank) as axis:
                 corner.set_word(corner.word() + task.word(axis + 2) * self._stride(array, axis))
-        return corners
+        a, b = ((corners.word(x), corners.word(x + 1), corners.word(x + 2)) for x in (_A, _B))
+        row, col = task.word(setting.rank), task.word(setting.rank + 1)
+        return (
+            Source(*a, setting.a_stride, setting.a_pitch, setting.a_scale_stride, row, k),
+            Source(*b, setting.b_stride, setting.b_pitch, setting.b_scale_stride, col, k),
+        )
 
     def _call(self, name: str, write: Callable[..., None], *arguments: Whole) -> None:
         """Inner loops get functions of their own, and so all of the registers."""
@@ -169,14 +210,14 @@ class _TaskWriter:
     def _pack_block(self, corner: Source, block: _Block) -> None:
         setting, b = self._setting, self._b
         with counting(self._code, setting.halves) as half:
-            source = b.moved(corner, half * setting.n, block.start)
+            source = corner.moved(half * setting.n, block.start)
             target = self._scratch.block + half * self._tiles * self._tiling.tile_bytes(block.cells)
             self._pack(
                 "pack_block", b.block, source, self._cols, block.depth, target, self._scratch.strip
             )
 
     def _multiplier(self, tiling: Tiling) -> Int:
-        return define(self._code, f"multiply.{type(tiling.dot).__name__}", 7, tiling.multiply)
+        return define(self._code, f"multiply.{type(tiling.dot).__name__}", 8, tiling.multiply)
 
     def _guarded(self, multiply: Int, start: Int, size: Int, rows: int = 1) -> Int:
         """`multiply`, or its stand-in if these packed bytes hold a number too small for it."""
@@ -192,57 +233,97 @@ class _TaskWriter:
         return any_lane(least[0] < PairDot.SAFE).choose(careful, multiply)
 
     def _pack_strip(self, block: _Block, row: Int, height: Int) -> Source:
-        places = ((self._at_row(array, row), self._row_stride(array)) for array in (_A, _A_SCALES))
-        source = self._a.moved(Source(*itertools.chain(*places)), k=block.start)
+        source = self._sources[0].moved(row, block.start)
         write, strip = functools.partial(self._a.strip, TILE_ROWS), self._scratch.strip
         self._pack("pack_strip", write, source, height, block.depth, strip)
         if isinstance(self._tiling.dot, QuadDot):
-            self._call("note_starts", self._tiling.note_starts, strip, block.cells)
+            lanes = _SHORTEST_RUN if self._scales is Scales.BLOCKS else self._tiling.lanes
+            note = functools.partial(self._tiling.note_starts, lanes)
+            with self._runs(block) as (number, first, cells):
+                starts = strip + STARTS + number * CELL_BYTES
+                self._call("note_starts", note, strip + first * CELL_BYTES, cells, starts)
         return source
+
+    @contextlib.contextmanager
+    def _runs(self, block: _Block) -> Iterator[tuple[Int, Int, Int]]:
+        """The parts of a block that are summed apart: the number, first cell and cells of each."""
+        if self._scales is not Scales.BLOCKS:
+            yield Int(self._code, "0"), Int(self._code, "0"), block.cells
+            return
+        size = self._setting.scale_depth // self._tiling.dot.group
+        with counting(self._code, block.cells.ceil_div(size)) as number:
+            yield number, number * size, (block.cells - number * size).at_most(size)
 
     def _multiply_strip(self, multiply: Int, block: _Block, row: Int, height: Int) -> None:
         tiling, setting = self._tiling, self._setting
         source = self._pack_strip(block, row, height)
         multiply = self._guarded(multiply, self._scratch.strip, block.cells * CELL_BYTES, TILE_ROWS)
         count, width = self._tiles * setting.halves, tiling.cols * CELL_BYTES
+        following = self._a.reader.address(source) + source.stride * TILE_ROWS
         with counting(self._code, count) as number:
             half = number // self._tiles
             col = (number - half * self._tiles) * tiling.cols
             # While a tile is multiplied, its share arrives of whatever is needed next.
-            self._prefetch_strip(block, source.address + source.stride * TILE_ROWS, number, count)
-            self._prefetch_block(block, row, half, col)
+            if not self._a.reader.is_nz:
+                self._prefetch_strip(block, following, number, count)
+            if not self._b.reader.is_nz:
+                self._prefetch_block(block, row, half, col)
             with when(block.is_last):
                 self._prefetch_slots(row, col)
             partial = self._scratch.partial + (row * count + number * TILE_ROWS) * width
             result = self._scratch.result + half * setting.result_half + col * CELL_BYTES
-            call(
-                multiply,
-                self._cols - col,
-                self._scratch.strip,
-                self._scratch.block + number * tiling.tile_bytes(block.cells),
-                block.cells,
-                block.start.choose(partial, self._scratch.zeros),
-                block.is_last.choose(result, partial),
-                block.is_last.choose(setting.result_stride, width),
+            tile = self._scratch.block + number * tiling.tile_bytes(block.cells)
+            place = _Place(row, col + half * setting.n, self._cols - col, tile, partial, result)
+            self._multiply_tile(multiply, block, place)
+
+    def _multiply_tile(self, multiply: Int, block: _Block, place: _Place) -> None:
+        scratch, width = self._scratch, self._tiling.cols * CELL_BYTES
+        with self._runs(block) as (number, first, cells):
+            strip, starts = (
+                scratch.strip + first * CELL_BYTES,
+                scratch.strip + STARTS + number * CELL_BYTES,
             )
+            operands = place.cols, strip, starts, place.tile + first * width, cells
+            earlier = (block.start | first).choose(place.partial, scratch.zeros)
+            is_last = block.is_last * (first + cells + 1 > block.cells)
+            result = is_last.choose(place.result, place.partial)
+            stride = is_last.choose(self._setting.result_stride, width)
+            if self._scales is Scales.NONE:
+                call(multiply, *operands, earlier, result, stride)
+            elif self._scales is Scales.BLOCKS:
+                call(multiply, *operands, scratch.zeros, scratch.unscaled, width)
+                run = block.start // self._setting.scale_depth + number
+                self._add_scaled(place, run, earlier, result, stride)
+            else:
+                sums = is_last.choose(scratch.unscaled, place.partial)
+                call(multiply, *operands, earlier, sums, width)
+                with when(is_last):
+                    self._add_scaled(place, number, scratch.zeros, result, stride)
+
+    def _add_scaled(self, place: _Place, run: Int, *targets: Int) -> None:
+        a, b = self._sources
+        of_a = a.scales + (a.line + place.row) * a.scale_stride + run * CELL_BYTES
+        of_b = b.scales + run * b.scale_stride + (b.line + place.col) * CELL_BYTES
+        factors = self._scratch.unscaled, of_a, a.scale_stride, of_b
+        self._call("add_scaled", self._tiling.add_scaled, *factors, *targets)
 
     def _prefetch(self, corner: Int, stride: Int, rows: Whole, length: Whole) -> None:
         self._call("prefetch", _write_prefetch, corner, stride, rows, length)
 
     def _prefetch_strip(self, block: _Block, corner: Int, number: Int, count: Int) -> None:
-        length = block.depth * self._a.itemsize
+        length = block.depth * self._a.reader.bits // 8
         share = length.ceil_div(count * CACHE_LINE) * CACHE_LINE
         with when(number * share < length):
-            self._prefetch(corner + number * share, self._row_stride(_A), TILE_ROWS, share)
+            self._prefetch(corner + number * share, self._setting.a_stride, TILE_ROWS, share)
 
     def _prefetch_block(self, block: _Block, row: Int, half: Int, col: Int) -> None:
-        stride, size = self._setting.b_stride, self._b.itemsize
+        stride, bits = self._setting.b_stride, self._b.reader.bits
         cols = (self._cols - col).at_most(self._tiling.cols)
         col += half * self._setting.n
-        if self._b.runs_along_k:
-            runs, length, offset = cols, block.depth * size, col * stride
+        if self._b.reader.runs_along_k:
+            runs, length, offset = cols, block.depth * bits // 8, col * stride
         else:
-            runs, length, offset = block.depth, cols * size, col * size
+            runs, length, offset = block.depth, cols * bits // 8, col * bits // 8
         share = runs.ceil_div(self._rows.ceil_div(TILE_ROWS))
         first = row // TILE_ROWS * share
         with when(first < runs):

@@ -13,15 +13,17 @@ import operator
 import attrs
 
 from catlass_py.codegen.llvm.ir.scalars import Int, counting, when
-from catlass_py.codegen.llvm.ir.vectors import I32
+from catlass_py.codegen.llvm.ir.vectors import FLOAT, I32
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, FloatDot, QuadDot
 
 CACHE_LINE = 64
 TILE_ROWS = 6
 MOST_CELLS = 1024
 """Along K, in one strip or block."""
-_START = MOST_CELLS * CELL_BYTES  # After a row's cells comes the vector that its sums start at.
-PITCH = _START + CACHE_LINE
+STARTS = MOST_CELLS * CELL_BYTES
+"""After a row's cells comes what its sums start at, for each run of K that is summed apart."""
+PITCH = STARTS + CACHE_LINE
+MOST_RUNS = CACHE_LINE // CELL_BYTES
 
 
 @attrs.frozen
@@ -59,18 +61,27 @@ class Tiling:
         within = (cell - tile) * self.cols + col
         return block + tile * self.tile_bytes(cells) + within * CELL_BYTES
 
-    def note_starts(self, strip: Int, cells: Int) -> None:
-        """Put after each row of a strip what takes the offset of B out of its sums."""
-        code = strip.code
+    def note_starts(self, lanes: int, strip: Int, cells: Int, starts: Int) -> None:
+        """Note for each row what takes the offset of B out of its sums, `lanes` cells at a time."""
+        code = strip.code.with_lanes(lanes)
+        strip = Int(code, strip.name)
         zero = code.constant(I32, 0)
         with counting(code, TILE_ROWS * PITCH, PITCH) as row:
             total = [zero]
-            with counting(code, cells * CELL_BYTES, self._vector_bytes, total) as at:
+            with counting(code, cells * CELL_BYTES, lanes * CELL_BYTES, total) as at:
                 total[0] = self.dot.add(total[0], (strip + row + at).load(I32), self.dot.of_b(zero))
-            (strip + row + _START).store(-total[0].across(operator.add))
+            (starts + row).store((-total[0].across(operator.add)).shuffle([0]))
 
     def multiply(
-        self, cols: Int, strip: Int, tile: Int, cells: Int, earlier: Int, result: Int, stride: Int
+        self,
+        cols: Int,
+        strip: Int,
+        starts: Int,
+        tile: Int,
+        cells: Int,
+        earlier: Int,
+        result: Int,
+        stride: Int,
     ) -> None:
         """Store in `result`, with rows `stride` apart, a product plus the dense tile `earlier`.
 
@@ -83,12 +94,13 @@ class Tiling:
             (first_half, cols < self.cols // 2 + 1),
         ):
             with when(is_due):
-                self._multiply(offsets, strip, tile, cells, earlier, result, stride)
+                self._multiply(offsets, strip, starts, tile, cells, earlier, result, stride)
 
     def _multiply(
         self,
         offsets: range,
         strip: Int,
+        starts: Int,
         tile: Int,
         cells: Int,
         earlier: Int,
@@ -98,7 +110,7 @@ class Tiling:
         code, kind, width = strip.code, self.dot.sum_kind, self.cols * CELL_BYTES
         places = [(row, offset) for row in range(TILE_ROWS) for offset in offsets]
         sums = [
-            (strip + (row * PITCH + _START)).load(kind)
+            (starts + row * PITCH).broadcast(kind)
             if isinstance(self.dot, QuadDot)
             else code.constant(kind, 0)
             for row, _ in places
@@ -115,3 +127,20 @@ class Tiling:
         for total, (row, offset) in zip(sums, places, strict=True):
             before = (earlier + (row * width + offset)).load(kind)
             (result + stride * row + offset).store(before + total)
+
+    def add_scaled(
+        self, sums: Int, of_a: Int, down: Int, of_b: Int, earlier: Int, result: Int, stride: Int
+    ) -> None:
+        """Store in `result` the dense tile `earlier` plus the dense `sums` times their scales.
+
+        Those of the rows lie `down` apart from `of_a`, and those of the columns at `of_b`.
+        """
+        width = self.cols * CELL_BYTES
+        b = {offset: (of_b + offset).load(FLOAT) for offset in self._offsets}
+        for row in range(TILE_ROWS):
+            a = (of_a + down * row).broadcast(FLOAT)
+            for offset in self._offsets:
+                x = (sums + (row * width + offset)).load(self.dot.sum_kind)
+                x = x if x.is_float else x.to("sitofp", FLOAT)
+                before = (earlier + (row * width + offset)).load(FLOAT)
+                (result + stride * row + offset).store(before + x * (a * b[offset]))
