@@ -9,6 +9,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 import timing
+from peer_operands import W4A16, BlockFp8
 
 from catlass_py import Gemm, GroupedGemm, fn
 
@@ -76,11 +77,14 @@ class Case(NamedTuple):
     out_dtype: np.dtype | tuple[np.dtype, ...]
     """A tuple if the epilogue returns one."""
     group_count: int = 0
+    scaled: type | None = None
+    """A kind from `peer_operands`. A peer may then multiply in `dtype`."""
 
     @property
     def title(self):
         groups = f" in {self.group_count} uneven groups" if self.group_count else ""
-        return f"{'×'.join(map(str, self.shape))}{groups}, {self.dtype}: {self.description}"
+        kind = self.scaled.name if self.scaled else self.dtype
+        return f"{'×'.join(map(str, self.shape))}{groups}, {kind}: {self.description}"
 
     @property
     def input_names(self):
@@ -122,7 +126,9 @@ class Case(NamedTuple):
             chosen = [rng.choice(m // EXPERTS_A_TOKEN, rows, False) for rows in self.groups]
             return np.concatenate([np.sort(each) for each in chosen])
 
-        if self.dtype == INT8:
+        if self.scaled:
+            a, b = self.scaled.draw(rng, m, n, k)
+        elif self.dtype == INT8:
             a, b = (rng.integers(-128, 128, shape, INT8) for shape in [(m, k), (*stack, k, n)])
         else:
             a, b = normal((m, k), self.dtype), normal((*stack, k, n), self.dtype, k**-0.5)
@@ -145,7 +151,16 @@ class Case(NamedTuple):
         """The case in catlass_py, as a function of `arrays()`."""
         names, grouping = self.input_names, {"groups": self.groups} if self.group_count else {}
         gemm = (GroupedGemm if self.group_count else Gemm)(self._formula(OurOps), **options)
-        return lambda a, b, *inputs: gemm(a, b, **grouping, **dict(zip(names, inputs, strict=True)))
+
+        def call(a, b, *inputs):
+            a, b = self.scaled.ours(a, b) if self.scaled else (a, b)
+            return gemm(a, b, **grouping, **dict(zip(names, inputs, strict=True)))
+
+        return call
+
+    def plain(self, ops, a, b):
+        """The operands as a peer multiplies them."""
+        return self.scaled.dequantised(ops, a, b) if self.scaled else (a, b)
 
     def unfused(self, ops, matmul, compiler=lambda function: function):
         """The case in a peer, as a function of `arrays()`. `compiler` gets one group's work."""
@@ -153,7 +168,7 @@ class Case(NamedTuple):
 
         @compiler
         def whole(a, b, *inputs):
-            return formula(matmul(a, b), *inputs)
+            return formula(matmul(*self.plain(ops, a, b)), *inputs)
 
         def by_group(a, b, *inputs):
             given, parts, first = dict(zip(self.input_names, inputs, strict=True)), [], 0
@@ -211,6 +226,8 @@ CASES = (
     Case("norm", (4096, 4096, 512), BF16, "residual, RMSNorm", residual_rms_norm, (BF16, BF16)),
     Case("rope", (2048, 4096, 1536), BF16, "RoPE by position", rope, BF16),
     Case("combine", (8192, 2048, 768), INT8, "scales, weighted add by token", combine, F32, 32),
+    Case("fp8", (512, 4096, 7168), BF16, "bias", bias_only, BF16, scaled=BlockFp8),
+    Case("w4a16", (16, 14336, 4096), BF16, "bias", bias_only, BF16, scaled=W4A16),
 )
 
 OurOps = SimpleNamespace(**vars(fn), concatenate=np.concatenate)

@@ -1,11 +1,10 @@
 """The ways in which torch and JAX can compute a case. `peers.py` races the fastest of each."""
 
-import functools
 import os
 from types import SimpleNamespace
 
 import numpy as np
-from peer_cases import BF16, F32, INT8
+from peer_cases import F32, INT8
 
 # NumPy asks for huge pages by itself. Without them, torch would lose its time to page faults.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -41,7 +40,9 @@ class Torch:
         if self._onednn:
             routes["oneDNN"] = lambda a, b: self._onednn(a.float(), b.float())
         if dtype != F32:
-            routes["native"] = torch._int_mm if dtype == INT8 else torch.mm
+            own = getattr(torch, dtype.name)
+            matmul = torch._int_mm if dtype == INT8 else torch.mm
+            routes["native"] = lambda a, b: matmul(a.to(own), b.to(own))
         return routes
 
     def product(self, matmul):
@@ -77,9 +78,10 @@ class Torch:
         return self.function(case, matmul, compiler=compiler)
 
     def take(self, array):
-        if array.dtype == BF16:
-            return self._torch.from_numpy(array.view(np.int16)).view(self._torch.bfloat16)
-        return self._torch.from_numpy(array)
+        if isinstance(array, tuple):
+            return tuple(map(self.take, array))
+        bits = self._torch.from_numpy(array.view(f"i{array.itemsize}"))
+        return bits.view(getattr(self._torch, array.dtype.name))
 
     def give(self, tensor):
         return tensor.float().numpy()
@@ -96,7 +98,9 @@ class Jax:
         routes = {"f32": lambda a, b: matmul(a.astype(F32), b.astype(F32))}
         if dtype != F32:
             accumulator = np.int32 if dtype == INT8 else F32
-            routes["native"] = functools.partial(matmul, preferred_element_type=accumulator)
+            routes["native"] = lambda a, b: matmul(
+                a.astype(dtype), b.astype(dtype), preferred_element_type=accumulator
+            )
         return routes
 
     def function(self, case, matmul):

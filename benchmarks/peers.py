@@ -15,7 +15,7 @@ import tracemalloc
 
 import numpy as np
 import timing
-from peer_cases import CASES, F32, as_tuple, bias_only, check, in_numpy, reference
+from peer_cases import CASES, F32, NumpyOps, as_tuple, bias_only, check, in_numpy, reference
 from peer_routes import Jax, Torch
 from timing import at_least, at_most, figure, print_table, race, seconds_of
 
@@ -38,7 +38,7 @@ def hopeful_routes(library, case):
     """Some routes take minutes, so all are first tried on a corner of the problem."""
     routes, (m, n, k) = library.matmuls(case.dtype), case.shape
     corner = min(m, 128), min(n, 1024), min(k, 1024)
-    sample = case._replace(shape=corner, epilogue=bias_only, group_count=0)
+    sample = case._replace(shape=corner, epilogue=bias_only, group_count=0, scaled=None)
     operands = [library.take(array) for array in sample.arrays()[:2]]
     seconds = {
         name: least_seconds(functools.partial(library.product(matmul), *operands))
@@ -82,7 +82,7 @@ def fastest_routes(raced):
 
 
 def bare_matmul(case, a, b):
-    a, b = a.astype(F32), b.astype(F32)
+    a, b = (x.astype(F32) for x in case.plain(NumpyOps, a, b))
     if not case.groups:
         return lambda: a @ b
     parts = np.split(a, np.cumsum(case.groups)[:-1])
@@ -169,7 +169,7 @@ def memory(cases):
     rows, worst = [], 0
     for case in cases:
         arrays = case.arrays()
-        allowed = min(arrays[0].size, arrays[1].size) * F32.itemsize
+        allowed = min(x.size for x in case.plain(NumpyOps, *arrays[:2])) * F32.itemsize
         peaks = [extra_memory(case.fused(backend=name), arrays) for name in ("llvm", "numpy")]
         worst = max(worst, (max(peaks) - allowed) / usable_cores())
         rows.append((case.title, *(figure(each / MIB) for each in (*peaks, allowed))))
