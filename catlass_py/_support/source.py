@@ -32,9 +32,12 @@ class SourceLine(NamedTuple):
 
 
 def _first_user_frame() -> tuple[FrameType, int]:
-    """The innermost frame outside this library, and how far it is above the caller."""
+    """The innermost frame outside this library and torch, and how far it is above the caller."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
+        or frame.f_globals.get("__name__", "").startswith("torch.")
+    ):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
@@ -47,6 +50,11 @@ def is_own_file(filename: str) -> bool:
 def user_line() -> SourceLine:
     """The line outside this library that led to the current call."""
     return SourceLine.of(_first_user_frame()[0])
+
+
+def user_globals() -> dict[str, object]:
+    """The globals of the module that holds that line."""
+    return _first_user_frame()[0].f_globals
 
 
 def refusal(kind: type[CatlassError], problem: str, mend: str = "") -> CatlassError:

@@ -24,6 +24,7 @@ from catlass_py.epilogue.tracing.language.capture import (
     capture,
     name_of,
     parameters_of,
+    signature_of,
 )
 from catlass_py.epilogue.tracing.language.operations import exact_type
 from catlass_py.epilogue.tracing.language.proxy import Proxy
@@ -45,7 +46,7 @@ class FusedFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         if isinstance(function, FusedFunction):
             function = function.function
-        if isinstance(function, np.ufunc) and function.nin == 1:
+        if _takes_one_array(function):
             self.__name__ = self.__qualname__ = function.__name__
             function = functools.partial(_call_on, function)
         else:
@@ -60,7 +61,7 @@ class FusedFunction:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        return signature_of(self.function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The reference: the result on whole arrays in float64, rounded only by its own casts.
@@ -160,8 +161,15 @@ def graph_of(run: Capture, target: Target, *, arch: Arch, fold: bool) -> Graph:
     )
 
 
-def _call_on(ufunc: np.ufunc, acc: Any) -> Any:
-    return ufunc(acc)
+def _takes_one_array(function: object) -> bool:
+    """A unary ufunc, or a function such as `torch.relu`, which does not tell its parameters."""
+    if isinstance(function, np.ufunc):
+        return function.nin == 1
+    return inspect.isbuiltin(function) and str(function.__module__).startswith("torch")
+
+
+def _call_on(function: Callable[..., Any], acc: Any) -> Any:
+    return function(acc)
 
 
 def _holds_value(argument: object) -> bool:

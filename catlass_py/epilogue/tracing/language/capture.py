@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Collection, Hashable, Mapping
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, TypeAlias
@@ -98,6 +99,7 @@ class Parameters(NamedTuple):
 
 def parameters_of(function: Callable[..., Any]) -> Parameters:
     """As they are now: a notebook's autoreload gives a function new code and new defaults."""
+    function = _declaring(function)
     # `inspect` takes longer than most traces, so it is kept for what has no code of its own.
     plain = function.__func__ if isinstance(function, MethodType) else function
     if type(plain) is not FunctionType or plain.__dict__:
@@ -115,6 +117,16 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
 def _parameters_of_code(code: CodeType, is_bound: bool) -> Parameters:
     blank = FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
     return _inspect(MethodType(blank, object()) if is_bound else blank)
+
+
+def _declaring(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A module of torch's takes any arguments, and hands them to its `forward`."""
+    torch = sys.modules.get("torch")
+    return function.forward if torch and isinstance(function, torch.nn.Module) else function
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(_declaring(function))
 
 
 def _inspect(function: Callable[..., Any]) -> Parameters:

@@ -57,7 +57,7 @@ def _logical_not(x: Any) -> Any:
     return apply(COMPARE["eq"], x, 0)
 
 
-def _is_truth(value: Value) -> bool:
+def is_truth(value: Value) -> bool:
     """A bool array reaches the device as int8, and a comparison of numbers is a number."""
     content = value.content
     if not isinstance(content, Expr):
@@ -75,7 +75,7 @@ def _is_truth(value: Value) -> bool:
 def _bitwise(op: Elementwise, logical: Callable[..., Any]) -> Callable[..., Any]:
     def bitwise(*operands: Any) -> Any:
         values = [as_value(each) for each in operands]
-        if all(map(_is_truth, values)):
+        if all(map(is_truth, values)):
             return logical(*operands)
         if not all(is_whole(each.dtype) for each in values):
             raise refusal(

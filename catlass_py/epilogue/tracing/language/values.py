@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from catlass_py.epilogue.tracing.language.expressions import (
     Call,
     Expr,
     Operation,
+    Reshape,
+    Take,
 )
 from catlass_py.epilogue.tracing.language.operations import (
     BOOL,
@@ -33,19 +36,39 @@ class Value:
     """An array or a number within a fused function.
 
     While tracing it holds an expression. On plain arrays it holds data, in float64 or int64 unless
-    a cast has just rounded it. Either way, `dtype` is the type that a device would give it.
+    a cast has just rounded it. Either way, `element_type` is the type that a device would give it.
     """
 
-    __slots__ = ("content", "dtype", "origin", "trace")
+    __slots__ = ("__weakref__", "content", "element_type", "origin", "trace", "view_of", "views")
 
     def __init__(
         self, content: Expr | Array, dtype: DType, trace: Trace | None, origin: str | None = None
     ) -> None:
         self.content = content
-        self.dtype = dtype
+        self.element_type = dtype
         self.trace = trace
         self.origin = origin
         """The input that gave it its shape, for messages."""
+        self.view_of: tuple[Value, Operation] | None = None
+        """The value whose memory it would share in torch, which a change in place reaches too."""
+        self.views: tuple[weakref.ref[Value], ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        """The type of its elements."""
+        return self.element_type
+
+    @property
+    def is_retired(self) -> bool:
+        """Whether it lost its content when a value that shares its memory was changed."""
+        try:
+            object.__getattribute__(self, "content")
+        except AttributeError:
+            return True
+        return False
+
+    def live_views(self) -> list[Value]:
+        return [view for each in self.views if (view := each()) is not None]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -75,17 +98,19 @@ def as_value(operand: object, origin: str | None = None, kind: type[Value] = Val
 def apply(op: Operation, *operands: object, shape: tuple[int, ...] | None = None) -> Any:
     """One operation: traced if an operand is, and a plain array if all of them are plain.
 
-    Otherwise the result has the class of the values among its operands, and so their operators.
+    Otherwise the result has the most derived class among its operands, and so their operators.
     """
     values, dtypes, shapes = [], [], []
     kind = trace = origin = None
     for operand in operands:
         if isinstance(operand, Value):
-            value, kind, trace = operand, type(operand), trace or operand.trace
+            value, trace = operand, trace or operand.trace
+            if kind is None or isinstance(operand, kind):
+                kind = type(operand)
         else:
             value = as_value(operand)
         values.append(value)
-        dtypes.append(value.dtype)
+        dtypes.append(value.element_type)
         shapes.append(value.content.shape)
     # What a ComputeFn does can change, so its type is never remembered.
     dtype = (result_type if isinstance(op, Call) else _known_result_type)(op, *dtypes)
@@ -100,9 +125,16 @@ def apply(op: Operation, *operands: object, shape: tuple[int, ...] | None = None
             break
     if kind and trace:
         expressions = [expression_of(value, trace) for value in values]
-        return kind(trace.add(op, dtype, shape, expressions), dtype, trace, origin)
-    data = evaluate(op, dtype, [np.asarray(value.content) for value in values])
-    return kind(data, dtype, None, origin) if kind else data
+        result = kind(trace.add(op, dtype, shape, expressions), dtype, trace, origin)
+    else:
+        data = evaluate(op, dtype, [np.asarray(value.content) for value in values])
+        if not kind:
+            return data
+        result = kind(data, dtype, None, origin)
+    if isinstance(op, (Take, Reshape)):
+        result.view_of = values[0], op
+        values[0].views += (weakref.ref(result),)
+    return result
 
 
 def constant_of(value: Value) -> Number | None:
@@ -118,7 +150,7 @@ def as_truth(operand: object) -> Any:
 
 def expression_of(value: Value, trace: Trace) -> Expr:
     if not isinstance(value.content, Expr):
-        return trace.bring(value.content, value.dtype)
+        return trace.bring(value.content, value.element_type)
     if value.trace is not trace:
         raise refusal(GraphError, "A value kept from an earlier trace is used again")
     return value.content

@@ -1,0 +1,65 @@
+"""Tells whose meaning is wanted where NumPy and torch share a name."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+from collections.abc import Mapping, Sequence
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from catlass_py._support.source import is_own_file, refusal, user_globals
+from catlass_py.errors import UnsupportedError
+
+_TORCH_KEYWORDS = frozenset(("dim", "keepdim", "unbiased", "correction", "dim0", "dim1", "other"))
+
+
+def is_torch_call(name: str, ndim: int, args: Sequence[Any], options: Mapping[str, Any]) -> bool:
+    """Whether a method of a value that torch has not touched is called as only torch could."""
+    if options:
+        return not _TORCH_KEYWORDS.isdisjoint(options)
+    if name in ("var", "std") and len(args) < 2:
+        _refuse_beside_torch(name, "Write axis= or ddof= for NumPy's, or dim= for torch's.")
+    elif name == "transpose":
+        if ndim == len(args) == 2 and args[0] in (0, -2):
+            _refuse_beside_torch(name, "Use np.transpose or torch.transpose.")
+        return len(args) == 2 != ndim
+    elif name == "repeat":
+        if len(args) != 2 or not -ndim <= args[1] < ndim:
+            return len(args) > 1 or any(isinstance(each, (tuple, list)) for each in args)
+        if ndim <= 2:
+            _refuse_beside_torch(name, "Write axis= for NumPy's, or use .tile for torch's.")
+    elif name in ("max", "min") and len(args) == 1:
+        return bool(getattr(args[0], "shape", None))
+    elif name != "clip":
+        return len(args) > 1
+    return False
+
+
+def _refuse_beside_torch(name: str, mend: str) -> None:
+    modules = (each for each in user_globals().values() if isinstance(each, ModuleType))
+    if any(each.__name__.partition(".")[0] == "torch" for each in modules):
+        problem = (
+            f"NumPy and torch give different results for this .{name}, and both could be meant"
+        )
+        raise refusal(UnsupportedError, problem, mend)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_only_torch(code: CodeType) -> bool:
+    names = {*code.co_names, *code.co_freevars}
+    return not names.isdisjoint(("torch", "to")) and names.isdisjoint(("np", "numpy"))
+
+
+def wants_torch_types(code: CodeType) -> bool:
+    """Whether the code that reads a `.dtype` would compare it with torch's, or hand it to torch.
+
+    No object is a type to both libraries, and neither lets a comparison be intercepted.
+    """
+    return "torch" in sys.modules and not is_own_file(code.co_filename) and _names_only_torch(code)
+
+
+def is_subscripting(frame: FrameType) -> bool:
+    """Whether the frame is in the middle of `x[key]` or an operator, as opposed to a call."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("BINARY_")
