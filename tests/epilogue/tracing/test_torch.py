@@ -135,6 +135,7 @@ CASES = [
     lambda acc: (acc.repeat(1, 2), acc.repeat_interleave(2, dim=-1)),
     lambda acc: acc.unsqueeze(1).squeeze(-1).expand(-1, 2, -1).contiguous(),
     lambda acc: torch.stack(acc.view(M, -1, 2).unbind(-1)[::-1], dim=-1).flatten(-2),
+    lambda acc: acc.squeeze(0).sum(-1) + acc.sum(-1, dtype=torch.float32),
     lambda acc: acc.narrow(1, -24, 16),
     lambda acc: (acc.to(torch.int8), acc.int(), acc.long(), acc.bool(), acc.round()),
     lambda acc: (acc * 100).int().to(torch.int8),
@@ -188,6 +189,16 @@ def test_parameters_and_buffers_are_read_at_every_call():
         module.shift += 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_number_is_not_rounded_to_the_type_that_it_scales(dtype):
+    def scaled(acc):
+        x = acc.to(dtype)
+        return x * 1.702, 1e-8 * x, x / 70001, x.mul(0.1), x * 2
+
+    for got, want in zip(Gemm(scaled)(X, EYE), scaled(X), strict=True):
+        np.testing.assert_array_equal(got.astype("float32"), want.float())
+
+
 def test_clamped_integers_narrow_on_a2():
     def narrowed(acc):
         return (acc * 100).int().clamp(-128, 127).to(torch.int8)
@@ -236,7 +247,9 @@ LINEAR, DROPOUT = nn.Linear(N, N), nn.Sequential(nn.Dropout())
         (lambda acc: acc.repeat(2, 1), "NumPy and torch"),
         (lambda acc: acc.transpose(0, 1), "NumPy and torch"),
         (lambda acc: acc.max(-1).values, r"max\(dim=-1\)"),
-        (lambda acc: acc.max(-1)[0], "rows"),
+        (lambda acc: acc.max(-1)[0], "NumPy and torch"),
+        (lambda acc: acc * acc.min(0)[0], "NumPy and torch"),
+        (lambda acc: [*acc.max(-1)], r"max\(dim=-1\)"),
         (lambda acc, base, rows: base.index_copy_(0, rows, acc), "would change a tensor"),
         (lambda acc, bias: acc + bias[:].mul_(2), "would change a tensor"),
         (lambda acc: X.add_(acc), "would change a tensor"),

@@ -22,7 +22,14 @@ from catlass_py.epilogue.tracing.language.from_numpy import twin_of
 from catlass_py.epilogue.tracing.language.in_place import overwrite
 from catlass_py.epilogue.tracing.language.operations import BOOL, FILL, is_whole
 from catlass_py.epilogue.tracing.language.torch_forms import shape_of
-from catlass_py.epilogue.tracing.language.torch_types import clone, convert, promoting, to, type_of
+from catlass_py.epilogue.tracing.language.torch_types import (
+    clone,
+    convert,
+    promoting,
+    scaling,
+    to,
+    type_of,
+)
 from catlass_py.epilogue.tracing.language.values import apply, as_truth
 from catlass_py.errors import UnsupportedError
 
@@ -61,6 +68,7 @@ def _round(input: Any, *, decimals: int = 0) -> Any:
 
 
 _clamp = promoting(functions.clip)
+_multiply = scaling(twin_of(np.multiply))
 _where = promoting(functions.where)
 _power = promoting(functions.power)
 
@@ -69,7 +77,7 @@ _AS_IN_NUMPY = (
     *("log1p", "log2", "logical_not", "negative", "reciprocal", "sin", "sqrt", "square", "tanh"),
     *("absolute", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "logical_and"),
     *("greater", "greater_equal", "less", "less_equal", "logical_or", "logical_xor", "maximum"),
-    *("minimum", "multiply", "not_equal", "trunc"),
+    *("minimum", "not_equal", "trunc"),
 )
 _TYPES = {
     "float": "float32",
@@ -91,6 +99,7 @@ _ENTRIES: dict[str, Callable[..., Any]] = {
     **{x: _unary(getattr(functions, x)) for x in ("hardsigmoid", "hardswish", "mish", "relu6")},
     "add": _with_alpha(np.add),
     "sub": _with_alpha(np.subtract),
+    "multiply": lambda input, other: _multiply(input, other),
     "div": forms.divide,
     "eq": _binary(twin_of(np.equal)),
     "pow": lambda input, exponent: _power(input, exponent),

@@ -29,9 +29,15 @@ from catlass_py.epilogue.tracing.language.operations import is_number
 from catlass_py.epilogue.tracing.language.spelling import (
     is_subscripting,
     is_torch_call,
+    refuse_beside_torch,
     wants_torch_types,
 )
-from catlass_py.epilogue.tracing.language.torch_types import as_torch_type, promoting, type_of
+from catlass_py.epilogue.tracing.language.torch_types import (
+    as_torch_type,
+    promoting,
+    scaling,
+    type_of,
+)
 from catlass_py.epilogue.tracing.language.values import Value
 from catlass_py.errors import GraphError, UnsupportedError
 
@@ -64,11 +70,14 @@ def _method(function: Callable[..., Any]) -> Any:
     name = function.__name__
 
     def method(self: Proxy, *args: Any, **options: Any) -> Any:
-        if isinstance(self, TorchProxy) or is_torch_call(name, self.ndim, args, options):
+        if isinstance(self, TorchProxy) or is_torch_call(name, self.shape, args, options):
             return _torch_method(self, name, *args, **options)
         if name == "transpose" and len(args) > 1:
             args = (args,)
-        return call_numpy(function, (self, *args), options)
+        result = call_numpy(function, (self, *args), options)
+        if name in ("max", "min") and args and not options:
+            result._is_pair_in_torch = True
+        return result
 
     return method
 
@@ -97,7 +106,7 @@ class _Size(int):
 class Proxy(Value):
     """Stands for an array or a number, and turns what is done to it into the language."""
 
-    __slots__ = ()
+    __slots__ = ("_is_pair_in_torch",)
 
     @property
     def ndim(self) -> int:
@@ -203,6 +212,8 @@ class Proxy(Value):
         return self._data("to make an int of", 'Use .astype("int32").').__index__()
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int) and hasattr(self, "_is_pair_in_torch"):
+            refuse_beside_torch("max or .min", _PAIR_HINT)
         return torch_forms.getitem(self, key)
 
     def __setitem__(self, *_: object) -> NoReturn:
@@ -214,7 +225,8 @@ class Proxy(Value):
 
     def __iter__(self) -> NoReturn:
         problem = "A fused function cannot index or unpack a value row by row"
-        mend = f"Take columns with slices or fn.split. {_PAIR_HINT if self.view_of else ''}"
+        is_pair = hasattr(self, "_is_pair_in_torch")
+        mend = _PAIR_HINT if is_pair else "Take columns with slices or fn.split."
         raise refusal(UnsupportedError, problem, mend)
 
     def __getattr__(self, name: str) -> Any:
@@ -237,7 +249,7 @@ class Proxy(Value):
 
 
 def _torch_operator(ufunc: np.ufunc, name: str) -> tuple[Any, Any, Any]:
-    function = promoting(twin_of(ufunc))
+    function = (scaling if name in ("mul", "div") else promoting)(twin_of(ufunc))
     return (
         lambda self, other: function(self, other),
         lambda self, other: function(other, self),

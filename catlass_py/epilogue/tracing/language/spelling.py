@@ -10,36 +10,48 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from catlass_py._support.source import is_own_file, refusal, user_globals
+from catlass_py.epilogue.tracing.language.views import axes_of
 from catlass_py.errors import UnsupportedError
 
 _TORCH_KEYWORDS = frozenset(("dim", "keepdim", "unbiased", "correction", "dim0", "dim1", "other"))
 
 
-def is_torch_call(name: str, ndim: int, args: Sequence[Any], options: Mapping[str, Any]) -> bool:
+def is_torch_call(
+    name: str, shape: tuple[int, ...], args: Sequence[Any], options: Mapping[str, Any]
+) -> bool:
     """Whether a method of a value that torch has not touched is called as only torch could."""
     if options:
-        return not _TORCH_KEYWORDS.isdisjoint(options)
+        has_torch_type = type(options.get("dtype")).__module__ == "torch"
+        return has_torch_type or not _TORCH_KEYWORDS.isdisjoint(options)
+    ndim = len(shape)
     if name in ("var", "std") and len(args) < 2:
-        _refuse_beside_torch(name, "Write axis= or ddof= for NumPy's, or dim= for torch's.")
+        refuse_beside_torch(name, "Write axis= or ddof= for NumPy's, or dim= for torch's.")
     elif name == "transpose":
         if ndim == len(args) == 2 and args[0] in (0, -2):
-            _refuse_beside_torch(name, "Use np.transpose or torch.transpose.")
+            refuse_beside_torch(name, "Use np.transpose or torch.transpose.")
         return len(args) == 2 != ndim
     elif name == "repeat":
         if len(args) != 2 or not -ndim <= args[1] < ndim:
             return len(args) > 1 or any(isinstance(each, (tuple, list)) for each in args)
         if ndim <= 2:
-            _refuse_beside_torch(name, "Write axis= for NumPy's, or use .tile for torch's.")
+            refuse_beside_torch(name, "Write axis= for NumPy's, or use .tile for torch's.")
     elif name in ("max", "min") and len(args) == 1:
         return bool(getattr(args[0], "shape", None))
+    elif name == "squeeze" and len(args) == 1:
+        return any(shape[each] != 1 for each in axes_of(shape, args[0])) and _imports_torch()
     elif name != "clip":
         return len(args) > 1
     return False
 
 
-def _refuse_beside_torch(name: str, mend: str) -> None:
+def _imports_torch() -> bool:
     modules = (each for each in user_globals().values() if isinstance(each, ModuleType))
-    if any(each.__name__.partition(".")[0] == "torch" for each in modules):
+    return any(each.__name__.partition(".")[0] == "torch" for each in modules)
+
+
+def refuse_beside_torch(name: str, mend: str) -> None:
+    """Refuses a call that both libraries take, if the user's file imports torch."""
+    if _imports_torch():
         problem = (
             f"NumPy and torch give different results for this .{name}, and both could be meant"
         )

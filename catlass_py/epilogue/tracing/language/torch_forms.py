@@ -13,7 +13,7 @@ from catlass_py._support.source import refusal
 from catlass_py.device.formats import FLOAT32, INT32
 from catlass_py.epilogue.tracing.language import derived_fn, functions, indices, reducing, views
 from catlass_py.epilogue.tracing.language.operations import ADD, DIV, MUL, SUB, is_whole
-from catlass_py.epilogue.tracing.language.torch_types import convert, promoting, type_of
+from catlass_py.epilogue.tracing.language.torch_types import convert, promoting, scaling, type_of
 from catlass_py.epilogue.tracing.language.values import apply, as_value
 from catlass_py.errors import ArgumentError, UnsupportedError
 
@@ -244,7 +244,7 @@ def scaled(x: Any, factor: Any) -> Any:
 
 def divide(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
     only(rounding_mode is None, "a division with rounding_mode")
-    return promoting(lambda x, y: apply(DIV, x, y))(input, other)
+    return scaling(lambda x, y: apply(DIV, x, y))(input, other)
 
 
 def lerp(input: Any, end: Any, weight: Any) -> Any:

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from catlass_py._support.source import refusal
-from catlass_py.device.formats import BFLOAT16, FLOAT16, INT32, DType, as_format, is_integer
+from catlass_py.device.casts import cast
+from catlass_py.device.formats import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    DType,
+    as_format,
+    is_integer,
+)
 from catlass_py.epilogue.tracing.language import functions
 from catlass_py.epilogue.tracing.language.expressions import Constant, Expr
 from catlass_py.epilogue.tracing.language.from_numpy import is_truth
@@ -26,7 +35,7 @@ from catlass_py.epilogue.tracing.language.operations import (
     is_number,
     is_whole,
 )
-from catlass_py.epilogue.tracing.language.values import Value, apply, as_value
+from catlass_py.epilogue.tracing.language.values import Value, apply, as_value, constant_of
 from catlass_py.errors import UnsupportedError
 
 
@@ -107,6 +116,25 @@ def promoting(function: Callable[..., Any]) -> Callable[..., Any]:
         return convert(result, dtype) if is_integer(type_of(result)) else result
 
     return promoted
+
+
+def scaling(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same for * and /, where torch does not round a number to the 16-bit type beside it."""
+    promoted = promoting(function)
+
+    def scaled(x: Any, y: Any) -> Any:
+        tensor, number = (x, y) if is_number(type_of(y)) else (y, x)
+        dtype = type_of(tensor)
+        if dtype not in (FLOAT16, BFLOAT16) or not is_number(type_of(number)):
+            return promoted(x, y)
+        constant = constant_of(as_value(number))
+        is_exact = constant is not None and float(cast(constant, dtype)) == constant
+        if is_exact or not as_value(tensor).trace:
+            return function(x, y)
+        wide = functions.cast(tensor, FLOAT32)
+        return functions.cast(function(*((wide, y) if tensor is x else (x, wide))), dtype)
+
+    return scaled
 
 
 def _follow(operand: Any, dtype: DType) -> Any:
