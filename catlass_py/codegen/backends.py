@@ -1,16 +1,19 @@
-"""Choosing a backend, and compiling a `Loop` with it."""
+"""Choosing a backend, and compiling a `Loop` or a `Chain` with it."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Mapping
 
 from catlass_py._support import extras
 from catlass_py._support.validate import one_of
+from catlass_py.codegen.chain import Chain, NumpyChain
 from catlass_py.codegen.kernel import Kernel
 from catlass_py.codegen.loop import Loop
 from catlass_py.codegen.numpy_kernel import NumpyKernel
+from catlass_py.device.formats import Array
 
-__all__ = ["BACKENDS", "Kernel", "compile_loop", "resolve_backend"]
+__all__ = ["BACKENDS", "Kernel", "compile_chain", "compile_loop", "resolve_backend"]
 
 BACKENDS = ("auto", "llvm", "numpy")
 _KERNELS_KEPT = 256
@@ -41,3 +44,12 @@ def compile_loop(loop: Loop, backend: str) -> Kernel:
     from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 
     return LlvmKernel(loop)
+
+
+def compile_chain(chain: Chain, backend: str) -> Callable[[int, Mapping[int, Array]], None]:
+    """A function that runs `chain` on a positive number of rows, given its memories by number."""
+    if resolve_backend(backend) == "numpy":
+        return NumpyChain(chain).run
+    from catlass_py.codegen.llvm.loop.chain import LlvmChain
+
+    return LlvmChain(chain, lambda loop: compile_loop(loop, backend)).run

@@ -18,7 +18,8 @@ from catlass_py.epilogue.meaning.frames import Frames
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR
 from catlass_py.epilogue.meaning.meaning import Meaning
 
-_SHORTEST_RUN = 16  # Below it, a loop over runs would leave most of each vector empty.
+SHORTEST_RUN = 16
+"""Below it, a loop over runs would leave most of each vector empty."""
 
 
 class RunLoop(NamedTuple):
@@ -34,7 +35,7 @@ class Steps(NamedTuple):
     keeps_accumulator: bool
     """Whether `fused` stores the accumulator, since something later reads it."""
     later: tuple[RunLoop | int, ...]
-    """Loops, and the numbers of forms that NumPy runs: reads, views, rankings and scatters."""
+    """Loops, and the numbers of the forms between them: reads, views, rankings and scatters."""
 
 
 def steps_of(
@@ -95,7 +96,7 @@ def _in_loop(form: Form) -> bool:
 def _levels(
     meaning: Meaning, numbers: Sequence[int], frame_of: Sequence[int], first: int
 ) -> tuple[dict[int, int], dict[tuple[int, int], int]]:
-    """The earliest loop of each form, or that before which NumPy runs it; and each loop's run."""
+    """The earliest loop of each form, or that before which it runs; and each loop's run."""
     levels: dict[int, int] = {}
     runs: dict[tuple[int, int], int] = {}
     forms = meaning.forms
@@ -138,7 +139,8 @@ def _repeats_over(form: Form) -> int | None:
 
 
 def _best_run(forms: Sequence[Form], numbers: Sequence[int]) -> int:
-    """Runs over which an operand repeats spare a copy of that operand."""
+    """The runs of an operand that repeats, or that is a view, spare a copy of that operand."""
     width = forms[forms[numbers[0]].operands[0]].width
-    lengths = (_repeats_over(forms[x]) for number in numbers for x in forms[number].operands)
-    return min((each for each in lengths if each and each >= _SHORTEST_RUN), default=max(width, 1))
+    operands = (forms[x] for number in numbers for x in forms[number].operands)
+    lengths = (x.shape[-1] for x in operands if isinstance(x, View) and len(x.pieces) == 1)
+    return min((each for each in lengths if each >= SHORTEST_RUN), default=max(width, 1))

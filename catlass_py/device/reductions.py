@@ -14,6 +14,7 @@ from catlass_py.errors import ArgumentError
 REDUCTIONS = MappingProxyType({"sum": np.add, "max": np.maximum, "min": np.minimum})
 RANKINGS = ("top", "argtop", "argmin")
 """The largest values of a run, their places, and the place of the smallest."""
+_MOST_PICKED = 64  # So many sweeps of argmax still take less time than one partition.
 _FOLDS: Mapping[str, Callable[..., object]] = MappingProxyType(
     {"sum": np.add, "max": lanewise.maximum, "min": lanewise.minimum}
 )
@@ -58,6 +59,8 @@ def rank(op: str, values: Array, keep: int) -> Array:
     """The places of the `keep` best along the last axis. NaN is best, then the first of equals."""
     if keep == 1:
         return np.asarray((np.argmin if op == "argmin" else np.argmax)(values, -1, keepdims=True))
+    if keep <= _MOST_PICKED and (places := _picked(values, keep)) is not None:
+        return places
     if is_integer(values.dtype):
         keys = values.astype(np.int64)
     else:
@@ -70,6 +73,20 @@ def rank(op: str, values: Array, keep: int) -> Array:
     keys.partition(-keep, axis=-1)
     best = np.sort(keys[..., -keep:], axis=-1)[..., ::-1]
     return np.asarray(values.shape[-1] - 1 - (best & 0xFFFF_FFFF))
+
+
+def _picked(values: Array, keep: int) -> Array | None:
+    """Takes out the largest again and again. None if it meets the value that marks those taken."""
+    left = np.array(values, wide_type(values.dtype), order="C").reshape(-1, values.shape[-1])
+    flat, starts = left.reshape(-1), np.arange(len(left)) * values.shape[-1]
+    places, taken = np.empty((len(left), keep), np.intp), identity("max", left.dtype)
+    for turn in range(keep):
+        places[:, turn] = best = left.argmax(-1)
+        best += starts
+        if turn == keep - 1 and (flat[best] == taken).any():
+            return None
+        flat[best] = taken
+    return places.reshape(*values.shape[:-1], keep)
 
 
 def accumulate(op: str, running: Array, partial: Array) -> None:

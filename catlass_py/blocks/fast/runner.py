@@ -13,12 +13,13 @@ from catlass_py.blocks.call.operands import Given, Pair
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.fast.bands import MOST_ITEMS, bands_of
 from catlass_py.blocks.fast.fused import FusedMatmul
-from catlass_py.blocks.fast.strips import Strips, Values, fresh
+from catlass_py.blocks.fast.strips import Strips, Values
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.results import Results
 from catlass_py.codegen.steps import reads_accumulator, steps_of
+from catlass_py.device import reductions
 from catlass_py.device.formats import Array
-from catlass_py.epilogue.meaning.forms import Write
+from catlass_py.epilogue.meaning.forms import Form, Reduce, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.epilogue.meaning.passes import Round, rounds_of
 
@@ -83,7 +84,7 @@ class FastRunner:
         """For what the matmul leaves to the steps after it."""
         forms, fused = self.plan.graph.meaning.forms, self._steps.fused
         kept: Values = {
-            number: fresh(forms[number], len(rows))
+            number: _fresh(forms[number], len(rows))
             for number in (fused.stored if fused else ())
             if not isinstance(forms[number], Write)
         }
@@ -106,3 +107,10 @@ class FastRunner:
             self._from_c[round].run_once(results.tensors)
         elif rows and plan.n:
             self._from_c[round].run(rows, results.tensors, {} if c is None else {ACCUMULATOR: c})
+
+
+def _fresh(form: Form, rows: int) -> Array:
+    """Memory for so many rows of a value, in which a reduction can start."""
+    if isinstance(form, Reduce):
+        return np.full((rows, form.width), reductions.identity(form.op, form.dtype), form.dtype)
+    return np.empty((rows, form.width), form.dtype)

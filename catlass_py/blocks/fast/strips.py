@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from catlass_py._support.integers import ceil_div
 from catlass_py.blocks.fast.rows import Rows
 from catlass_py.blocks.plan.plan import Plan
-from catlass_py.codegen.backends import compile_loop
+from catlass_py.codegen.backends import compile_chain
+from catlass_py.codegen.chaining import Handover, chained
 from catlass_py.codegen.steps import RunLoop
 from catlass_py.device import reductions
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array, wide_type
-from catlass_py.epilogue.meaning.forms import Form, Piece, Read, Reduce, View, Write
+from catlass_py.epilogue.meaning.forms import Read, Reduce, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.host.in_order import InOrder
 from catlass_py.host.inputs import batch_item
@@ -35,7 +35,7 @@ class Strips:
     """Runs the later steps of one round. It holds no state of a call, so threads may share it."""
 
     def __init__(self, plan: Plan, steps: Sequence[RunLoop | int], threads: int | None) -> None:
-        self._plan, self._steps, self._threads = plan, steps, threads or usable_cores()
+        self._plan, self._threads = plan, threads or usable_cores()
         self._forms = plan.graph.meaning.forms
         own = [self._forms[number] for step in steps for number in _numbers_of(step)]
         self._height = max(_STRIP_ELEMENTS // max([1, *(form.width for form in own)]), 1)
@@ -43,6 +43,17 @@ class Strips:
         self._keeps_items_apart = bool(plan.batch) and any(
             isinstance(form, Write) and (form.base or not form.map.has_rows) for form in own
         )
+        self._reads = [
+            (x, form)
+            for x in steps
+            if isinstance(x, int) and isinstance(form := self._forms[x], Read)
+        ]
+        stages, self._shared, self._constants = chained(self._forms, steps)
+        self._stages = [
+            x if isinstance(x, Handover) else compile_chain(x, plan.backend) for x in stages
+        ]
+        stored = (x for step in steps if isinstance(step, RunLoop) for x in step.lowered.stored)
+        self._writes = [(x, form) for x in stored if isinstance(form := self._forms[x], Write)]
         groups = plan.schedule.groups
         self._ends = np.cumsum(groups) if groups else None
 
@@ -76,93 +87,67 @@ class Strips:
             for top in range(start, start + count, height):
                 yield range(top, min(top + height, start + count))
 
-    def _finish(self, rows: Rows, values: Values) -> list[Action]:
+    def _finish(self, rows: Rows, kept: Values) -> list[Action]:
         """Gives what must wait for earlier strips."""
         actions: list[Action] = []
-        for step in self._steps:
-            if isinstance(step, RunLoop):
-                self._run_loop(step, rows, values, actions)
+        memories = {key: array for key, array in kept.items() if isinstance(key, int)}
+        memories |= {x.number: np.empty((rows.count, x.width), x.dtype) for x in self._shared}
+        memories |= {number: _read(form, rows, kept) for number, form in self._reads}
+        memories |= self._constants
+        targets = {number: _target(form, rows, actions) for number, form in self._writes}
+        memories |= {number: _dense(target) for number, target in targets.items()}
+        ranked: dict[object, Array] = {}
+        for stage in self._stages:
+            if not isinstance(stage, Handover):
+                stage(rows.count, memories)
                 continue
-            form = self._forms[step]
-            operands = [values[operand] for operand in form.operands]
-            match form:
-                case Read():
-                    values[step] = _read(form, rows, values)
-                case View():
-                    values[step] = _view(form, operands)
-                case Reduce():
-                    values[step] = _rank(form, operands[0])
-                case Write() if index := form.map.index:
-                    target = form.map.columns(rows.item_of(form.source), form.width)
-                    how = rows.named_by(index), operands[0].reshape(rows.count, -1), form.combine
-                    actions.append(functools.partial(_scatter, target, *how))
+            form = self._forms[stage.number]
+            of = self._forms[form.operands[0]]
+            operand = memories[stage.memory.number][:, stage.offset : stage.offset + of.width]
+            operand = np.broadcast_to(operand.view(of.dtype), (rows.count, of.width))
+            if isinstance(form, Reduce):
+                memories[stage.number] = _rank(form, operand, ranked)
+            elif isinstance(form, Write) and (index := form.map.index):
+                target = form.map.columns(rows.item_of(form.source), form.width)
+                how = rows.named_by(index), operand, form.combine
+                actions.append(functools.partial(_scatter, target, *how))
+        for number, target in targets.items():
+            if memories[number] is not target:
+                target[...] = memories[number]
         return actions
-
-    def _run_loop(self, step: RunLoop, rows: Rows, values: Values, actions: list[Action]) -> None:
-        lowered, run, per_row = step
-        arrays, copies = [], []
-        for number in lowered.loaded:
-            runs = values[number].reshape(rows.count, -1, run)
-            runs = runs[..., :1] if number in per_row else runs
-            arrays.append(runs.reshape(-1, runs.shape[-1]))
-        for number in lowered.stored:
-            form = self._forms[number]
-            if isinstance(form, Write):
-                target = _target(form, rows, actions)
-            else:
-                target = values[number] = fresh(form, rows.count)
-            is_folded = isinstance(form, Reduce) or target.shape[-1] == 1
-            arrays.append(target.reshape(-1, 1 if is_folded else run))
-            if not target.flags.c_contiguous and arrays[-1].shape != target.shape:
-                copies.append((target, arrays[-1]))
-        kernel = compile_loop(lowered.loop, self._plan.backend)
-        kernel.run(len(arrays[0]), run, arrays, lowered.parameters)
-        for target, written in copies:
-            target[...] = written.reshape(target.shape)
 
 
 def _numbers_of(step: RunLoop | int) -> Sequence[int]:
     return (step,) if isinstance(step, int) else step.lowered.loaded + step.lowered.stored
 
 
-def fresh(form: Form, rows: int) -> Array:
-    """Memory for so many rows of a value, in which a reduction can start."""
-    if isinstance(form, Reduce):
-        return np.full((rows, form.width), reductions.identity(form.op, form.dtype), form.dtype)
-    return np.empty((rows, form.width), form.dtype)
-
-
-def _read(form: Read, rows: Rows, values: Values) -> Array:
+def _read(form: Read, rows: Rows, kept: Values) -> Array:
     if form.source == ACCUMULATOR:
-        part = form.map.columns(values[ACCUMULATOR], form.width)
-        return part if part.dtype == form.dtype else cast(part, form.dtype)
-    named = rows.named_by(form.map.index) if form.map.index else None
-    part, shape = (
-        form.map.columns(rows.of(form.source, named), form.width),
-        (rows.count, form.width),
-    )
-    return part if part.shape == shape else np.broadcast_to(part, shape)
+        part = form.map.columns(kept[ACCUMULATOR], form.width)
+        part = part if part.dtype == form.dtype else cast(part, form.dtype)
+    else:
+        named = rows.named_by(form.map.index) if form.map.index else None
+        part = form.map.columns(rows.of(form.source, named), form.width)
+    if form.map.stride and part.shape[-1] != form.width:
+        part = np.broadcast_to(part, (len(part), form.width))
+    return _dense(part)
 
 
-def _view(form: View, operands: Sequence[Array]) -> Array:
-    pieces = [_piece(form, *pair) for pair in zip(form.pieces, operands, strict=True)]
-    return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)).view(form.dtype)
+def _dense(matrix: Array) -> Array:
+    """As a chain takes it."""
+    if matrix.dtype.isnative and (matrix.shape[-1] == 1 or matrix.strides[-1] == matrix.itemsize):
+        return matrix
+    return np.array(matrix, matrix.dtype.newbyteorder("="), order="C")
 
 
-def _piece(form: View, piece: Piece, operand: Array) -> Array:
-    # NumPy moves the types of ml_dtypes an element a call, but their bits at full speed.
-    matrix = operand.view(f"u{operand.itemsize}").reshape(len(operand), -1)
-    down, across = matrix.strides
-    shape = len(matrix), *form.shape[:-1], piece.extent
-    strides = down, *[stride * across for stride in piece.strides]
-    return as_strided(matrix[:, piece.offset :], shape, strides, writeable=False)
-
-
-def _rank(form: Reduce, operand: Array) -> Array:
+def _rank(form: Reduce, operand: Array, ranked: dict[object, Array]) -> Array:
+    """The best values and their places share one ranking."""
     runs = operand.reshape(len(operand), -1, form.run)
-    places = reductions.rank(form.op, runs, form.keep)
-    best = np.take_along_axis(runs, places, -1) if form.op == "top" else places
-    return best.astype(form.dtype, copy=False)
+    key = form.operands, form.op == "argmin", form.run, form.keep
+    if key not in ranked:
+        ranked[key] = reductions.rank(form.op, runs, form.keep)
+    best = np.take_along_axis(runs, ranked[key], -1) if form.op == "top" else ranked[key]
+    return np.ascontiguousarray(best, form.dtype).reshape(len(operand), -1)
 
 
 def _target(form: Write, rows: Rows, actions: list[Action]) -> Array:

@@ -7,13 +7,21 @@ from collections.abc import Iterator, Sequence
 
 from catlass_py.codegen.kernel import operands_of
 from catlass_py.codegen.llvm.ir import memory
-from catlass_py.codegen.llvm.ir.vectors import DOUBLE, Code, Vec, where
+from catlass_py.codegen.llvm.ir.vectors import (
+    DOUBLE,
+    FLOAT,
+    INFINITY_BITS,
+    MAGNITUDE_BITS,
+    Code,
+    Vec,
+    where,
+)
 from catlass_py.codegen.llvm.lanes.arithmetic import FOLDS, apply
 from catlass_py.codegen.llvm.lanes.conversions import convert, kind_of, widen
 from catlass_py.codegen.llvm.loop.table import Table
 from catlass_py.codegen.loop import Apply, Convert, Load, Loop, Parameter, Reduce
 from catlass_py.device import reductions
-from catlass_py.device.formats import DType, is_integer, wide_type
+from catlass_py.device.formats import DType, wide_type
 
 ENTRY_POINT = "sweep"
 
@@ -25,6 +33,10 @@ _LINES_OF_A_CALL = 4
 # they would not fit in registers, and LLVM is slow to find that out.
 _SHORT_LOOP = 256
 _ONCE, _EACH_ROW, _EACH_VECTOR = range(3)
+# For the maximum and the minimum of a row: the rank that beats all others, and where to start.
+_QUIET_NAN_BITS = 0x7FC0_0000
+_NAN_RANKS = {"max": _QUIET_NAN_BITS, "min": ~_QUIET_NAN_BITS}
+_INFINITY_RANKS = {"max": ~INFINITY_BITS, "min": INFINITY_BITS}
 
 
 def write_module(loop: Loop, lanes: int, has_half: bool) -> str:
@@ -40,6 +52,11 @@ def _compute(value: Apply | Convert, source: DType, operands: Sequence[Vec]) -> 
     if value.keeps_bits:
         return operands[0].to("bitcast", kind_of(value.dtype))
     return convert(operands[0], source, value.dtype, value.round_mode, value.saturate)
+
+
+def _ranked(bits: Vec) -> Vec:
+    """Between a float's bits and an integer in the same order, which folds in a single cycle."""
+    return where(bits < 0, bits ^ MAGNITUDE_BITS, bits)
 
 
 def _levels(loop: Loop) -> list[int]:
@@ -149,8 +166,11 @@ class _Writer:
         code, dtype = self._code, self._loop.values[fold.value].dtype
         identity = reductions.identity(fold.op, dtype)
         x = where(memory.live_lanes(code, "%left"), self._widened(fold), identity)
-        if fold.op == "sum" and not is_integer(dtype):
+        if x.is_float and fold.op == "sum":
             x = x.to("fpext", DOUBLE)  # So that a long row loses nothing.
+        elif x.is_float:
+            x = where(x.is_nan(), _NAN_RANKS[fold.op], _ranked(x.bits()))
+            identity = _INFINITY_RANKS[fold.op]
         before = Vec(code, x.kind, code.fresh())
         after = FOLDS[fold.op](before, x)
         incoming = f"[{x.like(identity).name}, %row.loop], [{after.name}, %col.latch]"
@@ -161,5 +181,7 @@ class _Writer:
         combine = FOLDS[fold.op]
         total = total.across(combine)
         kind = kind_of(wide_type(self._loop.values[fold.value].dtype))
-        total = combine(self._table.load_for_row(fold.slot, kind), total.to("fptrunc", kind))
+        if kind == FLOAT:
+            total = total.to("fptrunc", kind) if total.is_float else _ranked(total).as_float()
+        total = combine(self._table.load_for_row(fold.slot, kind), total)
         self._table.store_for_row(fold.slot, total)
