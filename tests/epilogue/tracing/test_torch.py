@@ -216,6 +216,19 @@ def test_numpy_spellings_keep_their_meaning_beside_tensors():
     np.testing.assert_array_equal(Gemm(adds_to_a_tensor)(X, EYE), X)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda acc: acc.reshape(M, 4, HEAD).swapaxes(1, 2).max(-1),
+        lambda acc: acc.reshape(M, 4, HEAD).transpose(0, 2, 1).max(-1),
+        lambda acc: (acc.reshape(M, 4, HEAD) > 7).any(axis=-1).max(-1),
+        lambda acc: acc.repeat(2, -1).clip(-1, 5).min(-1),
+    ],
+)
+def test_a_method_of_numpy_leaves_the_value_an_array(function):
+    np.testing.assert_array_equal(Gemm(function)(X, EYE), function(X.numpy()))
+
+
 def reads_a_changed_base(acc):
     acc[:, :8].mul_(2)
     return acc + 1

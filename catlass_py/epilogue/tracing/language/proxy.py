@@ -42,6 +42,7 @@ from catlass_py.epilogue.tracing.language.values import Value
 from catlass_py.errors import GraphError, UnsupportedError
 
 _PAIR_HINT = "x.max(-1) is NumPy's here; for torch's values and indices, write x.max(dim=-1)."
+_ALIKE_IN_BOTH = ("any", "all", "flatten")
 _OPERATORS = MappingProxyType(
     {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power}
     | {"__and__": np.bitwise_and, "__or__": np.bitwise_or, "__xor__": np.bitwise_xor}
@@ -83,7 +84,9 @@ def _method(function: Callable[..., Any]) -> Any:
 
 
 def _torch_method(self: Proxy, name: str, /, *args: Any, **options: Any) -> Any:
-    return _as_tensor(call_method(name, (self, *args), options))
+    result = call_method(name, (self, *args), options)
+    is_numpy = name in _ALIKE_IN_BOTH and not is_torch_call(name, self.shape, args, options)
+    return result if is_numpy else _as_tensor(result)
 
 
 def _as_tensor(result: Any) -> Any:

@@ -33,14 +33,14 @@ def is_torch_call(
     elif name == "repeat":
         if len(args) != 2 or not -ndim <= args[1] < ndim:
             return len(args) > 1 or any(isinstance(each, (tuple, list)) for each in args)
-        if ndim <= 2:
+        if ndim <= 2 and args[1] > 0:
             refuse_beside_torch(name, "Write axis= for NumPy's, or use .tile for torch's.")
     elif name in ("max", "min") and len(args) == 1:
         return bool(getattr(args[0], "shape", None))
     elif name == "squeeze" and len(args) == 1:
         return any(shape[each] != 1 for each in axes_of(shape, args[0])) and _imports_torch()
-    elif name != "clip":
-        return len(args) > 1
+    elif name not in ("clip", "swapaxes"):
+        return len(args) > (name != "flatten")
     return False
 
 
