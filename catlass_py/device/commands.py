@@ -281,14 +281,17 @@ class CopyOut(Command):
             reductions.accumulate(self.atomic, self.dst.data, tile)
 
 
-@contextlib.contextmanager
-def issuing_to(receiver: Callable[[Command], None]) -> Iterator[None]:
+class issuing_to:  # noqa: N801
     """Send this thread's `vec` calls to `receiver` for the length of the block."""
-    token = RECEIVER.set(receiver)
-    try:
-        yield
-    finally:
-        RECEIVER.reset(token)
+
+    def __init__(self, receiver: Callable[[Command], None]) -> None:
+        self._receiver = receiver
+
+    def __enter__(self) -> None:
+        self._token = RECEIVER.set(self._receiver)
+
+    def __exit__(self, *_: object) -> None:
+        RECEIVER.reset(self._token)
 
 
 def issue(command: Command) -> None:

@@ -61,7 +61,7 @@ class VecCall:
         return value
 
     def length(self, value: object, role: str = "count", least: int = 0) -> int:
-        if not isinstance(value, numbers.Integral) or int(value) < least:
+        if not isinstance(value, (int, numbers.Integral)) or int(value) < least:
             problem = f"takes a whole number of at least {least} as {role}, got {value!r}"
             raise self.refuse(problem, "length")
         return int(value)

@@ -166,6 +166,8 @@ def _over_one_plus_exp(numerator: Any, x: Any, out: Array) -> None:
         return
     work = np.negative(x, out=np.empty_like(out))
     tail = None if not out.size or work.max() <= _TAIL else work > _TAIL
+    if tail is not None and not tail.any():  # The maximum was a NaN, as dead lanes hold.
+        tail = None
     if tail is not None:
         above = np.broadcast_to(numerator, out.shape)[tail]
         tail_values = _over_one_plus_exp_in_float64(above, -work[tail])

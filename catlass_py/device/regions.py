@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+
+Filed = TypeVar("Filed")
 
 
 class Region(NamedTuple):
@@ -39,6 +41,10 @@ class Region(NamedTuple):
                 return None
         if self.start >= other.stop or other.start >= self.stop:
             return None
+        if self.pitch and self.pitch == other.pitch:
+            # Both repeat alike, so the first run of the later one meets the other if any does.
+            earlier, later = (self, other) if self.start <= other.start else (other, self)
+            return earlier._overlap_with_run(later.start, later.length)
         if self.rows > other.rows:
             return other.first_overlap(self)
         if self.rows == 1:
@@ -58,23 +64,45 @@ class Region(NamedTuple):
 
 
 class RegionIndex:
-    """Regions filed by size class and address, so that a search skips the distant ones."""
+    """Regions filed by size class and address, so that a search skips the distant ones.
+
+    Tiles of a matrix are filed by column too, since those side by side span the same addresses.
+    """
 
     def __init__(self) -> None:
-        self._levels: dict[int, dict[int, list[tuple[int, Region]]]] = {}
+        self._classes: dict[tuple[int, int, int], dict[int, dict[int, list[Region]]]] = {}
 
     def add(self, region: Region) -> None:
+        pitch, column = _place_in_row(region)
         level = (region.stop - region.start).bit_length()
-        bucket = self._levels.setdefault(level, {}).setdefault(region.start >> level, [])
-        bucket.append((region.stop, region))
+        width = region.length.bit_length() if pitch else 0
+        bucket = self._classes.setdefault((level, pitch, width), {})
+        columns = bucket.setdefault(region.start >> level, {})
+        columns.setdefault(column >> width, []).append(region)
 
     def overlapping(self, region: Region) -> Iterator[Region]:
         start, stop = region.start, region.stop
-        for level, buckets in self._levels.items():
-            # A region of this level is shorter than a bucket, so it starts at most one earlier.
-            nearby = range((start >> level) - 1, (stop >> level) + 1)
-            keys = nearby if len(nearby) < len(buckets) else (k for k in buckets if k in nearby)
-            for key in keys:
-                for end, known in buckets.get(key, ()):
-                    if start < end and known.start < stop and known.first_overlap(region):
-                        yield known
+        for (level, pitch, width), buckets in self._classes.items():
+            column = start % pitch if pitch else 0
+            is_tile = region.pitch in (0, pitch) and column + region.length <= pitch
+            for columns in _near(buckets, start, stop, level):
+                for filed in (
+                    _near(columns, column, column + region.length, width)
+                    if is_tile
+                    else columns.values()
+                ):
+                    yield from filter(region.first_overlap, filed)
+
+
+def _place_in_row(region: Region) -> tuple[int, int]:
+    """The pitch and the first column of a tile. Other regions give zeros."""
+    column = region.start % region.pitch if region.pitch else 0
+    return (region.pitch, column) if column + region.length <= region.pitch else (0, 0)
+
+
+def _near(buckets: dict[int, Filed], start: int, stop: int, level: int) -> list[Filed]:
+    # What a bucket holds is shorter than the bucket, so it starts at most one earlier.
+    nearby = range((start >> level) - 1, ((stop - 1) >> level) + 1)
+    if len(nearby) < len(buckets):
+        return [buckets[key] for key in nearby if key in buckets]
+    return [filed for key, filed in buckets.items() if key in nearby]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -125,3 +126,18 @@ def test_a_wait_consumes_one_set():
     flag.wait(pipe)
     with pytest.raises(DeadlockError, match="V waits for the flag ready"):
         flag.wait(pipe)
+
+
+def test_the_index_and_the_first_overlap_agree_with_sets_of_bytes():
+    rng, index, known = np.random.default_rng(0), RegionIndex(), {}
+    for _ in range(300):
+        start, length, rows = rng.integers((0, 1, 1), (1500, 70, 6)).tolist()
+        region = Region.strided(start, length, rows, int(rng.choice([64, 100, 100, 256])))
+        starts = [region.start + row * region.pitch for row in range(region.rows)]
+        own = {byte for first in starts for byte in range(first, first + region.length)}
+        meeting = {other: own & theirs for other, theirs in known.items() if own & theirs}
+        assert sorted(index.overlapping(region)) == sorted(meeting)
+        assert all(x.first_overlap(region).start == min(both) for x, both in meeting.items())
+        if region not in known:
+            index.add(region)
+            known[region] = own

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catlass_py._support.integers import round_up
+from catlass_py.blocks.checked.repeats import Repeats
 from catlass_py.blocks.checked.sub_block import Memory, Place, SubBlock, Watcher
 from catlass_py.blocks.plan.plan import Plan
-from catlass_py.blocks.plan.walk import sub_block_rows, walk_rows
+from catlass_py.blocks.plan.walk import WalkTile, sub_block_rows, walk_rows
 from catlass_py.device.arch import SUB_BLOCKS
-from catlass_py.device.casts import cast_into
+from catlass_py.device.casts import cast, cast_into
 from catlass_py.device.cube import LANE_ALIGNMENT
 from catlass_py.device.formats import Array
 from catlass_py.device.ordering import Flag, Operation, Pipe
@@ -47,10 +48,14 @@ class BlockEpilogue:
         c: GlobalTensor | None,
         barrier: Pipe,
         watch: Watcher | None = None,
+        repeats: Repeats | None = None,
     ) -> None:
         """Its work starts after `barrier`, which stands for all that earlier passes did."""
         self._plan = plan
         self._c = c
+        self._repeats = repeats
+        self._waiting: list[tuple[Block, Sequence[Array]]] = []
+        self._shapes: list[tuple[int, int]] = []
         self._fixpipe = Pipe("FIX", f"cube core {core}")
         self._sub_blocks = [
             SubBlock(plan, memory, core * SUB_BLOCKS + index, watch) for index in range(SUB_BLOCKS)
@@ -67,16 +72,25 @@ class BlockEpilogue:
             released.set(sub_block.core.pipes["V"])
 
     def run(self, block: Block, accumulators: Sequence[Array]) -> None:
-        """Write out a block's accumulator (one array for each panel of B) and visit its tiles."""
+        """Take a block's accumulator: an array for each panel of B. It may wait for `finish`."""
+        if self._repeats is None or self._repeats.may_go_ahead(self._shapes, (block.rows, block.cols)):
+            self._run(block, accumulators, self._repeats)
+        else:
+            self._waiting.append((block, accumulators))
+            self._shapes.append((block.rows, block.cols))
+
+    def _run(self, block: Block, accumulators: Sequence[Array], repeats: Repeats | None) -> None:
+        """Write out the accumulator and visit its tiles, with `repeats` if they are proved."""
         if self._c is None:
             for released in self._released:
                 released.wait(self._fixpipe)
         write_out = self._fixpipe.begin("the cube's write-out")
-        if self._c is None:
-            self._write_to_ub(write_out, block, accumulators)
-        else:
+        if self._c is not None:
             self._write_to_gm(write_out, block, accumulators, self._c)
-        sweeps, length = self._plan.ub.arrangement.passes[0].sweeps, self._plan.ub.compute_length
+        elif not repeats:
+            self._write_to_ub(write_out, block, accumulators)
+        ub = self._plan.ub
+        sweeps, length = ub.arrangement.passes[0].sweeps, (repeats or ub).compute_length
         for index, own in enumerate(sub_block_rows(block.rows)):
             sub_block = self._sub_blocks[index]
             self._written[index].set(self._fixpipe)
@@ -85,11 +99,14 @@ class BlockEpilogue:
                 for piece in walk_rows(own, block.cols, length, sweep.columns.span):
                     row, col = block.row + piece.row, block.col + piece.col
                     place = Place(row, piece.rows, col, piece.cols, block.group, piece.buffer_index)
-                    if self._c is None:
-                        views = functools.partial(self._resident, block, piece.row - own.start)
-                    else:
+                    if self._c is not None:
                         views = functools.partial(self._in_workspace, place)
-                    sub_block.run_tile(sweep, place, views)
+                    elif repeats:
+                        views = functools.partial(self._as_given, accumulators, piece)
+                    else:
+                        views = functools.partial(self._resident, block, piece.row - own.start)
+                    stretched = repeats.buffers(piece.rows, piece.cols) if repeats else None
+                    sub_block.run_tile(sweep, place, views, stretched)
             if self._c is None:
                 self._released[index].set(sub_block.core.pipes["V"])
 
@@ -107,7 +124,12 @@ class BlockEpilogue:
                     self._sub_blocks[index].run_tile(sweep, place, views)
 
     def finish(self) -> list[Finding]:
-        """Drain the events, and give the hazards that were met."""
+        """Run the blocks that wait, drain the events, and give the hazards that were met."""
+        if repeats := self._repeats:
+            shapes = tuple(self._shapes)
+            for block, accumulators in self._waiting:
+                self._run(block, accumulators, repeats if shapes in repeats.proved else None)
+            repeats.proved.add(shapes)
         for sub_block in self._sub_blocks:
             sub_block.drain()
         return [hazard for each in self._sub_blocks for hazard in each.hazards.values()]
@@ -137,6 +159,12 @@ class BlockEpilogue:
         plan, c = self._plan, self._c
         starts = (window.first + half * plan.n for half in range(plan.operands.b_panels))
         return [c.tile((place.row, at), (place.rows, window.cols)) for at in starts if c and with_c]
+
+    def _as_given(self, accumulators: Sequence[Array], piece: WalkTile, _: Window) -> list[Any]:
+        """A repeated tile may not fit the resident area, so it loads its part of the block."""
+        part = np.s_[piece.row : piece.row + piece.rows, piece.col : piece.col + piece.cols]
+        dtype = self._plan.c_type
+        return [GlobalTensor("C", cast(each[part], dtype, RoundMode.NONE)) for each in accumulators]
 
     def _resident(self, block: Block, row: int, window: Window) -> list[Any]:
         plan, col = self._plan, window.first - block.col

@@ -11,6 +11,7 @@ import numpy as np
 from catlass_py.blocks.call.arguments import Arguments
 from catlass_py.blocks.call.operands import Given, Pair
 from catlass_py.blocks.checked.block_epilogue import Block, BlockEpilogue
+from catlass_py.blocks.checked.repeats import Repeats, Shapes, can_repeat
 from catlass_py.blocks.checked.sub_block import Memory, Watcher
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.plan.walk import dealt_rows
@@ -41,6 +42,7 @@ class CheckedLaunch:
         product: Pair | Given,
         arguments: Arguments,
         tensors: Mapping[Source, GlobalTensor],
+        proved: set[Shapes],
         watch: Watcher | None = None,
     ) -> None:
         self._plan, self._product, self._watch = plan, product, watch
@@ -63,6 +65,10 @@ class CheckedLaunch:
             for member in sorted(x.member for x in meaning.units + meaning.idle if x.is_node)
         }
         self._hooked = [unit.member for unit in meaning.units if unit.is_node]
+        self._memory = Memory(self._params, self._tensors)
+        # A watcher wants to see every tile as a device has it.
+        repeats = can_repeat(plan) and not watch
+        self._repeats = Repeats(plan, self._memory, proved) if repeats else None
 
     def begin(self) -> None:
         for member in self._hooked:
@@ -123,8 +129,9 @@ class CheckedLaunch:
         reductions.accumulate(op, part, total)
 
     def _epilogue(self, core: int) -> BlockEpilogue:
-        memory = Memory(self._params, self._tensors)
-        return BlockEpilogue(self._plan, memory, core, self._c, self._barrier, self._watch)
+        return BlockEpilogue(
+            self._plan, self._memory, core, self._c, self._barrier, self._watch, self._repeats
+        )
 
     def _run_epilogues(self, blocks: Iterator[tuple[_Piece, list[Array]]]) -> list[Pipe]:
         pipes = []

@@ -17,6 +17,7 @@ from catlass_py.blocks.call.arguments import Arguments, Interface
 from catlass_py.blocks.call.operands import Given, Pair
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.checked.launch import CheckedLaunch
+from catlass_py.blocks.checked.repeats import Shapes
 from catlass_py.blocks.checked.sub_block import Traversal
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.results import Results
@@ -56,13 +57,14 @@ class TileRunner:
 
         known = {finding.code for finding in plan.findings}
         launches: dict[Index, CheckedLaunch] = {}
+        proved: set[Shapes] = set()
         # Dead lanes hold NaN and stale values, whose overflows mean nothing.
         with np.errstate(all="ignore"):
             # A total may run over the batch, so no item starts a pass before all end the last.
             for current in passes:
                 for index in np.ndindex(*plan.batch):
                     if current is passes[0]:
-                        launches[index] = self._launch(product, arguments, results, index)
+                        launches[index] = self._launch(product, arguments, results, index, proved)
                     launches[index].run_pass(current, on_piece)
                     if current is passes[-1]:
                         self._end(launches.pop(index), known)
@@ -72,7 +74,7 @@ class TileRunner:
         return results.finish()
 
     def _launch(
-        self, product: Pair | Given, arguments: Arguments, results: Results, index: Index
+        self, product: Pair | Given, arguments: Arguments, results: Results, index: Index, proved: set[Shapes]
     ) -> CheckedLaunch:
         items: list[Any] = [batch_item(each, index) for each in product]
         plan, own = self.plan, type(product)(*items)
@@ -82,7 +84,7 @@ class TileRunner:
             own = Pair(a[:, ks], b[ks])
         watch = functools.partial(self._watch, index) if self._watch else None
         tensors = self._tensors(arguments, results, index)
-        launch = CheckedLaunch(plan, own, arguments, tensors, watch)
+        launch = CheckedLaunch(plan, own, arguments, tensors, proved, watch)
         launch.begin()
         return launch
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ from catlass_py.device.tensors import GlobalTensor, LocalTensor
 from catlass_py.device.vector_core import VectorCore
 from catlass_py.epilogue.contract import VisitorImpl, is_ours
 from catlass_py.epilogue.graph.review import stored_load
-from catlass_py.epilogue.graph.ub_plan import BUFFER_SETS, claim_set
+from catlass_py.epilogue.graph.ub_plan import BUFFER_SETS, Claim, claim_set
 from catlass_py.epilogue.meaning.forms import Reduce, View, Write
 from catlass_py.epilogue.meaning.meaning import Unit
 from catlass_py.epilogue.meaning.passes import Sweep
@@ -88,6 +89,13 @@ class Memory(NamedTuple):
     tensors: Tensors
 
 
+class Stretched(NamedTuple):
+    """A buffer set that fits one tile, however large, and the bytes that it lies in."""
+
+    claims: Mapping[Unit, Claim]
+    ub: Array
+
+
 class _Visit(NamedTuple):
     unit: Unit
     tile: TileView
@@ -107,11 +115,20 @@ class SubBlock:
             f"vector core {number}", plan.arch.ub_size, resident=plan.ub.base, on_race=self._judge
         )
         self._masks = Masks()
-        self._graph, ub = plan.graph, plan.ub
-        self._frame_of = ub.arrangement.frames.of
+        self._plan, self._graph, self._memory = plan, plan.graph, memory
+        self._frame_of = plan.ub.arrangement.frames.of
+        # A reduction of a long row is read in later sweeps, from where its own sweep left it.
+        self._values: list[dict[int, Held]] = [{} for _ in range(BUFFER_SETS)]
+        for buffer_index in range(BUFFER_SETS):
+            for event in _FREE_EVENTS:
+                self.core.set_flag(event, buffer_index)
+
+    @functools.cached_property
+    def _sets(self) -> list[dict[Unit, Claim]]:
+        plan, ub = self._plan, self._plan.ub
         resource = Resource(plan.arch, plan.acc_in_ub, ub.base)
-        self._sets = [
-            claim_set(plan.graph, resource, ub.arrangement, ub.rooms, *memory)
+        sets = [
+            claim_set(plan.graph, resource, ub.arrangement, ub.rooms, *self._memory)
             for _ in range(BUFFER_SETS)
         ]
         if resource.ub_offset != ub.end:
@@ -120,33 +137,40 @@ class SubBlock:
                 "planned. What get_callbacks takes may depend only on compute_length (rule N4).",
                 rule="N4",
             )
-        self._guards = [
+        return sets
+
+    @functools.cached_property
+    def _guards(self) -> list[dict[Unit, NodeGuard]]:
+        plan, graph = self._plan, self._graph
+        return [
             {
                 unit: NodeGuard(
-                    plan.graph.label(unit.member),
-                    plan.graph.meaning.forms[unit.result].dtype,
+                    graph.label(unit.member),
+                    graph.meaning.forms[unit.result].dtype,
                     claim.buffers,
                     plan.arch,
-                    ub,
+                    plan.ub,
                 )
                 for unit, claim in claims.items()
-                if watch
-                or (unit.is_node and not is_ours(plan.graph.nodes[unit.member].get_callbacks))
+                if self._watch
+                or (unit.is_node and not is_ours(graph.nodes[unit.member].get_callbacks))
             }
             for claims in self._sets
         ]
-        # A reduction of a long row is read in later sweeps, from where its own sweep left it.
-        self._values: list[dict[int, Held]] = [{} for _ in range(BUFFER_SETS)]
-        for buffer_index in range(BUFFER_SETS):
-            for event in _FREE_EVENTS:
-                self.core.set_flag(event, buffer_index)
 
-    def run_tile(self, sweep: Sweep, place: Place, accumulators: Accumulators) -> None:
+    def run_tile(
+        self,
+        sweep: Sweep,
+        place: Place,
+        accumulators: Accumulators,
+        stretched: Stretched | None = None,
+    ) -> None:
+        """With `stretched`, the ordering in UB is taken as proved."""
         visits = self._visits(sweep, place, accumulators)
         for stage, waits, signals in PROTOCOL if visits else ():
             for event in waits:
                 self.core.wait_flag(event, place.buffer_index)
-            self._traverse(stage, place, visits)
+            self._traverse(stage, place, visits, stretched)
             for event in signals:
                 self.core.set_flag(event, place.buffer_index)
 
@@ -184,27 +208,37 @@ class SubBlock:
                 visits.append(_Visit(unit, tile, window))
         return visits
 
-    def _traverse(self, stage: VisitStage, place: Place, visits: Sequence[_Visit]) -> None:
+    def _traverse(
+        self, stage: VisitStage, place: Place, visits: Sequence[_Visit], stretched: Stretched | None
+    ) -> None:
         nodes, index = self._graph.nodes, place.buffer_index
-        claims, guards, values = self._sets[index], self._guards[index], self._values[index]
+        claims = stretched.claims if stretched else self._sets[index]
+        guards, values = {} if stretched else self._guards[index], self._values[index]
         issued: list[tuple[int, Command]] = []
         lent: list[LocalTensor] = []
 
         def execute(command: Command) -> None:
+            if stretched and command.pipe == "V":  # It reaches no GM.
+                command.run(stretched.ub)
+                return
             member = unit.member
+            label = _Issued(member, nodes[member], command)
+            if stretched:
+                self.core.repeat(command, label, stretched.ub)
+                return
             if guard:
                 for hazard in guard.check_command(command, stage, lent):
                     self.hazards.setdefault(hazard.code, hazard)
             if guards:
                 self._masks.follow(command, nodes[member])
-            self.core.execute(command, _Issued(member, nodes[member], command))
+            self.core.execute(command, label)
             issued.append((member, command))
 
         with issuing_to(execute):
             for unit, tile, window in visits:
                 # A view may have no use for one of its inputs here, which then has not run.
                 inputs = [values.get(each, _NOTHING).buffer for each in unit.inputs]
-                if guard := guards.get(unit):
+                if guard := guards.get(unit) if guards else None:
                     lent = inputs + [x for x in tile.accumulators if isinstance(x, LocalTensor)]
                 geometry = (place.rows, window.pitch), (place.row, window.first)
                 output = claims[unit].visit(stage, tile, *geometry, *inputs)
