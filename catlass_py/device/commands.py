@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 
 import attrs
@@ -281,7 +280,7 @@ class CopyOut(Command):
             reductions.accumulate(self.atomic, self.dst.data, tile)
 
 
-class issuing_to:  # noqa: N801
+class issuing_to:
     """Send this thread's `vec` calls to `receiver` for the length of the block."""
 
     def __init__(self, receiver: Callable[[Command], None]) -> None:

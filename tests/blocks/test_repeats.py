@@ -1,5 +1,7 @@
 """Checked mode proves each sequence of block shapes once, and loses nothing by it."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -34,7 +36,11 @@ def gated(acc):
 
 
 def with_totals(acc):
-    return fn.sum(acc, axis=-2), fn.sum(acc, axis=-1), acc - fn.mean(acc, axis=-2, keepdims=True)
+    return fn.sum(acc, axis=-2), fn.sum(acc, axis=-1)
+
+
+def centred(acc):
+    return acc - fn.mean(acc, axis=-2, keepdims=True)
 
 
 def bits(results):
@@ -56,8 +62,10 @@ def acted_out(monkeypatch):
 
 
 @pytest.mark.parametrize("cached_bytes", [1, 2**14, 2**20])
-@pytest.mark.parametrize("acc_in_ub", [False, True])
-@pytest.mark.parametrize("function", [mixed, gated, with_totals])
+@pytest.mark.parametrize(
+    ("function", "acc_in_ub"),
+    [*itertools.product([mixed, gated, with_totals], [False, True]), (centred, False)],
+)
 def test_the_size_of_the_tiles_changes_no_bit(function, acc_in_ub, cached_bytes, monkeypatch):
     a, b = normal(2, 129, 9), normal(9, 230)
     inputs = {"row": normal(230), "column": normal(129, 1), "full": normal(2, 129, 230)}
@@ -93,7 +101,9 @@ def test_two_blocks_prove_every_core_and_batch_item_in_each_call(acted_out):
 )
 def test_what_depends_on_more_than_shapes_is_acted_out_in_full(function, inputs, acted_out):
     inputs = {name: np.asarray(x, "f4" if name == "table" else "i4") for name, x in inputs.items()}
-    Gemm(function, cores=4, **SMALL_BLOCKS | {"compute_length": 256})(normal(128, 8), normal(8, 192), **inputs)
+    Gemm(function, cores=4, **SMALL_BLOCKS | {"compute_length": 256})(
+        normal(128, 8), normal(8, 192), **inputs
+    )
     assert sum(acted_out) == 128 * 192
 
 

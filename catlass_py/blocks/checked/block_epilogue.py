@@ -73,7 +73,9 @@ class BlockEpilogue:
 
     def run(self, block: Block, accumulators: Sequence[Array]) -> None:
         """Take a block's accumulator: an array for each panel of B. It may wait for `finish`."""
-        if self._repeats is None or self._repeats.may_go_ahead(self._shapes, (block.rows, block.cols)):
+        if self._repeats is None or self._repeats.may_go_ahead(
+            self._shapes, (block.rows, block.cols)
+        ):
             self._run(block, accumulators, self._repeats)
         else:
             self._waiting.append((block, accumulators))

@@ -74,7 +74,12 @@ class TileRunner:
         return results.finish()
 
     def _launch(
-        self, product: Pair | Given, arguments: Arguments, results: Results, index: Index, proved: set[Shapes]
+        self,
+        product: Pair | Given,
+        arguments: Arguments,
+        results: Results,
+        index: Index,
+        proved: set[Shapes],
     ) -> CheckedLaunch:
         items: list[Any] = [batch_item(each, index) for each in product]
         plan, own = self.plan, type(product)(*items)
