@@ -131,6 +131,11 @@ class Tensor(NamedTuple):
         """The file's data, or random data that depends on nothing but the name and the seed."""
         if self.file:
             return self.file.read()
+        if self.spec.format.needs_packing:
+            raise ArgumentError(
+                f"{name} is {self.spec.format}, which no file holds as a device does. Make its "
+                "bytes in Python, with catlass_py.device.pack."
+            )
         random = np.random.default_rng([seed, *name.encode(errors="replace")])
         if self.spec.format is MASK:
             return random.integers(0, 2, self.spec.shape, np.bool_)

@@ -89,7 +89,7 @@ def open_tensor(
     spec = file.spec
     if spec.mx:
         raise ArgumentError(f"{path} cannot be read as {spec.format}, which needs MX scales.")
-    if spec.format.bits != 8 * spec.dtype.itemsize:
+    if spec.format.needs_packing:
         raise ArgumentError(f"{path} cannot be read as {spec.format}, which needs a PackedTensor.")
     if shape is not None and spec.shape != shape:
         raise ArgumentError(f"{path} has shape {spec.shape}, but {shape} is expected.")

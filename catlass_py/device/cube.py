@@ -131,7 +131,7 @@ class Operands:
             return "scales that apply after the cube (ScaledTensor)"
         if self.has_prologue:
             return f"a prologue that widens {self.narrow_b or self.narrow_a}"
-        return f"{self.a} operands" if self.a.name in ("int4", "hifloat8") else None
+        return f"{self.a} operands" if self.a.needs_packing else None
 
     def macs_per_cycle(self, arch: Arch) -> int:
         return _HF32_MACS if self.hf32 else _MACS_PER_CYCLE[arch.family][self.a.name]

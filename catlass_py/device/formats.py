@@ -39,6 +39,11 @@ class Format:
         """Whether it exists only as the elements of an MX tensor."""
         return self.bits == 4 and not self.is_integer
 
+    @property
+    def needs_packing(self) -> bool:
+        """Whether only a `PackedTensor` holds it as a device does."""
+        return self.name in ("int4", "hifloat8")
+
     def nbytes(self, count: int) -> int:
         """Device bytes of `count` elements; two 4-bit ones share a byte."""
         return (count * self.bits + 7) // 8

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from catlass_py.device.arrays import TensorSpec, is_stand_in, view_array
-from catlass_py.device.formats import Array
+from catlass_py.device.formats import HIFLOAT8, Array
 from catlass_py.device.mx import MxTensor
 from catlass_py.device.packed import NZ, PackedTensor
 from catlass_py.device.scaled import ScaledTensor
+from catlass_py.errors import ArgumentError
 
 ROW, COLUMN, STRIDED = "row", "column", "strided"
 ZN, TRANSPOSED_ZN = "zN", "nZ"
@@ -41,6 +42,8 @@ class _Blank(np.ndarray):
 def stand_in(spec: Any) -> Array:
     """An array that takes no memory, with the shape, type and layout of a spec or a meta tensor."""
     like = spec if isinstance(spec, TensorSpec) else TensorSpec(spec.shape, spec.dtype)
+    if like.format is HIFLOAT8:
+        raise ArgumentError("hifloat8 is only for matmul operands, but another tensor has it.")
     blank = _Blank((), like.dtype)
     blank[...], blank.layout = 0, layout_of(spec, "")
     return np.broadcast_to(blank, like.shape)

@@ -73,7 +73,7 @@ class PackedView:
     @property
     def is_array(self) -> bool:
         """Whether `elements` gives the values without a copy."""
-        return self.stored.shape[-3] == 1 and self.format.bits == 8 * self.format.dtype.itemsize
+        return self.stored.shape[-3] == 1 and not self.format.needs_packing
 
     def __getitem__(self, key: Any) -> PackedView:
         leading, rows, cols = _split_key(key, self.shape)

@@ -103,7 +103,8 @@ class Widener:
 
     def _widen_through_temporary(self, out: Array, matrix: Matrix) -> None:
         if self._hf32_arch:
-            out[...] = round_to_hf32(matrix, self._hf32_arch)
+            values = matrix if isinstance(matrix, np.ndarray) else matrix.dequantize()
+            out[...] = round_to_hf32(values, self._hf32_arch)
         elif isinstance(matrix, MxTensor) and self._backend == "llvm":
             kernel, numbers = _dequantisation(matrix.format)
             codes = matrix.codes.view(kernel.loop.values[0].dtype)

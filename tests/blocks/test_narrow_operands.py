@@ -1,7 +1,9 @@
 """Packed, mixed and scaled operands, on every engine and in plans."""
 
 import itertools
+import runpy
 import tracemalloc
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -9,12 +11,14 @@ import pytest
 
 from catlass_py import Gemm, GroupedGemm, fn
 from catlass_py.blocks.fast.blas.engine import FastEngine
+from catlass_py.cli.entry import main
 from catlass_py.device import PackedTensor, ScaledTensor, TensorSpec, cast, pack, quantize_mx
 from catlass_py.errors import ArgumentError, BudgetError, UnsupportedError
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import estimate
 
 BF16, KIB = ml_dtypes.bfloat16, 1024
+EXAMPLES = Path(__file__).parents[2] / "examples"
 A2, A950 = "910B3", "Ascend950"
 
 
@@ -375,3 +379,27 @@ def test_groups_along_k_may_begin_within_a_byte_or_a_block(kind, engine):
 def test_groups_along_k_refuse_block_scales():
     with pytest.raises(UnsupportedError, match="no block scales along K"):
         GroupedGemm(group_axis="k").plan(*BLOCKS, groups=[4096])
+
+
+def test_hf32_rounds_an_nz_operand_too(engine):
+    b = pack(np.full((64, 64), 1 + 2**-20), "float32", "nz")
+    assert (Gemm(hf32=True, **engine)(np.ones((3, 64), "float32"), b) == 64).all()
+
+
+def test_an_input_cannot_be_planned_as_hifloat8():
+    with pytest.raises(ArgumentError, match="only for matmul operands"):
+        Gemm(lambda acc, x: acc + x).plan(Q, Q, x=TensorSpec((64, 64), "hif8"))
+
+
+@pytest.mark.parametrize(("dtype", "arch"), [("int4", A2), ("hif8", A950)])
+def test_the_command_line_writes_no_file_that_a_device_would_misread(dtype, arch, tmp_path, capsys):
+    epilogue = f"{EXAMPLES / 'epilogues.py'}:bias_gelu"
+    options = ["--shape", "8,8,64", "--dtype", dtype, "--arch", arch, "--input", "bias=N"]
+    assert main(["run", epilogue, *options, "-o", str(tmp_path / "out")])
+    assert "catlass_py.device.pack" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_example_matches_numpy(capsys):
+    runpy.run_path(str(EXAMPLES / "w4a16_decode.py"))
+    assert "the result matches NumPy" in capsys.readouterr().out

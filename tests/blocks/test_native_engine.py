@@ -212,7 +212,7 @@ def test_other_cpus_are_left_to_blas_though_the_code_is_portable(triple):
         assert matmul.tiling_for(Operands(format, format), target) is None
     tiling = tiles.Tiling(dots.FloatDot(), target.lanes)
     a, b = (packing.Packer(tiling, Reader(as_format(FLOAT32), along)) for along in (True, False))
-    module = binding.parse_assembly(product.write_module(a, b, product.Scales.NONE))
+    module = binding.parse_assembly(product.write_module(a, b, tiles.Scales.NONE))
     module.verify()
     assert re.search("^product:", target.machine().emit_assembly(module), re.MULTILINE)
 

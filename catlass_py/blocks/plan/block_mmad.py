@@ -51,7 +51,7 @@ class BlockMmad:
 
     def _widen(self, matrix: Matrix) -> Array:
         if not isinstance(matrix, np.ndarray):
-            return matrix.dequantize()
+            matrix = matrix.dequantize()
         if self.operands.hf32:
             return round_to_hf32(matrix, self.arch)
         # BLAS takes only aligned float32 with a unit stride; NumPy's own loop is far slower.

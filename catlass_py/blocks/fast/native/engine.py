@@ -14,7 +14,13 @@ import numpy as np
 from catlass_py._support.cache import BoundedCache
 from catlass_py._support.integers import ceil_div
 from catlass_py.blocks.fast.native import tasks
-from catlass_py.blocks.fast.native.operands import Operand, dense_axis, is_dense, operand_of
+from catlass_py.blocks.fast.native.operands import (
+    Operand,
+    dense_axis,
+    for_each_part,
+    is_dense,
+    operand_of,
+)
 from catlass_py.blocks.fast.stack import Stack
 from catlass_py.codegen.backends import compile_loop
 from catlass_py.codegen.kernel import slots_of
@@ -78,8 +84,7 @@ class NativeEngine:
     ) -> None:
         """Fill the outputs of a stack that `takes` accepts."""
         (a, b), tensors = self._read(stack), list(stack.tensors)
-        operands = [*a.parts, *b.parts]
-        forms = [(x.shape, x.strides) for x in (*operands, *tensors)]
+        forms = [(x.shape, x.strides) for x in (*a.parts, *b.parts, *tensors)]
         key = (
             stack.batch,
             stack.groups,
@@ -99,7 +104,8 @@ class NativeEngine:
             identity = reductions.identity(fold.op, self._loop.values[fold.value].dtype)
             shape = counts[fold.axis], *tensors[place].shape
             tensors[place] = np.full(shape, identity, tensors[place].dtype)
-        inputs, slots = ([x.ctypes.data for x in arrays] for arrays in (operands, tensors))
+        of_a, of_b, slots = ([x.ctypes.data for x in each] for each in (a.parts, b.parts, tensors))
+        inputs = for_each_part(of_a) + for_each_part(of_b)
         new_worker = functools.partial(matmul.worker, inputs, slots, parameters)
         threads = shares(work, self._threads)
         run_batches(runs, lambda: contextlib.nullcontext(new_worker()), threads, progress)
@@ -140,7 +146,8 @@ class NativeEngine:
             place = fold.slot - self._halves
             of_tensors[place] = _partial_strides(tensors[place], rank, fold.axis)
         # The machine code finds rows and columns itself, since they may be packed.
-        of_operands = [[*_strides(part, rank)[:-2], 0, 0] for part in (*a.parts, *b.parts)]
+        parts = for_each_part([*a.parts]) + for_each_part([*b.parts])
+        of_operands = [[*_strides(part, rank)[:-2], 0, 0] for part in parts]
         steps = *a.steps, *b.steps
         layout = Layout(n, k, self._halves, depth, steps, cut.blocking, of_operands, of_tensors)
         left, right = Packer(tiling, a.reader), Packer(tiling, b.reader)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,15 +17,21 @@ from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
 from catlass_py.device.views import PackedView, ScaledView
 
+Fact = TypeVar("Fact")
 _WIDEST_VECTOR = 64  # Elements.
 
 
 class Operand(NamedTuple):
     reader: Reader
-    parts: tuple[Array, Array, Array]
-    """Elements, scales and offsets. The elements stand in for those that are never read."""
+    parts: tuple[Array, ...]
+    """The elements, and then any scales and any offsets."""
     steps: tuple[int, int, int]
     """The stride, the pitch and the scale stride of a `Source`."""
+
+
+def for_each_part(facts: list[Fact]) -> list[Fact]:
+    """One for the elements, the scales and the offsets. Those that are lacking are never read."""
+    return (facts * 3)[:3]
 
 
 def is_dense(array: Array, axis: int) -> bool:
@@ -49,43 +55,42 @@ def dense_axis(matrix: Matrix, k_axis: int, second_half: int = 0) -> int | None:
         unit = _WIDEST_VECTOR if matrix.stored.shape[-3] > 1 else 2
         return None if matrix.cols.start or (axis != k_axis and second_half % unit) else axis
     found = dense_axis(matrix.values, k_axis, second_half)
-    straddles = found == k_axis and matrix.block[k_axis] % MX_BLOCK
-    return None if matrix.origin[k_axis] or straddles else found
+    depth, width = matrix.block[k_axis], matrix.block[-3 - k_axis]
+    # A vector along K takes one scale, and a scale for each line must not add up to the matrix.
+    is_awkward = depth % MX_BLOCK if found == k_axis else depth < MX_BLOCK and width > 1
+    return None if matrix.origin[k_axis] or is_awkward else found
 
 
 def operand_of(matrix: Matrix, format: Format, k_axis: int, axis: int, runs: int) -> Operand:
     """`axis` is the dense one. After the cube, each of so many `runs` of K has a scale."""
-    across, pitch = -3 - axis, 0
-    values = matrix.values if isinstance(matrix, ScaledView) else matrix
-    reader = Reader(format, axis == k_axis)
-    if isinstance(values, np.ndarray):
-        elements = scales = values
-    elif isinstance(values, MxTensor):
-        elements, scales = values.codes, values.scales
+    across, reader = -3 - axis, Reader(format, axis == k_axis)
+    if isinstance(matrix, MxTensor):
+        steps = matrix.codes.strides[across], 0, matrix.scales.strides[across]
         reader = reader._replace(scale=E8M0, scale_depth=MX_BLOCK)
-    else:
-        elements = values.stored[..., 0, :, :]
-        elements = scales = elements.swapaxes(-1, -2) if values.is_transposed else elements
+        return Operand(reader, (matrix.codes, matrix.scales), steps)
+    values, pitch = matrix.values if isinstance(matrix, ScaledView) else matrix, 0
+    if isinstance(values, PackedView):
         is_nz, pitch = values.stored.shape[-3] > 1, values.stored.strides[-3]
         reader = reader._replace(is_paired=format.bits == 4, is_nz=is_nz)
-    offsets, scale_stride = scales, scales.strides[across]
+        first_strip = values.stored[..., 0, :, :]
+        values = first_strip.swapaxes(-1, -2) if values.is_transposed else first_strip
+    scales, scale_stride = [], 0
     if isinstance(matrix, ScaledView) and matrix.widen is not None:
-        scales, offsets = _for_prologue(matrix, k_axis, axis)
-        scale_stride = scales.shape[axis] * scales.itemsize
+        scales = _for_prologue(matrix, k_axis, axis)
+        scale_stride = scales[0].shape[axis] * scales[0].itemsize
         reader = reader._replace(
-            scale=as_format(scales.dtype),
+            scale=as_format(scales[0].dtype),
             scale_depth=matrix.block[k_axis],
             has_offset=matrix.offset is not None,
             widen=as_format(matrix.widen),
         )
     elif runs:
-        scales = _after_cube(matrix, k_axis, runs)
-        scale_stride = scales.shape[-1] * scales.itemsize
-    steps = elements.strides[across], pitch, scale_stride
-    return Operand(reader, (elements, scales, offsets), steps)
+        scales = [_after_cube(matrix, k_axis, runs)]
+        scale_stride = scales[0].shape[-1] * FLOAT32.itemsize
+    return Operand(reader, (values, *scales), (values.strides[across], pitch, scale_stride))
 
 
-def _for_prologue(matrix: ScaledView, k_axis: int, axis: int) -> tuple[Array, Array]:
+def _for_prologue(matrix: ScaledView, k_axis: int, axis: int) -> list[Array]:
     """Scales and offsets of one type, without gaps, and dense along `axis`."""
     given = [matrix.scale] if matrix.offset is None else [matrix.scale, matrix.offset]
     parts = []
@@ -93,7 +98,7 @@ def _for_prologue(matrix: ScaledView, k_axis: int, axis: int) -> tuple[Array, Ar
         own = part if given[0].dtype == given[-1].dtype else cast(part, FLOAT32)
         own = matrix.spread(own, -3 - k_axis).swapaxes(axis, -1)
         parts.append(np.ascontiguousarray(own).swapaxes(axis, -1))
-    return parts[0], parts[-1]
+    return parts
 
 
 def _after_cube(matrix: Matrix, k_axis: int, runs: int) -> Array:

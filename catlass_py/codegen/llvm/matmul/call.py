@@ -19,12 +19,11 @@ from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, dot_for
 from catlass_py.codegen.llvm.matmul.packing import Packer
 from catlass_py.codegen.llvm.matmul.product import (
     ENTRY_POINT,
-    Scales,
     Scratch,
     Setting,
     write_module,
 )
-from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, TILE_ROWS, Tiling
+from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, TILE_ROWS, Scales, Tiling
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import Array
 
@@ -102,7 +101,7 @@ class Matmul:
             layout.k,
             halves,
             layout.blocking.depth,
-            layout.scale_depth or 0,
+            layout.scale_depth or layout.k,
             *layout.steps,
             half,
             result_stride,
@@ -137,7 +136,6 @@ def _scratch_sizes(
         corners=(len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
         table=epilogue.table_bytes,
         zeros=tiling.sum_bytes,
-        unscaled=tiling.sum_bytes,
         strip=max(TILE_ROWS, tiling.lanes) * PITCH,
         result=TILE_ROWS * (row_bytes + CACHE_LINE),
         block=round_up(ceil_div(depth, tiling.dot.group), tiling.lanes) * row_bytes,

@@ -9,7 +9,6 @@ and its offsets, and then the slots of the epilogue. Rows and columns move only 
 from __future__ import annotations
 
 import contextlib
-import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -32,23 +31,21 @@ from catlass_py.codegen.llvm.ir.vectors import I16, I32, Code, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
 from catlass_py.codegen.llvm.matmul.packing import Packer
 from catlass_py.codegen.llvm.matmul.reading import Source
-from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, STARTS, TILE_ROWS, Tiling
+from catlass_py.codegen.llvm.matmul.tiles import (
+    CACHE_LINE,
+    PITCH,
+    STARTS,
+    TILE_ROWS,
+    Scales,
+    Step,
+    Tiling,
+)
 from catlass_py.device.formats import BFLOAT16
 
 ENTRY_POINT = "product"
 Word = TypeVar("Word")
 _A, _B, _FIRST_SLOT = 0, 3, 6
 _SHORTEST_RUN = 8  # Cells of int8 in the shortest block that shares a scale.
-
-
-class Scales(enum.Enum):
-    """Which scales apply after the cube. They are float32, as (M, blocks) and (blocks, N)."""
-
-    NONE = enum.auto()
-    WHOLE = enum.auto()
-    """One for all of K."""
-    BLOCKS = enum.auto()
-    """One for each run of `scale_depth`, of which a block of B holds a whole number."""
 
 
 class Setting(NamedTuple, Generic[Word]):
@@ -85,8 +82,6 @@ class Scratch(NamedTuple, Generic[Word]):
     """That of the epilogue. The caller fills in all but its addresses."""
     zeros: Word
     """What the sums of a tile are before the first block."""
-    unscaled: Word
-    """The sums of a tile that await their scales."""
     strip: Word
     result: Word
     """A strip of the accumulator, with the halves of a row side by side."""
@@ -127,6 +122,8 @@ class _Block(NamedTuple):
     start: Int
     depth: Int
     cells: Int
+    first_run: Int
+    """The number of its first run of K that shares a scale."""
     is_last: Int
     following: Int
     """The corner in B of the block after this one."""
@@ -165,10 +162,13 @@ class _TaskWriter:
             following = is_last.choose(
                 for_next_task, self._b.reader.address(b.moved(k=start + depth))
             )
-            block = _Block(start, depth, depth.ceil_div(tiling.dot.group), is_last, following)
+            run = start // setting.scale_depth
+            block = _Block(start, depth, depth.ceil_div(tiling.dot.group), run, is_last, following)
             self._pack_block(b, block)
             size = tiling.tile_bytes(block.cells) * self._tiles * setting.halves
-            multiply = self._guarded(self._multiplier(tiling), self._scratch.block, size)
+            multiply = self._guarded(
+                self._multiplier(tiling, self._scales), self._scratch.block, size
+            )
             with counting(code, self._rows, TILE_ROWS) as row:
                 height = (self._rows - row).at_most(TILE_ROWS)
                 self._multiply_strip(multiply, block, row, height)
@@ -216,8 +216,10 @@ class _TaskWriter:
                 "pack_block", b.block, source, self._cols, block.depth, target, self._scratch.strip
             )
 
-    def _multiplier(self, tiling: Tiling) -> Int:
-        return define(self._code, f"multiply.{type(tiling.dot).__name__}", 8, tiling.multiply)
+    def _multiplier(self, tiling: Tiling, scales: Scales) -> Int:
+        name = f"multiply.{type(tiling.dot).__name__}.{scales.name}"
+        write = functools.partial(tiling.multiply, scales)
+        return define(self._code, name, 1 + len(Step._fields), write)
 
     def _guarded(self, multiply: Int, start: Int, size: Int, rows: int = 1) -> Int:
         """`multiply`, or its stand-in if these packed bytes hold a number too small for it."""
@@ -229,7 +231,7 @@ class _TaskWriter:
             # One below the magnitude, which sends zeros to the top.
             sizes = [(at + start + row * PITCH).load(I16) - 1 & 0x7FFF for row in range(rows)]
             least[0] = functools.reduce(Vec.at_most, sizes + least)
-        careful = self._multiplier(attrs.evolve(self._tiling, dot=UnpackedPairDot()))
+        careful = self._multiplier(attrs.evolve(self._tiling, dot=UnpackedPairDot()), self._scales)
         return any_lane(least[0] < PairDot.SAFE).choose(careful, multiply)
 
     def _pack_strip(self, block: _Block, row: Int, height: Int) -> Source:
@@ -277,35 +279,25 @@ class _TaskWriter:
             self._multiply_tile(multiply, block, place)
 
     def _multiply_tile(self, multiply: Int, block: _Block, place: _Place) -> None:
-        scratch, width = self._scratch, self._tiling.cols * CELL_BYTES
+        scratch, (a, b), width = self._scratch, self._sources, self._tiling.cols * CELL_BYTES
+        if self._scales is Scales.WHOLE:
+            multiply = block.is_last.choose(multiply, self._multiplier(self._tiling, Scales.NONE))
         with self._runs(block) as (number, first, cells):
-            strip, starts = (
-                scratch.strip + first * CELL_BYTES,
-                scratch.strip + STARTS + number * CELL_BYTES,
-            )
-            operands = place.cols, strip, starts, place.tile + first * width, cells
-            earlier = (block.start | first).choose(place.partial, scratch.zeros)
             is_last = block.is_last * (first + cells + 1 > block.cells)
-            result = is_last.choose(place.result, place.partial)
-            stride = is_last.choose(self._setting.result_stride, width)
-            if self._scales is Scales.NONE:
-                call(multiply, *operands, earlier, result, stride)
-            elif self._scales is Scales.BLOCKS:
-                call(multiply, *operands, scratch.zeros, scratch.unscaled, width)
-                run = block.start // self._setting.scale_depth + number
-                self._add_scaled(place, run, earlier, result, stride)
-            else:
-                sums = is_last.choose(scratch.unscaled, place.partial)
-                call(multiply, *operands, earlier, sums, width)
-                with when(is_last):
-                    self._add_scaled(place, number, scratch.zeros, result, stride)
-
-    def _add_scaled(self, place: _Place, run: Int, *targets: Int) -> None:
-        a, b = self._sources
-        of_a = a.scales + (a.line + place.row) * a.scale_stride + run * CELL_BYTES
-        of_b = b.scales + run * b.scale_stride + (b.line + place.col) * CELL_BYTES
-        factors = self._scratch.unscaled, of_a, a.scale_stride, of_b
-        self._call("add_scaled", self._tiling.add_scaled, *factors, *targets)
+            run = block.first_run + number
+            step = Step(
+                strip=scratch.strip + first * CELL_BYTES,
+                starts=scratch.strip + STARTS + number * CELL_BYTES,
+                tile=place.tile + first * width,
+                cells=cells,
+                earlier=(block.start | first).choose(place.partial, scratch.zeros),
+                result=is_last.choose(place.result, place.partial),
+                stride=is_last.choose(self._setting.result_stride, width),
+                a_scales=a.scales + (a.line + place.row) * a.scale_stride + run * CELL_BYTES,
+                a_scale_stride=a.scale_stride,
+                b_scales=b.scales + run * b.scale_stride + (b.line + place.col) * CELL_BYTES,
+            )
+            call(multiply, place.cols, *step)
 
     def _prefetch(self, corner: Int, stride: Int, rows: Whole, length: Whole) -> None:
         self._call("prefetch", _write_prefetch, corner, stride, rows, length)

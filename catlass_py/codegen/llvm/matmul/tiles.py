@@ -8,12 +8,14 @@ zeros, so a tile has no edge cases.
 
 from __future__ import annotations
 
+import enum
 import operator
+from typing import NamedTuple
 
 import attrs
 
 from catlass_py.codegen.llvm.ir.scalars import Int, counting, when
-from catlass_py.codegen.llvm.ir.vectors import FLOAT, I32
+from catlass_py.codegen.llvm.ir.vectors import FLOAT, I32, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, FloatDot, QuadDot
 
 CACHE_LINE = 64
@@ -24,6 +26,36 @@ STARTS = MOST_CELLS * CELL_BYTES
 """After a row's cells comes what its sums start at, for each run of K that is summed apart."""
 PITCH = STARTS + CACHE_LINE
 MOST_RUNS = CACHE_LINE // CELL_BYTES
+
+
+class Scales(enum.Enum):
+    """Which scales apply after the cube. They are float32, as (M, runs) and (runs, N)."""
+
+    NONE = enum.auto()
+    WHOLE = enum.auto()
+    """One for all of K, which applies to the finished sum."""
+    BLOCKS = enum.auto()
+    """One for each run of K, which applies to that run's product."""
+
+
+class Step(NamedTuple):
+    """`result`, with rows `stride` apart, becomes the dense tile `earlier` plus a product."""
+
+    strip: Int
+    starts: Int
+    tile: Int
+    cells: Int
+    earlier: Int
+    result: Int
+    stride: Int
+    a_scales: Int
+    a_scale_stride: Int
+    b_scales: Int
+
+    def scaled(self, x: Vec, row: int, offset: int) -> Vec:
+        of_row = (self.a_scales + self.a_scale_stride * row).broadcast(FLOAT)
+        x = x if x.is_float else x.to("sitofp", FLOAT)
+        return x * (of_row * (self.b_scales + offset).load(FLOAT))
 
 
 @attrs.frozen
@@ -72,18 +104,8 @@ class Tiling:
                 total[0] = self.dot.add(total[0], (strip + row + at).load(I32), self.dot.of_b(zero))
             (starts + row).store((-total[0].across(operator.add)).shuffle([0]))
 
-    def multiply(
-        self,
-        cols: Int,
-        strip: Int,
-        starts: Int,
-        tile: Int,
-        cells: Int,
-        earlier: Int,
-        result: Int,
-        stride: Int,
-    ) -> None:
-        """Store in `result`, with rows `stride` apart, a product plus the dense tile `earlier`.
+    def multiply(self, scales: Scales, cols: Int, *arguments: Int) -> None:
+        """Multiply a tile. The `arguments` are the fields of a `Step`.
 
         Only the first `cols` columns count, so a narrow matrix pays for half of a tile.
         """
@@ -94,53 +116,34 @@ class Tiling:
             (first_half, cols < self.cols // 2 + 1),
         ):
             with when(is_due):
-                self._multiply(offsets, strip, starts, tile, cells, earlier, result, stride)
+                self._multiply(offsets, scales, Step(*arguments))
 
-    def _multiply(
-        self,
-        offsets: range,
-        strip: Int,
-        starts: Int,
-        tile: Int,
-        cells: Int,
-        earlier: Int,
-        result: Int,
-        stride: Int,
-    ) -> None:
-        code, kind, width = strip.code, self.dot.sum_kind, self.cols * CELL_BYTES
+    def _multiply(self, offsets: range, scales: Scales, step: Step) -> None:
+        code, kind, width = step.strip.code, self.dot.sum_kind, self.cols * CELL_BYTES
         places = [(row, offset) for row in range(TILE_ROWS) for offset in offsets]
         sums = [
-            (starts + row * PITCH).broadcast(kind)
+            (step.starts + row * PITCH).broadcast(kind)
             if isinstance(self.dot, QuadDot)
             else code.constant(kind, 0)
             for row, _ in places
         ]
         for line in range(0, self.sum_bytes, CACHE_LINE):
-            (earlier + line).prefetch()
-        with counting(code, cells, carried=sums) as cell:
-            of_a, of_b = strip + cell * CELL_BYTES, tile + cell * width
+            (step.earlier + line).prefetch()
+        if scales is not Scales.NONE:
+            for offset in offsets:
+                (step.b_scales + offset).prefetch()
+        with counting(code, step.cells, carried=sums) as cell:
+            of_a, of_b = step.strip + cell * CELL_BYTES, step.tile + cell * width
             b = {offset: (of_b + offset).load(I32) for offset in offsets}
             for place, (row, offset) in enumerate(places):
                 if not offset:
                     a = (of_a + row * PITCH).broadcast(I32)
                 sums[place] = self.dot.add(sums[place], a, b[offset])
         for total, (row, offset) in zip(sums, places, strict=True):
-            before = (earlier + (row * width + offset)).load(kind)
-            (result + stride * row + offset).store(before + total)
-
-    def add_scaled(
-        self, sums: Int, of_a: Int, down: Int, of_b: Int, earlier: Int, result: Int, stride: Int
-    ) -> None:
-        """Store in `result` the dense tile `earlier` plus the dense `sums` times their scales.
-
-        Those of the rows lie `down` apart from `of_a`, and those of the columns at `of_b`.
-        """
-        width = self.cols * CELL_BYTES
-        b = {offset: (of_b + offset).load(FLOAT) for offset in self._offsets}
-        for row in range(TILE_ROWS):
-            a = (of_a + down * row).broadcast(FLOAT)
-            for offset in self._offsets:
-                x = (sums + (row * width + offset)).load(self.dot.sum_kind)
-                x = x if x.is_float else x.to("sitofp", FLOAT)
-                before = (earlier + (row * width + offset)).load(FLOAT)
-                (result + stride * row + offset).store(before + x * (a * b[offset]))
+            earlier = step.earlier + (row * width + offset)
+            if scales is Scales.BLOCKS:
+                x = earlier.load(FLOAT) + step.scaled(total, row, offset)
+            else:
+                x = earlier.load(kind) + total
+                x = step.scaled(x, row, offset) + 0.0 if scales is Scales.WHOLE else x
+            (step.result + step.stride * row + offset).store(x)
