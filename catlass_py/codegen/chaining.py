@@ -17,7 +17,7 @@ from catlass_py.codegen.chain import Chain, Link, Memory, Place
 from catlass_py.codegen.steps import SHORTEST_RUN, RunLoop
 from catlass_py.device import reductions
 from catlass_py.device.formats import Array, DType, wide_type
-from catlass_py.epilogue.meaning.forms import Form, Read, Reduce, View, Write
+from catlass_py.epilogue.meaning.forms import Access, Form, Read, Reduce, View, Write
 
 
 class Handover(NamedTuple):
@@ -108,7 +108,8 @@ class _Builder:
         """Of a value that no link makes, the caller brings the memory."""
         if number not in self._columns:
             form = self._forms[number]
-            step = form.map.stride if isinstance(form, (Read, Write)) else 1
+            repeats = isinstance(form, Read) or (isinstance(form, Write) and form.reduces)
+            step = form.map.stride if repeats and isinstance(form, Access) else 1
             dtype = (
                 wide_type(form.dtype) if isinstance(form, Write) and form.reduces else form.dtype
             )

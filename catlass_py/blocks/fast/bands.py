@@ -12,6 +12,8 @@ from catlass_py.host.inputs import Tensor
 
 MOST_ITEMS = 16 * 1024
 """Of a batch at a time: the engines keep a record of each."""
+_CACHED_ELEMENTS = 1024 * 1024
+_FEWEST_ROWS, _MOST_ROWS = 128, 1024
 
 
 class Band(NamedTuple):
@@ -42,6 +44,17 @@ class Band(NamedTuple):
         key = *[span if extent > 1 else slice(None) for span, extent in own], self.rows
         part: Any = tensor[key if has_rows else key[:-1]]
         return part  # type: ignore[no-any-return]
+
+
+def band_rows(n: int, k: int) -> int:
+    """The most rows of a band that is finished after its matmul.
+
+    B is packed again for each band, so where K is deep a band grows: to twice what stays in
+    cache, or else to the size of a 16-bit B.
+    """
+    cached = _CACHED_ELEMENTS // max(n, 1)
+    repaying = max(min(k, 2 * cached), k // 2, _FEWEST_ROWS)
+    return max(cached, min(repaying, _MOST_ROWS))
 
 
 def bands_of(

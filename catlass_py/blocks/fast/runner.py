@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,20 +12,22 @@ import numpy as np
 from catlass_py.blocks.call.arguments import Arguments, Interface
 from catlass_py.blocks.call.operands import Given, Pair
 from catlass_py.blocks.call.options import Options
-from catlass_py.blocks.fast.bands import MOST_ITEMS, bands_of
+from catlass_py.blocks.fast.bands import MOST_ITEMS, Band, band_rows, bands_of
 from catlass_py.blocks.fast.fused import FusedMatmul
 from catlass_py.blocks.fast.strips import Strips, Values
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.results import Results
 from catlass_py.codegen.steps import reads_accumulator, steps_of
 from catlass_py.device import reductions
-from catlass_py.device.formats import Array
+from catlass_py.device.formats import Array, DType
 from catlass_py.epilogue.meaning.forms import Form, Reduce, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.epilogue.meaning.passes import Round, rounds_of
+from catlass_py.host.in_order import InOrder
+from catlass_py.host.workers import run_batches, usable_cores
 
-_BAND_ELEMENTS = 1024 * 1024
-_FEWEST_BAND_ROWS, _MOST_BAND_ROWS = 128, 1024
+_BANDS_A_THREAD = 4  # With fewer, the last ones would leave threads idle for too long.
+_CACHE_LINE = 64
 
 
 class FastRunner:
@@ -38,12 +41,15 @@ class FastRunner:
         self._keeps_c = any(reads_accumulator(meaning.forms[number]) for number in needed)
         self._steps = steps = steps_of(meaning, self._first.sinks, accumulator, keeps=self._keeps_c)
         self._matmul = FusedMatmul(plan, steps.fused, options.threads) if steps.fused else None
+        self._threads = options.threads or usable_cores()
+        # A fold down the rows within the matmul needs its bands in order.
+        self._alone = None
+        if steps.fused and steps.later and all(x.axis for x in steps.fused.loop.reductions):
+            self._alone = FusedMatmul(plan, steps.fused, threads=1)
         self._rest = Strips(plan, steps.later, options.threads) if steps.later else None
         self._from_c: dict[Round, Strips] = {}
         self._is_one_band = not (self._rest or self._keeps_c or math.prod(plan.batch) > MOST_ITEMS)
-        # B is packed again for each band, which a tall band repays where K is deep.
-        least = min(max(plan.k // 4, _FEWEST_BAND_ROWS), _MOST_BAND_ROWS)
-        self._band_rows = max(_BAND_ELEMENTS // max(plan.n * meaning.b_panels, 1), least)
+        self._band_rows = band_rows(plan.n * meaning.b_panels, plan.k)
 
     def __call__(self, product: Pair | Given, arguments: Arguments) -> Any:
         plan, c = self.plan, None
@@ -71,6 +77,9 @@ class FastRunner:
             return
         most_rows = self._band_rows if self._rest else None
         bands = bands_of(plan.batch, plan.m, plan.schedule.groups, most_rows) if plan.n else []
+        if self._alone and len(bands) >= _BANDS_A_THREAD * self._threads:
+            self._side_by_side(bands, product, tensors, c)
+            return
         for done, band in enumerate(bands, 1):
             kept = self._memory_for(band.numbers, c)
             if self._matmul:
@@ -79,6 +88,26 @@ class FastRunner:
                 self._rest.run(band.numbers, tensors, kept)
             if progress:
                 progress(done, len(bands))
+            del kept  # So that the next band finds the same memory, still in cache.
+
+    def _side_by_side(
+        self, bands: list[Band], product: Pair, tensors: Mapping[Source, Array], c: Array | None
+    ) -> None:
+        """Each thread takes whole bands, which then stay in its own cache."""
+        matmul, rest, folder = self._alone, self._rest, InOrder()
+        assert matmul
+        assert rest
+
+        def work(number: int) -> None:
+            rows = bands[number].numbers
+            kept = self._memory_for(rows, c)
+            matmul.run(product, tensors, bands[number], tuple(kept.values()), None)
+            with np.errstate(all="ignore"):
+                folder.add(number, rest.run_alone(rows, tensors, kept))
+
+        batches = [[number] for number in range(len(bands))]
+        progress = self._options.progress
+        run_batches(batches, lambda: contextlib.nullcontext(work), self._threads, progress)
 
     def _memory_for(self, rows: range, c: Array | None) -> Values:
         """For what the matmul leaves to the steps after it."""
@@ -94,7 +123,7 @@ class FastRunner:
 
     def _new_c(self, rows: int) -> Array:
         operands = self.plan.operands
-        return np.empty((rows, self.plan.n * operands.b_panels), operands.accumulator)
+        return _aligned(rows, self.plan.n * operands.b_panels, operands.accumulator)
 
     def _run_round(self, round: Round, results: Results, c: Array | None) -> None:
         """One that finds the accumulator made."""
@@ -113,4 +142,12 @@ def _fresh(form: Form, rows: int) -> Array:
     """Memory for so many rows of a value, in which a reduction can start."""
     if isinstance(form, Reduce):
         return np.full((rows, form.width), reductions.identity(form.op, form.dtype), form.dtype)
-    return np.empty((rows, form.width), form.dtype)
+    return _aligned(rows, form.width, form.dtype)
+
+
+def _aligned(rows: int, cols: int, dtype: DType) -> Array:
+    """A vector that straddles two cache lines takes twice as long to store."""
+    size = rows * cols * dtype.itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(rows, cols)

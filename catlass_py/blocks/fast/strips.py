@@ -11,6 +11,7 @@ import numpy as np
 
 from catlass_py._support.integers import ceil_div
 from catlass_py.blocks.fast.rows import Rows
+from catlass_py.blocks.fast.scatter import scatter_for
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.codegen.backends import compile_chain
 from catlass_py.codegen.chaining import Handover, chained
@@ -28,7 +29,6 @@ Action: TypeAlias = Callable[[], object]
 Values: TypeAlias = dict[int | Source, Array]
 """By the number of a form, or under `ACCUMULATOR`. The first axis of each is the rows."""
 _STRIP_ELEMENTS = 192 * 1024  # Enough to repay Python's calls, and few enough to stay in cache.
-_WIDE_ROW = 512  # From here on, a call of NumPy for each row is quicker than indexing.
 
 
 class Strips:
@@ -54,23 +54,28 @@ class Strips:
         ]
         stored = (x for step in steps if isinstance(step, RunLoop) for x in step.lowered.stored)
         self._writes = [(x, form) for x in stored if isinstance(form := self._forms[x], Write)]
+        self._scatters = {
+            x: scatter_for(form, plan.backend)
+            for x in steps
+            if isinstance(x, int) and isinstance(form := self._forms[x], Write)
+        }
         groups = plan.schedule.groups
         self._ends = np.cumsum(groups) if groups else None
 
     def run(self, rows: range, tensors: Mapping[Source, Array], kept: Values) -> None:
         """`rows` count through all batch items. `kept` has those rows of what the matmul left."""
-        plan, strips, folder = self._plan, list(self._cut(rows)), InOrder()
+        strips, folder = list(self._cut(rows)), InOrder()
 
         def work(number: int) -> None:
-            strip = strips[number]
-            own = slice(strip.start - rows.start, strip.stop - rows.start)
-            given = {key: array[own] for key, array in kept.items()}
             with np.errstate(all="ignore"):
-                finder = Rows(strip, tensors, plan.batch, plan.m, self._ends)
-                folder.add(number, self._finish(finder, given))
+                folder.add(number, self._run_strip(strips[number], rows, tensors, kept))
 
         batches = [[number] for number in range(len(strips))]
         run_batches(batches, lambda: contextlib.nullcontext(work), self._threads)
+
+    def run_alone(self, rows: range, tensors: Mapping[Source, Array], kept: Values) -> list[Action]:
+        """As `run`, on this thread only. Gives what must wait for earlier rows."""
+        return [x for strip in self._cut(rows) for x in self._run_strip(strip, rows, tensors, kept)]
 
     def run_once(self, tensors: Mapping[Source, Array]) -> None:
         """For values that have one row, and that for each batch item."""
@@ -86,6 +91,13 @@ class Strips:
             height = ceil_div(count, ceil_div(count, self._height))
             for top in range(start, start + count, height):
                 yield range(top, min(top + height, start + count))
+
+    def _run_strip(
+        self, strip: range, rows: range, tensors: Mapping[Source, Array], kept: Values
+    ) -> list[Action]:
+        own = slice(strip.start - rows.start, strip.stop - rows.start)
+        finder = Rows(strip, tensors, self._plan.batch, self._plan.m, self._ends)
+        return self._finish(finder, {key: array[own] for key, array in kept.items()})
 
     def _finish(self, rows: Rows, kept: Values) -> list[Action]:
         """Gives what must wait for earlier strips."""
@@ -109,8 +121,8 @@ class Strips:
                 memories[stage.number] = _rank(form, operand, ranked)
             elif isinstance(form, Write) and (index := form.map.index):
                 target = form.map.columns(rows.item_of(form.source), form.width)
-                how = rows.named_by(index), operand, form.combine
-                actions.append(functools.partial(_scatter, target, *how))
+                scatter = self._scatters[stage.number]
+                actions.append(functools.partial(scatter, target, rows.named_by(index), operand))
         for number, target in targets.items():
             if memories[number] is not target:
                 target[...] = memories[number]
@@ -158,19 +170,3 @@ def _target(form: Write, rows: Rows, actions: list[Action]) -> Array:
     running = form.map.columns(rows.item_of(form.source), form.width)
     actions.append(functools.partial(reductions.accumulate, form.combine, running, partial))
     return partial
-
-
-def _scatter(target: Array, named: Array, moved: Array, op: str | None) -> None:
-    """Rows that go to one place are folded in their order."""
-    waiting = np.flatnonzero(named >= 0)
-    if op is None:
-        target[named[waiting]] = moved[waiting]
-    elif target.shape[-1] >= _WIDE_ROW:
-        for at, row in zip(waiting.tolist(), named[waiting].tolist(), strict=True):
-            reductions.accumulate(op, target[row], moved[at])
-    else:
-        while len(waiting):
-            places, firsts = np.unique(named[waiting], return_index=True)
-            sums = target[places]
-            reductions.accumulate(op, sums, moved[waiting[firsts]])
-            target[places], waiting = sums, np.delete(waiting, firsts)

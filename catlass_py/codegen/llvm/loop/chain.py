@@ -6,16 +6,17 @@ import ctypes
 import functools
 import itertools
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Generic, TypeVar
 
 import numpy as np
 from typing_extensions import NamedTuple
 
 from catlass_py._support.integers import round_up
-from catlass_py.codegen.chain import Chain, Link
+from catlass_py.codegen.chain import Chain, Link, Memory
 from catlass_py.codegen.kernel import Kernel
 from catlass_py.codegen.llvm.ir import memory
-from catlass_py.codegen.llvm.ir.scalars import WORD_BYTES, Int, call, counting, define
+from catlass_py.codegen.llvm.ir.scalars import WORD_BYTES, Int, call, counting, define, when
 from catlass_py.codegen.llvm.ir.vectors import Code, Vec, where
 from catlass_py.codegen.llvm.jit import MachineCode, host
 from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
@@ -43,12 +44,13 @@ class _Head(NamedTuple, Generic[Word]):
 class LlvmChain:
     """It holds no state of a call, so threads may share it.
 
-    A call's words are where each link begins, the links, and the address and row stride of each
-    memory. The chain's own memories have a stride of 0, so they never leave the cache.
+    A call's words are where each link begins, the links, and three for each memory: its address,
+    its row stride, and the address of the numbers of its rows or 0. The chain's own memories have
+    a stride of 0, so they never leave the cache.
     """
 
     def __init__(self, chain: Chain, kernel_of: Callable[[Loop], Kernel]) -> None:
-        self._given = [each.number for each in chain.given]
+        self._given = chain.given
         self._indices = {each: at for at, each in enumerate((*chain.given, *chain.own))}
         self._code: list[object] = [finish := _compile(_write_finish, 4)]
         self._function = _FINISH(finish.address)
@@ -61,19 +63,29 @@ class LlvmChain:
         # A line apart, since addresses that differ by whole pages delay each other.
         sizes = (round_up(x.width * x.dtype.itemsize, _CACHE_LINE) + _CACHE_LINE for x in chain.own)
         *self._offsets, self._own_bytes = itertools.accumulate(sizes, initial=0)
-        memories = np.zeros(2 * len(self._indices), np.int64)
+        memories = np.zeros(3 * len(self._indices), np.int64)
         self._words = np.concatenate([np.array(starts) * WORD_BYTES, *links, memories])
 
-    def run(self, rows: int, given: Mapping[int, Array]) -> None:
-        """`given` has memories by number. One with a single row repeats it."""
+    def run(
+        self,
+        rows: int,
+        given: Mapping[int, Array],
+        named: Mapping[int, Array] = MappingProxyType({}),
+    ) -> None:
+        """`given` has memories by number. One with a single row repeats it.
+
+        For some of them, `named` has the rows to take in turn, as dense int64 that are in range.
+        """
         own, words = np.empty(self._own_bytes + _CACHE_LINE, np.uint8), self._words.copy()
         start = round_up(own.ctypes.data, _CACHE_LINE)
         places: list[int] = []
-        for number in self._given:
-            array = given[number]
+        for each in self._given:
+            array, order = given[each.number], named.get(each.number)
+            _check(each, array, rows if order is None else len(array))
             places += array.ctypes.data, array.strides[0] if len(array) > 1 else 0
+            places.append(0 if order is None else order.ctypes.data)
         for offset in self._offsets:
-            places += start + offset, 0
+            places += start + offset, 0, 0
         words[self._end :] = places
         address = words.ctypes.data
         self._function(rows, self._count, address, address + self._end * WORD_BYTES)
@@ -95,6 +107,16 @@ class LlvmChain:
         return np.array([*head, *corners, *table], np.int64)
 
 
+def _check(memory: Memory, array: Array, rows: int) -> None:
+    """Machine code checks nothing, so this does."""
+    (height, width), size = array.shape, memory.dtype.itemsize
+    is_dense = array.itemsize == size and (width == 1 or array.strides[1] == size)
+    if height not in (1, rows) or width != memory.width or not is_dense:
+        raise ValueError(
+            f"{rows} dense rows of {memory} were due, got {array.shape} {array.dtype}."
+        )
+
+
 @functools.lru_cache(maxsize=64)
 def _compile(write: Callable[..., None], count: int, *settings: int) -> MachineCode:
     module = Code(host().lanes, host().has_half)
@@ -111,23 +133,25 @@ def _write_finish(rows: Int, count: Int, words: Int, memories: Int) -> None:
         table = corners + head.slots * _PAIR_BYTES
         with counting(code, head.slots * _PAIR_BYTES, _PAIR_BYTES) as at:
             index, offset = (corners + at).word(0), (corners + at).word(1)
-            own = memories + index * _PAIR_BYTES
-            (table + at).set_word(own.word(0) + row * own.word(1) + offset)
+            start, stride, named = map((memories + index * (3 * WORD_BYTES)).word, range(3))
+            (table + at).set_word(start + row * stride + offset)
+            with when(named):
+                (table + at).set_word(start + named.word(row) * stride + offset)
         call(head.function, head.runs, head.run, table)
 
 
 def _write_move(size: int, from_step: int, to_step: int, runs: Int, run: Int, table: Int) -> None:
     """Touches nothing past the last element of a run. What lies between two is written back."""
     kind, is_shuffled = f"i{8 * size}", max(from_step, to_step) <= _LONGEST_SHUFFLED_STEP
-    code = runs.code if is_shuffled else runs.code.with_lanes(1)
-    lanes = code.lanes
+    code = runs.code
+    lanes = code.lanes if is_shuffled else 1
     source, from_pitch, target, to_pitch = map(table.word, range(4))
     with counting(code, runs) as number, counting(code, run, lanes) as col:
         here = source + number * from_pitch + col * (from_step * size)
         there = target + number * to_pitch + col * (to_step * size)
         last = run - col - 1
         if not is_shuffled:
-            there.store(Int(code, here.name).load(kind))
+            there.store(Int(code.with_lanes(1), here.name).load(kind))
             return
         if from_step:
             wide = code.with_lanes(lanes * from_step)
