@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+import traceback
 import warnings
 from types import FrameType
 from typing import NamedTuple
@@ -31,15 +32,14 @@ class SourceLine(NamedTuple):
         return f"{place} (`{self.text}`)" if self.text else place
 
 
-def _first_user_frame() -> tuple[FrameType, int]:
-    """The innermost frame outside this library and torch, and how far it is above the caller."""
-    frame, depth = sys._getframe(1), 0
-    while frame.f_back and (
+def _first_user_frame(frame: FrameType) -> FrameType:
+    """The innermost frame outside this library and torch, from `frame` outward."""
+    while (
         frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
         or frame.f_globals.get("__name__", "").startswith("torch.")
-    ):
-        frame, depth = frame.f_back, depth + 1
-    return frame, depth
+    ) and (caller := frame.f_back):
+        frame = caller
+    return frame
 
 
 def is_own_file(filename: str) -> bool:
@@ -49,12 +49,14 @@ def is_own_file(filename: str) -> bool:
 
 def user_line() -> SourceLine:
     """The line outside this library that led to the current call."""
-    return SourceLine.of(_first_user_frame()[0])
+    frame = _first_user_frame(sys._getframe(1))
+    # Every operation of a fused function asks, and the named tuple's own `__new__` is slow.
+    return tuple.__new__(SourceLine, (frame.f_code.co_filename, frame.f_lineno))
 
 
 def user_globals() -> dict[str, object]:
     """The globals of the module that holds that line."""
-    return _first_user_frame()[0].f_globals
+    return _first_user_frame(sys._getframe(1)).f_globals
 
 
 def refusal(kind: type[CatlassError], problem: str, mend: str = "") -> CatlassError:
@@ -65,4 +67,6 @@ def refusal(kind: type[CatlassError], problem: str, mend: str = "") -> CatlassEr
 
 def warn_user(warning: Warning) -> None:
     """Issue a warning that points at the user's line."""
-    warnings.warn(warning, stacklevel=_first_user_frame()[1] + 1)
+    here = sys._getframe()
+    frames = [frame for frame, _ in traceback.walk_stack(here)]
+    warnings.warn(warning, stacklevel=frames.index(_first_user_frame(here)) + 1)

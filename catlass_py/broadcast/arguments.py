@@ -33,14 +33,16 @@ class Arguments(NamedTuple):
 
     @property
     def kinds(self) -> dict[str, object]:
-        return kinds_of({**self.specs, **self.numbers})
+        return kinds_of(self._as_given() | self.numbers)
 
     @property
     def specs(self) -> dict[str, InputSpec]:
-        tensors = {
-            name: x.view(bool) if name in self.masks else x for name, x in self.tensors.items()
-        }
-        return {**tensors, **{name: type(number) for name, number in self.numbers.items()}}
+        return self._as_given() | {name: type(number) for name, number in self.numbers.items()}
+
+    def _as_given(self) -> dict[str, Any]:
+        if not self.masks:
+            return self.tensors
+        return {name: x.view(bool) if name in self.masks else x for name, x in self.tensors.items()}
 
 
 class Callee:
@@ -59,6 +61,8 @@ class Callee:
         self.__signature__ = inspect.Signature(_spread(own, count))
         parameters = self.__signature__.parameters.values()
         self._positional = [x.name for x in parameters if x.kind < _Parameter.VAR_POSITIONAL]
+        self._names = tuple(self.__signature__.parameters)
+        self.parameters = parameters_of(self)
         if count > len(self._positional):
             raise ArgumentError(
                 f"{self.__name__} takes {len(self._positional)} inputs by position "
@@ -72,27 +76,32 @@ class Callee:
         self, args: Sequence[object], named: Mapping[str, object], *, planning: bool
     ) -> Arguments:
         given = dict(zip(self._positional, args, strict=False))
-        if twice := [name for name in named if name in given]:
-            raise ArgumentError(f"{twice[0]!r} is given both by position and by name.")
-        in_order = [name for name in self.__signature__.parameters if name in named]
-        given |= {name: named[name] for name in (*in_order, *named)}
-        arguments = Arguments({}, {}, set())
+        if named:
+            if not given.keys().isdisjoint(named):
+                twice = next(name for name in named if name in given)
+                raise ArgumentError(f"{twice!r} is given both by position and by name.")
+            for name in self._names:
+                if name in named:
+                    given[name] = None  # It takes its place in the order of the parameters.
+            given.update(named)
+        tensors, numbers, masks = arguments = Arguments({}, {}, set())
         for name, value in given.items():
             if value is None:
                 continue  # The parameter keeps its default.
-            taken = _take(value, name, planning)
-            if isinstance(taken, np.ndarray):
-                arguments.tensors[name] = mask_as_int8(taken)
-                if taken.dtype == bool:
-                    arguments.masks.add(name)
+            taken = value if type(value) is float else _take(value, name, planning)
+            if not isinstance(taken, np.ndarray):
+                numbers[name] = taken
+            elif (held := mask_as_int8(taken)) is taken:
+                tensors[name] = taken
             else:
-                arguments.numbers[name] = taken
-        return arguments if arguments.tensors else self._as_rank_0(arguments.numbers)
+                tensors[name] = held
+                masks.add(name)
+        return arguments if tensors else self._as_rank_0(numbers)
 
     def _as_rank_0(self, numbers: Mapping[str, Number]) -> Arguments:
         """A call with numbers alone, as in a check by hand, runs on tensors of one element."""
         if not numbers:
-            check_names(self.__name__, parameters_of(self), ())
+            check_names(self.__name__, self.parameters, ())
             raise ArgumentError(f"{self.__name__} needs at least one input.")
         dtype = INT32 if all(type(each) is int for each in numbers.values()) else FLOAT32
         return Arguments(
@@ -115,7 +124,7 @@ def _spread(parameters: Sequence[_Parameter], count: int) -> list[_Parameter]:
 
 def _take(value: object, name: str, planning: bool) -> Array | Number:
     """Whatever has a type that UB can hold is a tensor, even at rank 0."""
-    if isinstance(value, (int, float)):
+    if type(value) is not np.ndarray and isinstance(value, (int, float)):
         return as_input(value, name, planning)
     if planning and isinstance(value, TensorSpec):
         if value.mx:

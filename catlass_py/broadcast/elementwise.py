@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from catlass_py.host.destinations import check_destinations, detach_input, entri
 from catlass_py.host.inputs import merge_inputs, unlike_frozen
 
 _CACHE_SIZE = 32
+_check_shapes = functools.lru_cache(maxsize=256)(full_shape)
 
 
 class _Caches:
@@ -121,8 +123,8 @@ class Elementwise(Options):
         callee = self._callee(len(args))
         arguments = callee.bind(args, merge_inputs(inputs, named), planning=planning)
         # Its errors name the axis, which the tracer's cannot.
-        full_shape([(name, array.shape) for name, array in arguments.tensors.items()])
-        run = capture(callee, arguments.specs)
+        _check_shapes(tuple([(name, array.shape) for name, array in arguments.tensors.items()]))
+        run = capture(callee, arguments.specs, callee.parameters)
 
         def make() -> ElementwisePlan:
             flow = dataflow_of(run, arguments.tensors, self.arch, self.profile)
@@ -134,8 +136,9 @@ class Elementwise(Options):
         # A plan holds this call's ops, so it must serve no call that would record them anew.
         numbers = bool(run.trace.calls) and repr(arguments.numbers)
         plan = self._caches.plans.get((key, numbers), make)
-        shapes = plan._flow.input_shapes
-        arguments.tensors.update({name: x for name, x in run.captured.items() if name in shapes})
+        for name, array in run.captured.items():
+            if name in plan._flow.input_shapes:
+                arguments.tensors[name] = array
         return plan, arguments
 
     def _callee(self, count: int) -> Callee:
@@ -149,12 +152,14 @@ class Elementwise(Options):
         return self._caches.callees.get(key, lambda: Callee(self.function, count))
 
     def _run(self, plan: ElementwisePlan, arguments: Arguments, out: object) -> Any:
-        given = entries_of(out, len(plan.outputs))
-        destinations = check_destinations(plan.outputs, given, planning=False)
         run = self._run_checked if self.mode == "checked" else self._run_fast
-        outputs = run(plan, arguments, destinations)
-        results = tuple(given.get(index, output) for index, output in enumerate(outputs))
-        return results if plan._flow.returns_tuple else results[0]
+        if out is None:
+            results: Sequence[object] = run(plan, arguments, {})
+        else:
+            given = entries_of(out, len(plan.outputs))
+            outputs = run(plan, arguments, check_destinations(plan.outputs, given, planning=False))
+            results = [given.get(index, output) for index, output in enumerate(outputs)]
+        return tuple(results) if plan._flow.returns_tuple else results[0]
 
     def _run_fast(
         self, plan: ElementwisePlan, arguments: Arguments, destinations: Mapping[int, Array]

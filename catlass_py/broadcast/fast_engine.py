@@ -32,6 +32,21 @@ class _Compiled(NamedTuple):
     """For each slot of the loop, its place among the inputs and the outputs."""
 
 
+class _Arranged(NamedTuple):
+    """The arrays of a call, ready to be cut into chunks."""
+
+    singles: list[Array]
+    arrays: list[Array]
+    chunking: Chunking
+    compiled: _Compiled
+
+
+class _OnePanel(NamedTuple):
+    run: Callable[[Sequence[int]], None] | None
+    """None if the arrays are not one panel as they lie."""
+    order: Sequence[int] = ()
+
+
 class FastEngine:
     """Runs a dataflow with one set of numbers. Threads may share it."""
 
@@ -42,6 +57,8 @@ class FastEngine:
         self._single = [name for name in read if math.prod(flow.input_shapes[name]) == 1]
         self._loaded = [name for name in read if name not in self._single]
         self._kernels: BoundedCache[_Compiled] = BoundedCache(_KERNELS_KEPT)
+        self._read = (*self._single, *self._loaded)
+        self._layouts: BoundedCache[_OnePanel] = BoundedCache(_KERNELS_KEPT)
 
     def run(
         self,
@@ -51,16 +68,43 @@ class FastEngine:
         progress: Progress | None,
     ) -> None:
         """An output may be the very memory of an input, but must not overlap it otherwise."""
-        shape = self._flow.shape
-        if 0 in shape:
+        if 0 in self._flow.shape:
             return
-        singles = [inputs[name].reshape(1, 1) for name in self._single]
-        loaded = (inputs[name] for name in self._loaded)
-        arrays = [x if x.shape == shape else np.broadcast_to(x, shape) for x in (*loaded, *outputs)]
+        given = [*map(inputs.__getitem__, self._read), *outputs]
+        layout = tuple([(each.strides, each.dtype) for each in given])
+        run, order = self._layouts.get(layout, lambda: self._as_one_panel(given))
+        if run and progress is None:
+            run([given[at].ctypes.data for at in order])
+        else:
+            self._run_chunks(self._arrange(given), threads, progress)
+
+    def _arrange(self, given: Sequence[Array]) -> _Arranged:
+        shape, count = self._flow.shape, len(self._single)
+        singles = [each.reshape(1, 1) for each in given[:count]]
+        arrays = [x if x.shape == shape else np.broadcast_to(x, shape) for x in given[count:]]
         chunking = plan_chunks(shape, tuple([array.strides for array in arrays]))
         arrays = [array.transpose(chunking.order).reshape(chunking.shape) for array in arrays]
-        per_row = (True,) * len(singles) + tuple([how.per_row for how in chunking.accesses])
-        kernel, parameters, order = self._kernels.get(per_row, lambda: self._compile(per_row))
+        per_row = (True,) * count + tuple([how.per_row for how in chunking.accesses])
+        compiled = self._kernels.get(per_row, lambda: self._compile(per_row))
+        return _Arranged(singles, arrays, chunking, compiled)
+
+    def _as_one_panel(self, given: Sequence[Array]) -> _OnePanel:
+        """Cutting a small call takes longer than running it, so that is done once for a layout."""
+        panels, arrays, chunking, (kernel, parameters, order) = self._arrange(given)
+        first, *others = chunking.indices()
+        if others or any(how.staged for how in chunking.accesses):
+            return _OnePanel(None)
+        pairs = zip(arrays, chunking.accesses, strict=True)
+        panels += [_Direct(array, how, chunking).source(first) for array, how in pairs]
+        rows, cols = panels[-1].shape
+        return _OnePanel(
+            kernel.for_layout(rows, cols, [panels[at] for at in order], parameters), order
+        )
+
+    def _run_chunks(
+        self, arranged: _Arranged, threads: int | None, progress: Progress | None
+    ) -> None:
+        singles, arrays, chunking, (kernel, parameters, order) = arranged
 
         @contextlib.contextmanager
         def new_worker() -> Iterator[Callable[[_Index], None]]:
@@ -81,7 +125,7 @@ class FastEngine:
         run_batches([(index,) for index in chunking.indices()], new_worker, threads, progress)
 
     def _compile(self, per_row: Sequence[bool]) -> _Compiled:
-        reads = [self._flow.values[name].number for name in (*self._single, *self._loaded)]
+        reads = [self._flow.values[name].number for name in self._read]
         rest = [number for number in range(len(self._meaning.forms)) if number not in reads]
         lowered = lower(self._meaning, rest, per_row={*itertools.compress(reads, per_row)})
         order = [*map(reads.index, lowered.loaded), *range(len(reads), len(per_row))]

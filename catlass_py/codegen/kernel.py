@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +82,18 @@ class Kernel(abc.ABC):
             self._run_staged(rows, cols, arrays, parameters, odd)
         else:
             self._sweep(rows, cols, arrays, parameters)
+
+    def for_layout(
+        self, rows: int, cols: int, arrays: Sequence[Array], parameters: Sequence[np.generic]
+    ) -> Callable[[Sequence[int]], None] | None:
+        """`run` with its checks made, for panels laid out like these, given by their addresses.
+
+        None if the backend needs more than addresses.
+        """
+        return None
+
+    def _are_plain(self, rows: int, cols: int, arrays: Sequence[Array]) -> bool:
+        return all(_is_plain(slot, arrays[slot.position], rows, cols) for slot in self.slots)
 
     def _run_staged(
         self,

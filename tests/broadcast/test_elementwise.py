@@ -96,6 +96,18 @@ def test_any_strides_in_and_out(engine, layout, shape):
     np.testing.assert_array_equal(out, affine(x, scale, shift))
 
 
+@pytest.mark.parametrize("shape", [(5, 7, 3), (1, 4, 50), (1, 1, 1)])
+def test_a_warm_call_follows_new_data_and_new_layouts(engine, shape):
+    operator, kept = Elementwise(affine, **engine), []
+    for turn, layout in enumerate([np.array, *LAYOUTS.values()] * 2):
+        inputs = [x + turn for x in randoms(shape, (*shape[:2], 1), (1, 1, shape[2]))]
+        out = layout(np.zeros(shape, np.float32))
+        operator(*map(layout, inputs), out=out)
+        kept.append((out, affine(*inputs)))
+    for out, expected in kept:
+        np.testing.assert_array_equal(out, expected)
+
+
 def test_an_optimiser_updates_in_place(engine):
     g, *state = randoms(*[(300, 1000)] * 4)
     operator, expected = Elementwise(adam, threads=2, **engine), state

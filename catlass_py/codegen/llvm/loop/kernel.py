@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -35,16 +35,34 @@ class LlvmKernel(Kernel):
 
     def table(self, places: Sequence[int], parameters: Sequence[np.generic]) -> bytes:
         """The loop's table. `places` holds an address and a row stride for each of `slots`."""
-        scalars = (
-            np.array(parameters[each.index], each.dtype).tobytes() for each in self._parameters
-        )
-        return self._table.pack(*places, *scalars)
+        return self._table.pack(*places, *self._scalars(parameters))
+
+    def for_layout(
+        self, rows: int, cols: int, arrays: Sequence[Array], parameters: Sequence[np.generic]
+    ) -> Callable[[Sequence[int]], None] | None:
+        if not self._are_plain(rows, cols, arrays):
+            return None
+        known = [*self._places(arrays), *self._scalars(parameters)]
+        positions = [slot.position for slot in self.slots]
+
+        def run(addresses: Sequence[int]) -> None:
+            fields = known.copy()
+            fields[: 2 * len(positions) : 2] = [addresses[at] for at in positions]
+            self._function(rows, cols, self._table.pack(*fields))
+
+        return run
 
     def _sweep(
         self, rows: int, cols: int, arrays: Sequence[Array], parameters: Sequence[np.generic]
     ) -> None:
+        self._function(rows, cols, self.table(self._places(arrays), parameters))
+
+    def _scalars(self, parameters: Sequence[np.generic]) -> list[bytes]:
+        return [np.array(parameters[each.index], each.dtype).tobytes() for each in self._parameters]
+
+    def _places(self, arrays: Sequence[Array]) -> list[int]:
         places: list[int] = []
         for slot in self.slots:
             array = arrays[slot.position]
             places += array.ctypes.data, array.strides[0] if len(array) > 1 else 0
-        self._function(rows, cols, self.table(places, parameters))
+        return places

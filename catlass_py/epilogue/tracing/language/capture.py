@@ -203,27 +203,21 @@ def check_names(function: str, parameters: Parameters, given: Collection[str]) -
 
 def _symbol(trace: Trace, name: str, spec: InputSpec) -> Value:
     if isinstance(spec, type):
-        shape: tuple[int, ...] = ()
-        dtype, op = INT64 if issubclass(spec, int) else FLOAT64, Input(name)
-    else:
-        dtype, shape = _element_type(name, spec), spec.shape
-        op = (
-            Input(name)
-            if dtype is spec.dtype
-            else Input(name, spec.dtype == BOOL, spec.dtype == INT64)
-        )
-    expr = trace.pool.add(op, dtype, shape=shape)
-    return Proxy(expr, dtype, trace, name)
-
-
-def _element_type(name: str, spec: TensorSpec | Array) -> DType:
-    dtype = spec.dtype
+        op, dtype = _input(name, INT64 if issubclass(spec, int) else FLOAT64, is_number=True)
+        return Proxy(trace.pool.intern(op, dtype, (), (), None), dtype, trace, name)
     if getattr(spec, "mx", False):
         raise ArgumentError(f"Input {name!r} is an MX tensor. Pass {name}.dequantize().")
-    if dtype in ELEMENT_TYPES:
-        return dtype
+    op, dtype = _input(name, spec.dtype)
+    return Proxy(trace.pool.intern(op, dtype, spec.shape, (), None), dtype, trace, name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _input(name: str, dtype: DType, *, is_number: bool = False) -> tuple[Input, DType]:
+    """With the type that it has in the function."""
+    if is_number or dtype in ELEMENT_TYPES:
+        return Input(name), dtype
     if dtype in (BOOL, INT64):
-        return INT8 if dtype == BOOL else INT32
+        return Input(name, dtype == BOOL, dtype == INT64), INT8 if dtype == BOOL else INT32
     raise ArgumentError(
         f"Input {name!r} is {dtype}, which a node cannot hold. "
         f'Pass {name}.astype("{device_type(dtype)}").',

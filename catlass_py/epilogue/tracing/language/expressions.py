@@ -179,15 +179,25 @@ class Pool:
         line: SourceLine | None = None,
     ) -> Expr:
         """By default, the shape is that to which the operands broadcast."""
-        kind = type(op)
-        key = kind, op, dtype, operands
-        if (expr := self._known.get(key)) is None:
-            if shape is None:
-                shape = np.broadcast_shapes(*{operand.shape for operand in operands})
-            expr = self._known[key] = Expr(op, dtype, shape, operands, line, len(self._known))
-            self._record += kind, kind is Call or op, dtype, shape
+        if shape is None:
+            shape = np.broadcast_shapes(*{operand.shape for operand in operands})
+        return self.intern(op, dtype, shape, operands, line)
+
+    def intern(
+        self,
+        op: Operation,
+        dtype: DType,
+        shape: tuple[int, ...],
+        operands: tuple[Expr, ...],
+        line: SourceLine | None,
+    ) -> Expr:
+        """`add` with nothing left to find out, which is quicker."""
+        kind, known, record = type(op), self._known, self._record
+        new = Expr(op, dtype, shape, operands, line, len(known))
+        if (expr := known.setdefault((kind, op, dtype, operands), new)) is new:
+            record += kind, kind is Call or op, dtype, shape
             for operand in operands:
-                self._record.append(operand.number)
+                record.append(operand.number)
         return expr
 
     def record(self) -> Hashable:

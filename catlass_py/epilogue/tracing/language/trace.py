@@ -45,22 +45,21 @@ class Trace:
     def add(
         self, op: Operation, dtype: DType, shape: tuple[int, ...], operands: Sequence[Expr]
     ) -> Expr:
-        line = user_line()
-        if len(self.pool) - len(self._constants) >= MAX_NODES:
+        expr = self.pool.intern(op, dtype, shape, tuple(operands), line := user_line())
+        if expr.number >= MAX_NODES and expr.number - len(self._constants) >= MAX_NODES:
             raise GraphError(
                 f"The function passes the limit of {MAX_NODES} nodes, at {line}.",
                 line=line,
                 nodes=MAX_NODES + 1,
             )
-        expr = self.pool.add(op, dtype, *operands, shape=shape, line=line)
-        if isinstance(op, Call):
+        if type(op) is Call:
             self.calls.append((op.op, expr))
         return expr
 
     def bring(self, data: Array, dtype: DType) -> Expr:
         """A number or an array that the function holds itself, rather than takes from the call."""
         if is_number(dtype):
-            constant = self.pool.add(_constant(data.tobytes(), data.dtype), dtype, shape=())
+            constant = self.pool.intern(_constant(data.tobytes(), data.dtype), dtype, (), (), None)
             self._constants.add(constant)
             return constant
         if dtype == BOOL:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Sequence
@@ -100,34 +101,37 @@ def apply(op: Operation, *operands: object, shape: tuple[int, ...] | None = None
 
     Otherwise the result has the most derived class among its operands, and so their operators.
     """
-    values, dtypes, shapes = [], [], []
+    # This runs for each operation of each call, so it reads every attribute of a value only once.
+    values, contents = [], []
+    forms: list[object] = []
     kind = trace = origin = None
+    is_traced = True
     for operand in operands:
         if isinstance(operand, Value):
-            value, trace = operand, trace or operand.trace
+            value, own = operand, operand.trace
+            trace = trace or own
             if kind is None or isinstance(operand, kind):
                 kind = type(operand)
         else:
-            value = as_value(operand)
+            value, own = as_value(operand), None
+        content: Any = value.content
+        is_traced = is_traced and own is trace and type(content) is Expr
         values.append(value)
-        dtypes.append(value.element_type)
-        shapes.append(value.content.shape)
+        contents.append(content)
+        forms += value.element_type, content.shape
     # What a ComputeFn does can change, so its type is never remembered.
-    dtype = (result_type if isinstance(op, Call) else _known_result_type)(op, *dtypes)
-    if shape is None:
-        try:
-            shape = _broadcast_shapes(*shapes)
-        except ValueError:
-            raise _mismatch(values) from None
-    for value in values:
-        if value.origin and value.content.shape == shape:
-            origin = value.origin
+    dtype, joint, givers = (_result if type(op) is Call else _known_result)(op, shape, *forms)
+    if joint is None:
+        raise _mismatch(values)
+    for at in givers:
+        if origin := values[at].origin:
             break
     if kind and trace:
-        expressions = [expression_of(value, trace) for value in values]
-        result = kind(trace.add(op, dtype, shape, expressions), dtype, trace, origin)
+        if not is_traced:
+            contents = [expression_of(value, trace) for value in values]
+        result = kind(trace.add(op, dtype, joint, contents), dtype, trace, origin)
     else:
-        data = evaluate(op, dtype, [np.asarray(value.content) for value in values])
+        data = evaluate(op, dtype, [np.asarray(each) for each in contents])
         if not kind:
             return data
         result = kind(data, dtype, None, origin)
@@ -156,8 +160,18 @@ def expression_of(value: Value, trace: Trace) -> Expr:
     return value.content
 
 
-_known_result_type = functools.lru_cache(maxsize=1024, typed=True)(result_type)
-_broadcast_shapes = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
+def _result(
+    op: Operation, shape: tuple[int, ...] | None, *forms: Any
+) -> tuple[DType, tuple[int, ...] | None, tuple[int, ...]]:
+    """From each operand's type and shape: the result's, and the operands that have its shape."""
+    dtype, shapes = result_type(op, *forms[::2]), forms[1::2]
+    if shape is None:
+        with contextlib.suppress(ValueError):
+            shape = np.broadcast_shapes(*shapes)
+    return dtype, shape, tuple(at for at, own in enumerate(shapes) if own == shape)
+
+
+_known_result = functools.lru_cache(maxsize=4096, typed=True)(_result)
 
 
 def _mismatch(values: Sequence[Value]) -> CatlassError:
