@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import attrs
 
 from catlass_py.blocks.call.arguments import Arguments, Interface
-from catlass_py.blocks.call.operands import Product
+from catlass_py.blocks.call.operands import Product, spec_of
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.plan.block_mmad import BlockMmad
 from catlass_py.blocks.plan.plan import Plan
@@ -107,6 +107,8 @@ def with_layouts(plan: Plan, a: object, b: object, arguments: Arguments) -> Plan
         tensors |= dict.fromkeys(plan.graph.outputs[index].targets, destination)
     return attrs.evolve(
         plan,
+        operand_shapes=(spec_of(a, "a").shape, spec_of(b, "b").shape),
+        inputs={at: TensorSpec(x.shape, x.dtype) for at, x in arguments.tensors.items()},
         layout_a=layout_of(a, "a"),
         layout_b=layout_of(b, "b"),
         tensor_layouts={

@@ -53,6 +53,10 @@ class Planned:
     layout_b: Layout = DENSE
     tensor_layouts: Mapping[Source, Layout] = attrs.field(factory=dict)
     """The same for each tensor that the call gave a node."""
+    operand_shapes: tuple[tuple[int, ...], ...] = ()
+    """Those of A and B, with their leading axes."""
+    inputs: Mapping[Source, TensorSpec] = attrs.field(factory=dict)
+    """The tensors that the call gave nodes."""
 
     @property
     def arch(self) -> Arch:

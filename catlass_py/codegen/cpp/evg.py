@@ -3,35 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import TypeGuard
 
-from catlass_py.codegen.cpp.fields import FieldUse, field_use
 from catlass_py.codegen.cpp.nesting import Edges, nest
+from catlass_py.codegen.cpp.ops import Ops, round_mode
 from catlass_py.codegen.cpp.parameters import Parameters, has_tensor, make_layout
+from catlass_py.codegen.cpp.spec import KernelSpec
 from catlass_py.codegen.cpp.spelling import (
     INDENT,
-    cannot_export,
+    camel_case,
     comment,
-    constant,
     listed,
     type_name,
 )
-from catlass_py.codegen.cpp.structs import Structs
-from catlass_py.device.arch import Arch
-from catlass_py.device.chip_casts import check_cast, is_scaled
-from catlass_py.device.formats import is_integer
-from catlass_py.device.layouts import Layout
-from catlass_py.device.rounding import NEAREST_EVEN, RoundMode
-from catlass_py.epilogue import ops
-from catlass_py.epilogue.compute.compute_fn import input_counts, rehearse
-from catlass_py.epilogue.compute.program import Program
-from catlass_py.epilogue.compute.scalar import Scalar
+from catlass_py.device.chip_casts import is_scaled
 from catlass_py.epilogue.graph.graph import Graph
-from catlass_py.epilogue.graph.ub_plan import UbPlan
 from catlass_py.epilogue.meaning.catlass import catlass_node
-from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Opaque, Read, Write
-from catlass_py.epilogue.meaning.maps import IndexMap, Source
-from catlass_py.errors import UnsupportedError
+from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Read
 
 _DEEPEST_INDENT = 12
 _UNIT_SCALE = """\
@@ -51,36 +40,34 @@ struct WithUnitScale : Cast {
 """
 
 
-class Evg:
-    """The C++ of a bound graph. Making one refuses what CATLASS cannot express."""
+def forms_of(graph: Graph) -> dict[int, Form]:
+    """In member order. Each becomes one node."""
+    return dict(sorted(graph.meaning.each(Form, idle=True), key=lambda x: x[1].member))
 
-    def __init__(
-        self,
-        graph: Graph,
-        arch: Arch,
-        ub: UbPlan,
-        operands: tuple[Layout, Layout],
-        layouts: Mapping[Source, Layout],
-    ) -> None:
-        self._graph, self._arch, self._acc_in_ub = graph, arch, bool(ub.base)
-        self._forms = dict(sorted(graph.meaning.each(Form, idle=True), key=lambda x: x[1].member))
-        """In member order. Each becomes one of CATLASS's nodes."""
-        for form in self._forms.values():
-            _check_form(form, graph)
+
+def visitor_of(form: Form) -> str | None:
+    """The node for it in a visitor graph: CATLASS's, or one of our two."""
+    if name := catlass_node(form):
+        return f"Fusion::{name}"
+    if _is_spread(form):
+        return f"CatlassPy::Visitor{'Col' if form.map.has_rows else 'Scalar'}Broadcast"
+    return None
+
+
+def _is_spread(form: Form) -> TypeGuard[Read]:
+    return isinstance(form, Read) and not form.map.stride
+
+
+class Evg:
+    """The C++ of a bound graph, all of whose forms have a node."""
+
+    def __init__(self, spec: KernelSpec) -> None:
+        self._graph, self._arch, self._acc_in_ub = spec.graph, spec.arch, spec.acc_in_ub
+        self._forms = forms_of(spec.graph)
         self._numbers = {number: index for index, number in enumerate(self._forms)}
-        self._uses: dict[int, FieldUse] = {}
-        self._op_names: dict[int, str] = {}
-        self.structs = Structs(arch, ub.areas)
-        for number, form in self._forms.items():
-            if isinstance(form, Apply):
-                program = _program(form, graph)
-                use = self._uses[number] = field_use(form.op, form.dtype, len(program.inputs))
-                self._op_names[number] = (
-                    f"Fusion::{type(form.op).__name__}"
-                    if type(form.op) in ops.IN_CATLASS
-                    else self.structs.name_for(form.op, program, use)
-                )
-        self.parameters = Parameters(graph, self._forms, self._uses, operands, layouts)
+        self.ops = Ops(spec.graph, self._forms, spec.arch, spec.ub.areas)
+        self.parameters = Parameters(spec, self._forms, self.ops.uses)
+        self.includes = ["catlass_py/broadcasts.hpp"] * any(map(_is_spread, self._forms.values()))
 
     def type_lines(self) -> list[str]:
         """An alias for each node and each nested graph, ending in `EVG`."""
@@ -88,13 +75,15 @@ class Evg:
         lines = [_UNIT_SCALE] if any(map(_is_scaled, forms)) else []
         lines += [
             f"using {_layout_type(element)} = decltype({make_layout(element, '1u, 1u')});"
-            for element in dict.fromkeys(type_name(x.dtype) for x in forms if has_tensor(x))
+            for element in dict.fromkeys(
+                type_name(x.dtype) for x in forms if has_tensor(x) and x.map.stride
+            )
         ]
         nested = itertools.count()
 
         def of_form(number: int) -> str:
             form, name = self._forms[number], f"Node{self._numbers[number]}"
-            start, end = f"Fusion::{catlass_node(form)}<", ">;"
+            start, end = f"{visitor_of(form)}<", ">;"
             if _is_scaled(form):
                 start, end = f"WithUnitScale<{start}", f">{end}"
             lines.extend(listed(f"using {name} = {start}", self._template_arguments(number), end))
@@ -141,30 +130,25 @@ class Evg:
         form = self._forms[number]
         element = type_name(form.dtype)
         if isinstance(form, Apply):
-            return [self._op_names[number], element, *[element] * len(self._uses[number].passed)]
+            return [self.ops.names[number], element, *[element] * len(self.ops.uses[number].passed)]
         if isinstance(form, Convert):
-            mode = _round_mode(form, self._arch)
-            return [element, type_name(form.source_type), f"AscendC::RoundMode::CAST_{mode.name}"]
+            return [element, type_name(form.source_type), round_mode(form, self._arch)]
         if has_tensor(form):
-            return [element, _layout_type(element)]
+            return [element, _layout_type(element)] if form.map.stride else [element]
         return [element, "true"] if self._acc_in_ub else [element]
 
     def _arguments(self, number: int) -> str:
         form = self._forms[number]
         if has_tensor(form):
-            extents = "m, n" if form.map.has_rows else "1u, n"
             tensor = self.parameters.tensors[form.source]
+            if not form.map.stride:
+                step = tensor.buffer.leading or int(form.map.has_rows)
+                return f"{{{tensor.buffer.parameter}, {step}}}"
+            extents = "m, n" if form.map.has_rows else "1u, n"
             return f"{{{tensor.arguments(type_name(form.dtype), extents)}}}"
-        if not isinstance(form, Apply) or not self._uses[number].passed:
+        if not isinstance(form, Apply) or not self.ops.uses[number].passed:
             return "{}"
-        values, scalars = [], form.op.scalars
-        for field in self._uses[number].passed:
-            value = scalars[field]
-            assert not isinstance(value, Scalar)
-            values.append(
-                self.parameters.numbers.get((number, field)) or constant(value, form.dtype)
-            )
-        return "{{" + ", ".join(values) + "}}"
+        return "{" + self.ops.fields(number, form, self.parameters.numbers) + "}"
 
 
 def _is_scaled(form: Form) -> bool:
@@ -172,60 +156,4 @@ def _is_scaled(form: Form) -> bool:
 
 
 def _layout_type(element: str) -> str:
-    return "Layout" + element.removesuffix("_t").capitalize()
-
-
-def _check_form(form: Form, graph: Graph) -> None:
-    label = graph.label(form.member)
-    if catlass_node(form) is None:
-        kind = type(graph.nodes[form.member]).__name__
-        raise cannot_export(label, f"CATLASS has no {kind}. {_mend(form)}".rstrip())
-    if not isinstance(form, Convert):
-        return
-    if form.saturate not in (None, is_integer(form.dtype)):
-        raise cannot_export(
-            label,
-            f"CATLASS's VisitorCast has no saturate={form.saturate}. "
-            "Leave it out, and clamp before the cast if need be.",
-        )
-    if _is_scaled(form) and form.round_mode not in NEAREST_EVEN:
-        problem = "a device scales this cast, and ignores its round mode. Cast through float32."
-        raise cannot_export(label, problem)
-
-
-def _mend(form: Form) -> str:
-    match form:
-        case Opaque():
-            return "A node that states no meaning must be written in C++ by hand."
-        case Read(map=IndexMap(stride=0)) if form.map.has_rows:
-            return "Pass the column expanded to (M, N)."
-        case Read(map=IndexMap(stride=0)):
-            return "Use a number as an op's scalar, or pass a row of it."
-        case Write(reduces=True):
-            return "Store the values, and reduce them in a second kernel."
-    return ""
-
-
-def _program(form: Apply, graph: Graph) -> Program:
-    if form.member in graph.order:
-        return form.program
-    # It never runs, so any input count that the op accepts will do.
-    least, _ = input_counts(form.op)
-    for count in range(least, least + 3):
-        if program := rehearse(form.op, form.dtype, count):
-            return program
-    problem = "it never runs, and cannot be recorded. Remove it."
-    raise cannot_export(graph.label(form.member), problem)
-
-
-def _round_mode(form: Convert, arch: Arch) -> RoundMode:
-    """Its mode, or RINT where the vendor lists that and not NONE, which rounds alike."""
-    try:
-        notes = [
-            check_cast(arch, form.source_type, form.dtype, mode)
-            for mode in (form.round_mode, RoundMode.RINT)
-        ]
-    except UnsupportedError:
-        return form.round_mode
-    swap = form.round_mode is RoundMode.NONE and notes[0] and not notes[1]
-    return RoundMode.RINT if swap else form.round_mode
+    return "Layout" + camel_case(element.removesuffix("_t"))

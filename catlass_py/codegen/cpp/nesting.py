@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
-from catlass_py.codegen.cpp.spelling import cannot_export
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.nesting import inside_out
 from catlass_py.epilogue.meaning.forms import Form, Write
@@ -25,7 +24,7 @@ def nest(
     The nesting is the one that was written, if each node is one form. Else it is a single list.
     """
     by_member = {form.member: number for number, form in forms.items()}
-    if len(by_member) == len(forms) == len(graph):
+    if _is_as_written(graph, forms):
         return inside_out(
             graph.visitor,
             lambda member, _: of_form(by_member[member]),
@@ -33,6 +32,22 @@ def nest(
                 getattr(own, "edges", None), members, own is graph.visitor
             ),
         )
+    order, edges = _as_list(graph, forms)
+    return of_graph(edges, [of_form(number) for number in order], True)
+
+
+def has_one_root(graph: Graph, forms: Mapping[int, Form]) -> bool:
+    """CATLASS runs only what one root reaches."""
+    order, edges = _as_list(graph, forms)
+    reached = {place for each in edges for place in each}
+    return _is_as_written(graph, forms) or len(reached) == len(order) - 1
+
+
+def _is_as_written(graph: Graph, forms: Mapping[int, Form]) -> bool:
+    return len({form.member for form in forms.values()}) == len(forms) == len(graph)
+
+
+def _as_list(graph: Graph, forms: Mapping[int, Form]) -> tuple[list[int], Edges]:
     order = [number for number, _ in graph.meaning.each(Form)]
     # A store hands its input on, and so lies on the way to the root if readers take it from there.
     places: dict[int, int] = {}
@@ -41,9 +56,4 @@ def nest(
         form = forms[number]
         edges.append([places[operand] for operand in form.operands])
         places[form.operands[0] if isinstance(form, Write) else number] = place
-    if len({place for each in edges for place in each}) != len(order) - 1:
-        raise cannot_export(
-            "a graph with several ends",
-            "CATLASS runs only what one root reaches. Chain its stores.",
-        )
-    return of_graph(edges, [of_form(number) for number in order], True)
+    return order, edges

@@ -3,45 +3,61 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeGuard
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeGuard
 
+from catlass_py._support.integers import ceil_div
 from catlass_py.codegen.cpp.fields import FieldUse
-from catlass_py.codegen.cpp.spelling import camel_case, constant, type_name, unused
-from catlass_py.device.layouts import COLUMN, DENSE, ROW, Layout
+from catlass_py.codegen.cpp.spec import Buffer, KernelSpec
+from catlass_py.codegen.cpp.spelling import INDENT, camel_case, comment, constant, type_name, unused
+from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.cube import MX_BLOCK
+from catlass_py.device.exact_casts import E8M0
+from catlass_py.device.formats import FORMATS, Format
+from catlass_py.device.layouts import COLUMN, DENSE, ROW, STRIDED, Layout
 from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.epilogue.contract import signature_of
 from catlass_py.epilogue.graph.graph import Graph
-from catlass_py.epilogue.meaning.forms import Access, Apply, Form, Write
+from catlass_py.epilogue.meaning.forms import Access, Apply, Form, Read, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 
 
 class Parameter(NamedTuple):
-    declaration: str
+    type: str
+    name: str
     remark: str
+    default: object = None
 
 
 class Tensor(NamedTuple):
     """How the kernel reaches a tensor."""
 
-    pointer: str
-    tag: str
-    """CATLASS's name of its layout."""
-    leading: str | None
-    """The parameter that holds its leading dimension, unless it is dense."""
+    buffer: Buffer
+    matrix: tuple[int, ...]
+    """The shape in which it sees the tensor."""
+
+    @property
+    def tag(self) -> str:
+        """CATLASS's name of its layout."""
+        order = self.buffer.layout.order
+        return f"{order.title()}Major" if order in (ROW, COLUMN) else order
+
+    def layout(self, element: str, extents: str, owner: str = "") -> str:
+        """The expression of its layout. `owner` leads the names of parameters."""
+        if self.buffer.leading is None:
+            return make_layout(element, extents, self.tag)
+        strides = [owner + self.buffer.leading, "tla::Int<1>{}"][
+            :: 1 if self.tag == "RowMajor" else -1
+        ]
+        return f"tla::MakeLayout(tla::MakeShape({extents}), tla::MakeStride({', '.join(strides)}))"
 
     def arguments(self, element: str, extents: str) -> str:
-        """Its pointer and its layout."""
-        if self.leading is None:
-            return f"{self.pointer}, {make_layout(element, extents, self.tag)}"
-        strides = [self.leading, "tla::Int<1>{}"][:: 1 if self.tag == "RowMajor" else -1]
-        parts = f"tla::MakeShape({extents}), tla::MakeStride({', '.join(strides)})"
-        return f"{self.pointer}, tla::MakeLayout({parts})"
+        return f"{self.buffer.parameter}, {self.layout(element, extents)}"
 
 
 def has_tensor(form: Form) -> TypeGuard[Access]:
     """Whether the caller of the kernel passes a pointer for it."""
-    return isinstance(form, Access) and form.source != ACCUMULATOR
+    return isinstance(form, Access) and form.source != ACCUMULATOR and not form.source.is_total
 
 
 def make_layout(element: str, extents: str, tag: str = "RowMajor") -> str:
@@ -49,75 +65,138 @@ def make_layout(element: str, extents: str, tag: str = "RowMajor") -> str:
 
 
 class Parameters:
-    """A, B, inputs in member order, outputs as a call returns them, numbers, leading dimensions."""
+    """A, B, inputs in member order, outputs as a call returns them, numbers, leading dimensions.
+
+    Scales follow their operand, and a group list follows B. Only a kernel with `tables`, which come
+    after the outputs, is for one shape.
+    """
 
     def __init__(
         self,
-        graph: Graph,
+        spec: KernelSpec,
         forms: Mapping[int, Form],
         uses: Mapping[int, FieldUse],
-        operands: tuple[Layout, Layout],
-        layouts: Mapping[Source, Layout],
+        *,
+        has_tables: bool = False,
     ) -> None:
+        self._spec, self._is_for_one_shape = spec, has_tables
         self.declared: list[Parameter] = []
+        self.buffers: list[Buffer] = []
         self.to_copy: list[str] = []
         """The pointers whose tensors were planned in a layout that the kernel cannot follow."""
         self._leading: list[Parameter] = []
         self._taken: set[str] = set()
-        self.a = self._add_tensor("A", "ElementA (m, k)", operands[0])
-        self.b = self._add_tensor("B", "ElementB (k, n)", operands[1])
+        self.a = self._add_operand("a", spec.operands.a, spec.layout_a, spec.operand_shapes[0])
+        self.b = self._add_operand("b", spec.operands.b, spec.layout_b, spec.operand_shapes[1])
+        if spec.groups is not None:
+            shape = (len(spec.groups),)
+            ends = Buffer("ptrGroups", "groups", None, shape, FORMATS["int64"], DENSE)
+            self._add(ends, f"int64_t {shape}: where each group ends, rising")
+        self._taken.add("ptrTables" * has_tables)
         self.tensors: dict[Source, Tensor] = {}
         self.numbers: dict[tuple[int, int], str] = {}
         """The parameter of an op's field, by form and field."""
         self.fixed: list[str] = []
         """The call's numbers that are no parameters, as they keep their planned values."""
-        self._add_node_tensors(graph, [x for x in forms.values() if has_tensor(x)], layouts)
-        self._add_numbers(graph, forms, uses)
+        self._add_node_tensors(forms)
+        if has_tables:
+            tables = Buffer("ptrTables", "tables", None, (), FORMATS["int32"], DENSE)
+            self._add(tables, "a copy of kernelTables in GM")
+        self._add_numbers(spec.graph, forms, uses)
         self.declared += self._leading
+
+    def signature(self) -> Iterator[str]:
+        """The head of `MakeArguments`."""
+        yield "inline MatmulKernel::Arguments MakeArguments("
+        yield f"{INDENT}uint32_t m, uint32_t n, uint32_t k,"
+        for each in self.declared:
+            default = "" if each.default is None else f" = {each.default}"
+            end = ")" if each is self.declared[-1] else ","
+            yield f"{INDENT}{each.type} {each.name}{default}{end}  {comment(each.remark)}"
 
     def _new_name(self, prefix: str, name: str) -> str:
         spelt = unused(prefix + camel_case(name), self._taken)
         self._taken.add(spelt)
         return spelt
 
-    def _add_tensor(
-        self, name: str, remark: str, layout: Layout, orders: tuple[str, ...] = (ROW, COLUMN)
-    ) -> Tensor:
-        pointer, leading = self._new_name("ptr", name), None
-        if layout.order not in orders:
+    def _add(self, buffer: Buffer, remark: str) -> Buffer:
+        self._taken.add(buffer.parameter)
+        self.declared.append(Parameter("GM_ADDR", buffer.parameter, remark))
+        self.buffers.append(buffer)
+        return buffer
+
+    def _add_laid_out(self, name: str, buffer: Buffer, remark: str, *, can_follow: bool) -> Buffer:
+        pointer, layout, leading = self._new_name("ptr", name), buffer.layout, None
+        if not can_follow:
             self.to_copy.append(pointer)
-            remark += f", dense and row-major, NOT {Layout(layout.order)} as planned"
+            planned = Layout(layout.order) if layout.order != ROW else layout
+            remark += f", dense and row-major, NOT {planned} as planned"
             layout = DENSE
         elif layout != DENSE:
-            remark += f", {layout.order}-major"
+            remark += f", {Layout(layout.order)}"
         if layout.leading is not None:
             leading = self._new_name("ld", name)
             step = f"elements from one {layout.order} of {pointer} to the next"
-            self._leading.append(Parameter(f"int64_t {leading} = {layout.leading}", step))
-        self.declared.append(Parameter(f"GM_ADDR {pointer}", remark))
-        return Tensor(pointer, f"{layout.order.title()}Major", leading)
+            self._leading.append(Parameter("int64_t", leading, step, layout.leading))
+        return self._add(buffer._replace(parameter=pointer, layout=layout, leading=leading), remark)
 
-    def _add_node_tensors(
-        self, graph: Graph, accesses: Sequence[Access], layouts: Mapping[Source, Layout]
-    ) -> None:
-        targets = [target for output in graph.outputs for target in output.targets]
-        sharing: dict[str | Source, list[Access]] = defaultdict(list)
-        for form in sorted(
-            accesses, key=lambda x: targets.index(x.source) if x.source in targets else -1
-        ):
-            sharing[_name_of(graph, form.source) or form.source].append(form)
-        for key, forms in sharing.items():
-            form = forms[0]
-            roles = dict.fromkeys("output" if isinstance(x, Write) else "input" for x in forms)
-            title = repr(key) if isinstance(key, str) else f"of node {form.member}"
-            remark = f"{' and '.join(roles)} {title}: {type_name(form.dtype)} "
-            remark += "(m, n)" if form.map.has_rows else "(1, n)"
-            if key in graph.captured:
-                remark += ", an array that the function holds itself"
-            name = camel_case(key if isinstance(key, str) else "") or f"Node{form.member}"
-            # CATLASS's nodes take only row-major tensors.
-            tensor = self._add_tensor(name, remark, layouts.get(form.source, DENSE), (ROW,))
-            self.tensors.update({each.source: tensor for each in forms})
+    def _add_operand(
+        self, role: Any, format: Format, layout: Layout, shape: tuple[int, ...]
+    ) -> Tensor:
+        name, is_mx = role.upper(), self._spec.operands.mx
+        extents = shape if self._is_for_one_shape else "(m, k)" if role == "a" else "(k, n)"
+        can_follow = layout.order != STRIDED and not (is_mx and layout.leading)
+        buffer = Buffer("", role, None, shape, format, layout)
+        buffer = self._add_laid_out(name, buffer, f"Element{name} {extents}", can_follow=can_follow)
+        if is_mx:
+            *lead, rows, cols = shape
+            blocks = ceil_div(self._spec.k, MX_BLOCK)
+            own = (*lead, rows, blocks) if role == "a" else (*lead, blocks, cols)
+            of: Any = f"{role}_scales"
+            scales = Buffer(f"ptrScalesOf{name}", of, None, own, E8M0, buffer.layout)
+            self._add(scales, f"e8m0 {own}, {buffer.layout}, with the blocks in pairs")
+        return Tensor(buffer, shape)
+
+    def _add_node_tensors(self, forms: Mapping[int, Form]) -> None:
+        spec, graph = self._spec, self._spec.graph
+        place = {x: at for at, output in enumerate(graph.outputs) for x in output.targets}
+        sharing: dict[object, dict[Source, Access]] = defaultdict(dict)
+        for source, form in sorted(_tensors_of(forms), key=lambda x: place.get(x[0], -1)):
+            own = spec.outputs[place[source]] if source in place else spec.inputs[source]
+            sharing[_name_of(graph, source) or source, own.dtype][source] = form
+        for sources in sharing.values():
+            (source, form), name = next(iter(sources.items())), _name_of(graph, next(iter(sources)))
+            output = next((place[each] for each in sources if each in place), None)
+            own = spec.outputs[place[source]] if source in place else spec.inputs[source]
+            matrices = {each: self._matrix(each, sources[each], own) for each in sources}
+            roles: list[Any] = [
+                *dict.fromkeys("output" if x in place else "input" for x in sources)
+            ]
+            extents = f"({'m' if form.map.has_rows else 1}, {'n' if form.map.stride else 1})"
+            title = repr(name) if name else f"of node {source.member}"
+            remark = f"{' and '.join(roles)} {title}: {type_name(own.dtype)} "
+            remark += str(own.shape) if self._is_for_one_shape else extents
+            remark += ", an array that the function holds itself" * (name in graph.captured)
+            layout = spec.tensor_layouts.get(source, DENSE)
+            is_reduced = isinstance(form, Write) and form.reduces
+            is_matrix = not is_reduced and all(x == own.shape for x in matrices.values())
+            buffer = self._add_laid_out(
+                camel_case(name or "") or f"Node{source.member}",
+                Buffer("", roles[0], source, own.shape, own.format, layout, None, output),
+                remark,
+                # Nodes take only row-major tensors.
+                can_follow=layout == DENSE or (layout.order == ROW and is_matrix),
+            )
+            self.tensors |= {each: Tensor(buffer, matrix) for each, matrix in matrices.items()}
+
+    def _matrix(self, source: Source, form: Access, own: TensorSpec) -> tuple[int, ...]:
+        spec = self._spec
+        if isinstance(form, Write) and source == form.source:
+            if form.base:
+                return self._matrix(form.base, form, spec.inputs[form.base])
+            return (*form.map.shared(spec.batch), spec.m if form.map.has_rows else 1, form.extent)
+        reads = (x for x in spec.graph.meaning.forms if isinstance(x, Read) and x.source == source)
+        return next((read.map.matrix_shape(own.shape) for read in reads), own.shape)
 
     def _add_numbers(
         self, graph: Graph, forms: Mapping[int, Form], uses: Mapping[int, FieldUse]
@@ -143,7 +222,19 @@ class Parameters:
             ((element, default),) = values
             spelt = self._new_name("scalar", name)
             self.numbers.update(dict.fromkeys(fields, spelt))
-            self.declared.append(Parameter(f"{element} {spelt} = {default}", f"number {name!r}"))
+            self.declared.append(Parameter(element, spelt, f"number {name!r}", default))
+
+
+def _tensors_of(forms: Mapping[int, Form]) -> Iterator[tuple[Source, Access]]:
+    """Each tensor with a form that reaches it, in member order."""
+    found = [
+        (source, form)
+        for form in forms.values()
+        if has_tensor(form)
+        for source in (form.source, form.map.index, getattr(form, "base", None))
+        if source is not None
+    ]
+    return iter(sorted(found, key=lambda pair: pair[0].member))
 
 
 def _name_of(graph: Graph, source: Source) -> str | None:

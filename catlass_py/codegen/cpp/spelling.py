@@ -12,13 +12,9 @@ import numpy as np
 from catlass_py._support.text import printable
 from catlass_py.device.casts import scalar_as
 from catlass_py.device.formats import (
-    BFLOAT16,
-    FLOAT16,
-    FLOAT32,
-    INT8,
-    INT16,
     INT32,
     DType,
+    Format,
     Number,
     is_integer,
 )
@@ -29,12 +25,15 @@ _WIDTH = 100
 _LONGEST_NAME = 48
 _TYPES = MappingProxyType(
     {
-        FLOAT32: "float",
-        FLOAT16: "half",
-        BFLOAT16: "bfloat16_t",
-        INT32: "int32_t",
-        INT16: "int16_t",
-        INT8: "int8_t",
+        "float32": "float",
+        "float16": "half",
+        "bfloat16": "bfloat16_t",
+        "float8_e4m3fn": "float8_e4m3_t",
+        "float8_e5m2": "float8_e5m2_t",
+        "float4_e2m1fn": "float4_e2m1x2_t",
+        "float4_e1m2": "float4_e1m2x2_t",
+        **{f"int{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
+        **{f"uint{bits}": f"uint{bits}_t" for bits in (8, 16, 32, 64)},
     }
 )
 
@@ -43,11 +42,10 @@ def cannot_export(thing: str, reason: str) -> UnsupportedError:
     return UnsupportedError(f"Cannot export {printable(thing)}: {reason}", thing=thing)
 
 
-def type_name(dtype: DType) -> str:
-    if dtype not in _TYPES:
-        known = ", ".join(map(str, _TYPES))
-        raise cannot_export(str(dtype), f"the types known for CATLASS's visitors are {known}.")
-    return _TYPES[dtype]
+def type_name(dtype: DType | Format) -> str:
+    if dtype.name not in _TYPES:
+        raise cannot_export(dtype.name, "CATLASS's name for it is not known.")
+    return _TYPES[dtype.name]
 
 
 def constant(number: Number, dtype: DType, spelt: str | None = None) -> str:

@@ -9,8 +9,8 @@ import attrs
 
 from catlass_py.device.formats import DType
 from catlass_py.epilogue.meaning.builder import MeaningBuilder, Value
-from catlass_py.epilogue.meaning.forms import Access, Apply, Opaque, Write
-from catlass_py.epilogue.meaning.meaning import Meaning, Unit
+from catlass_py.epilogue.meaning.forms import Access, Apply, Opaque
+from catlass_py.epilogue.meaning.meaning import Meaning, Unit, unit_of
 from catlass_py.errors import CatlassError, GraphError
 
 NOMINAL_COLUMNS = 256
@@ -65,7 +65,7 @@ class Flattener(MeaningBuilder):
             operands = tuple(each.number for each in inputs)
             self._units[runs].append(Unit(node.member, tuple(own), operands, result.number, True))
         else:
-            self._units[runs] += [self._unit(number) for number in own]
+            self._units[runs] += [unit_of(number, self._forms[number]) for number in own]
         return result
 
     def placeholder(self, dtype: DType) -> Value:
@@ -81,11 +81,6 @@ class Flattener(MeaningBuilder):
         )
         panels = 2 if self._is_gated else 1
         return Meaning(tuple(self._forms), self.n, panels, running, idle, self._numbers)
-
-    def _unit(self, number: int) -> Unit:
-        form = self._forms[number]
-        result = form.operands[0] if isinstance(form, Write) else number
-        return Unit(form.member, (number,), form.operands, result, False)
 
     def _opaque(self, node: Statement, inputs: Sequence[Value]) -> Value:
         first = len(self._forms)

@@ -96,6 +96,10 @@ class View(Form):
     shape: tuple[int, ...]
     pieces: tuple[Piece, ...]
 
+    @property
+    def repeats_one_column(self) -> bool:
+        return len(self.pieces) == 1 and not any(self.pieces[0].strides)
+
     def moves(self) -> Iterator[tuple[Array, Array]]:
         """For each piece, the columns that it fills and those of its operand that go there."""
         own, start = np.arange(math.prod(self.shape)).reshape(self.shape), 0

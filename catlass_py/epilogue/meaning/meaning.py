@@ -36,6 +36,11 @@ class Unit(NamedTuple):
     is_node: bool
 
 
+def unit_of(number: int, form: Form) -> Unit:
+    result = form.operands[0] if isinstance(form, Write) else number
+    return Unit(form.member, (number,), form.operands, result, False)
+
+
 @attrs.frozen(eq=False, slots=False)
 class Meaning:
     """Forms, each after its operands."""
@@ -104,6 +109,17 @@ class Meaning:
             if number in needed:
                 needed.update(each for each in self.forms[number].operands if each not in given)
         return sorted(needed)
+
+    def form_by_form(self) -> Meaning:
+        """With a unit for each form that runs, as if no node had written its own stages."""
+        read = {each for form in self.forms for each in form.operands}
+        named = {x for form in self.accesses for x in (form.map.index, getattr(form, "base", None))}
+        units = (
+            unit_of(number, form)
+            for number, form in self.each(Form)
+            if number in read or not isinstance(form, Access) or form.source not in named
+        )
+        return attrs.evolve(self, units=tuple(units), idle=())
 
     def with_ops(self, change: Callable[[int, ComputeFn], ComputeFn]) -> Meaning:
         """With `change(member, op)` in place of each op. One that stays keeps its record."""

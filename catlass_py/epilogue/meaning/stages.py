@@ -31,6 +31,7 @@ from catlass_py.epilogue.visiting import Resource, TileView, VisitStage
 Visit: TypeAlias = Callable[..., LocalTensor]
 Pair: TypeAlias = tuple[int, int]
 Tensors: TypeAlias = Mapping[Source, GlobalTensor]
+_REPEATED_LANES = 64
 _HERE = SourceLine(__file__, 1)
 
 
@@ -79,9 +80,9 @@ def stages_of(
             )
         case View():
             buffer = resource.allocate(form.dtype, room.lanes)
-            if any(any(piece.strides) for piece in form.pieces):
-                # The offsets of a row, for the device's Gather.
-                resource.allocate(INT32, room.cols)
+            # A row of offsets for the device's Gather, and for a join a row of their steps.
+            count = min(room.cols, _REPEATED_LANES) if form.repeats_one_column else room.cols
+            resource.allocate(INT32, count * min(len(form.pieces), 2))
             return _viewing(form, buffer)
     assert isinstance(form, Reduce)
     buffer = resource.allocate(form.dtype, room.lanes)
@@ -184,6 +185,11 @@ def reducing(
     """Folds each tile into the slot of its vector core, and hands its input on."""
     axis = 0 if map.stride else 1 if map.has_rows else None
     partial = resource.allocate(wide_type(dtype), {0: room.cols, 1: room.rows, None: 1}[axis])
+    # A device combines the strips of rows through further buffers, and widens narrow values first.
+    for count in [room.rows] * {0: 0, 1: 1, None: 2}[axis] + [room.lanes] * (
+        dtype != partial.dtype
+    ):
+        resource.allocate(partial.dtype, count)
 
     def visit(
         stage: VisitStage, tile: TileView, aligned: Pair, offset: Pair, source: LocalTensor
