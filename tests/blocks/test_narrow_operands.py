@@ -313,7 +313,6 @@ def test_the_accumulator_may_stay_in_ub(kind):
         (W4A8, "a prologue that widens int4"),
         (BLOCKS, "scales that apply after the cube"),
         ((W4A8[1], W4A8[1]), "int4 operands"),
-        ((np.ones((4, 4), "f2"), pack(np.ones((4, 4), "f2"), layout="nz").T), "NZ layout of b"),
     ],
 )
 def test_the_export_refuses_by_name(pair, name):

@@ -194,8 +194,9 @@ def test_tiles_are_dealt_in_turn(scheduler, is_list):
         assert "in one launch" in text
         assert f"{len(tiles)} tiles" in text
         assert f"{plan.workspace_size} bytes" in text
-    with pytest.raises(UnsupportedError, match="list of shapes" if is_list else "along K"):
-        plan.to_cpp()
+    if is_list:
+        with pytest.raises(UnsupportedError, match="list of shapes"):
+            plan.to_cpp()
 
 
 def test_the_proof_holds_each_problem_to_its_own_shape():

@@ -202,9 +202,7 @@ def test_inputs_in_their_own_place_stay_untouched(cli):
         ("run e.py:scaled", "--input s=0.5"),
         ("run e.py:broken", "e.py:13 (`return acc + missing`): NameError"),
         ("explain e.py:number", "must be a visitor or a function"),
-        ("emit e.py:both --shape 3,5,4 -o out.hpp", "VisitorReduce"),
         ("emit e.py:layer -o e.py", "overwrite an input"),
-        ("emit e.py:layer --scheduler swat", "scheduler swat"),
     ],
 )
 def test_a_mistake_is_one_message_and_changes_nothing(cli, line, message):

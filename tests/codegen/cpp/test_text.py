@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 import pytest
 
-from catlass_py import Gemm, GroupedGemm, TensorSpec, fn
+from catlass_py import Gemm, TensorSpec, fn
 from catlass_py.device import vec
 from catlass_py.epilogue import (
     ComputeFn,
@@ -178,15 +178,8 @@ FULL = {"x": TensorSpec((1024, 512), "float32")}
 @pytest.mark.parametrize(
     ("epilogue", "options", "name"),
     [
-        (lambda acc, x: acc + x, {"inputs": {"x": TensorSpec((1024, 1), "f32")}}, "ColBroadcast"),
-        (lambda acc, x: acc + x, {"inputs": {"x": TensorSpec((1,), "f32")}}, "ScalarBroadcast"),
-        (lambda acc: fn.max(acc, axis=1), {}, "VisitorReduce"),
         (store(compute(ops.Relu(), OwnLoad("f32", name="x"))), {"inputs": FULL}, "OwnLoad"),
-        (gated, {}, "gated halves"),
         (SATURATING, {}, "saturate=True"),
-        (lambda acc: acc.astype("e4m3"), {}, "float8_e4m3fn"),
-        (fn.relu, {"scheduler": "swat"}, "scheduler swat"),
-        (fn.relu, {"scheduler": "split_k"}, "scheduler split_k"),
         (FLOORED_TO_HALF, {"dtype": "int8"}, "ignores its round mode"),
     ],
 )
@@ -195,14 +188,19 @@ def test_what_catlass_lacks_is_refused_by_name(epilogue, options, name):
         export(epilogue, **options)
 
 
-def test_other_kernels_are_refused_by_name():
-    one, two = TensorSpec((64, 64), "half"), TensorSpec((2, 64, 64), "half")
-    mx = TensorSpec((64, 64), "e4m3", mx=True)
-    plans = {
-        "groups": GroupedGemm(fn.relu).plan(one, two, groups=[30, 34]),
-        "batch axes": Gemm(fn.relu).plan(two, one),
-        "MX operands": Gemm(fn.relu).plan(mx, mx),
-    }
-    for name, plan in plans.items():
-        with pytest.raises(UnsupportedError, match=name):
-            plan.to_cpp()
+@pytest.mark.parametrize(
+    ("epilogue", "options", "is_catlass"),
+    [
+        (lambda acc, x: acc + x, {"inputs": {"x": TensorSpec((1024, 1), "f32")}}, True),
+        (lambda acc, x: acc + x, {"inputs": {"x": TensorSpec((1,), "f32")}}, True),
+        (lambda acc: acc.astype("e4m3"), {}, True),
+        (lambda acc: fn.max(acc, axis=1), {}, False),
+        (lambda acc: acc[:, :100] * acc[:, 100:200], {}, False),
+        (gated, {}, False),
+        (fn.relu, {"scheduler": "swat"}, False),
+    ],
+)
+def test_the_kernel_is_catlasss_own_wherever_that_suffices(epilogue, options, is_catlass):
+    text = export(epilogue, **options)
+    assert ("BasicMatmulTlaVisitor" in text) == is_catlass
+    assert ("CatlassPy::Kernel" in text) != is_catlass

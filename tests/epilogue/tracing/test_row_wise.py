@@ -146,11 +146,6 @@ def test_an_estimate_adds_the_second_pass_of_the_schedule_that_needs_one():
     assert sum(cut.breakdown.values()) == pytest.approx(cut.time_us)
 
 
-def test_a_slice_is_not_exported_as_the_whole_accumulator():
-    with pytest.raises(UnsupportedError, match="column views"):
-        plan_of(lambda acc: acc[:, :300] * acc[:, 300:600]).to_cpp()
-
-
 def cached(acc, table, positions, cache, slots):
     return fn.index_copy(cache, slots, acc + table[positions])
 
