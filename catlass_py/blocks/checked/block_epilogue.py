@@ -87,8 +87,11 @@ class BlockEpilogue:
             for released in self._released:
                 released.wait(self._fixpipe)
         write_out = self._fixpipe.begin("the cube's write-out")
+        in_gm = self._in_gm(block)
         if self._c is not None:
-            self._write_to_gm(write_out, block, accumulators, self._c)
+            # A repeated block reaches its tiles directly, so only a later pass would read it.
+            is_read = not repeats or self._plan.passes > 1
+            self._write_to_gm(write_out, in_gm, accumulators if is_read else ())
         elif not repeats:
             self._write_to_ub(write_out, block, accumulators)
         ub = self._plan.ub
@@ -97,14 +100,18 @@ class BlockEpilogue:
             sub_block = self._sub_blocks[index]
             self._written[index].set(self._fixpipe)
             self._written[index].wait(sub_block.core.pipes["V" if self._c is None else "MTE2"])
+            if repeats and own:
+                for area in in_gm:
+                    assert area.log is not None
+                    area.log.read(sub_block.core.pipes["MTE2"].begin("the load of C"), area.region)
             for sweep in sweeps:
                 for piece in walk_rows(own, block.cols, length, sweep.columns.span):
                     row, col = block.row + piece.row, block.col + piece.col
                     place = Place(row, piece.rows, col, piece.cols, block.group, piece.buffer_index)
-                    if self._c is not None:
-                        views = functools.partial(self._in_workspace, place)
-                    elif repeats:
+                    if repeats:
                         views = functools.partial(self._as_given, accumulators, piece)
+                    elif self._c is not None:
+                        views = functools.partial(self._in_workspace, place)
                     else:
                         views = functools.partial(self._resident, block, piece.row - own.start)
                     stretched = repeats.buffers(piece.rows, piece.cols) if repeats else None
@@ -136,13 +143,18 @@ class BlockEpilogue:
             sub_block.drain()
         return [hazard for each in self._sub_blocks for hazard in each.hazards.values()]
 
+    def _in_gm(self, block: Block) -> list[GlobalTensor]:
+        """The block's place in each panel of the workspace. The UB path has none."""
+        place = Place(block.row, block.rows, block.col, block.cols, block.group, 0)
+        return self._in_workspace(place, Window(block.col, block.cols, 0))
+
     def _write_to_gm(
-        self, write_out: Operation, block: Block, accumulators: Sequence[Array], c: GlobalTensor
+        self, write_out: Operation, targets: Sequence[GlobalTensor], accumulators: Sequence[Array]
     ) -> None:
-        assert c.log is not None
-        for half, accumulator in enumerate(accumulators):
-            target = c.tile((block.row, block.col + half * self._plan.n), accumulator.shape)
-            c.log.write(write_out, target.region)
+        for target in targets:
+            assert target.log is not None
+            target.log.write(write_out, target.region)
+        for target, accumulator in zip(targets, accumulators, strict=False):
             cast_into(target.data, accumulator, RoundMode.NONE, None)
 
     def _write_to_ub(
@@ -163,10 +175,13 @@ class BlockEpilogue:
         return [c.tile((place.row, at), (place.rows, window.cols)) for at in starts if c and with_c]
 
     def _as_given(self, accumulators: Sequence[Array], piece: WalkTile, _: Window) -> list[Any]:
-        """A repeated tile may not fit the resident area, so it loads its part of the block."""
-        part = np.s_[piece.row : piece.row + piece.rows, piece.col : piece.col + piece.cols]
-        dtype = self._plan.c_type
-        return [GlobalTensor("C", cast(each[part], dtype, RoundMode.NONE)) for each in accumulators]
+        """A repeated tile loads its part of the block from where the cube left it."""
+        rows, cols = (
+            slice(piece.row, piece.row + piece.rows),
+            slice(piece.col, piece.col + piece.cols),
+        )
+        dtype, parts = self._plan.c_type, (each[rows, cols] for each in accumulators)
+        return [GlobalTensor("C", x if x.dtype == dtype else cast(x, dtype)) for x in parts]
 
     def _resident(self, block: Block, row: int, window: Window) -> list[Any]:
         plan, col = self._plan, window.first - block.col

@@ -49,10 +49,17 @@ class CheckedLaunch:
         self.hazards: list[Finding] = []
         self._barrier = Pipe("barrier")
         self._results, self._tensors = dict(tensors), dict(tensors)
+        # A watcher wants to see every tile as a device has it.
+        repeats = can_repeat(plan) and not watch
         self._c = None
         if not plan.acc_in_ub:
             shape = plan.m, plan.n * plan.operands.b_panels
-            self._c = self._tensors[ACCUMULATOR] = fresh_tensor("C", shape, plan.c_type)
+            # Repeated blocks of a single pass leave it untouched, and poison would map it all.
+            self._c = self._tensors[ACCUMULATOR] = (
+                GlobalTensor("C", np.zeros(shape, plan.c_type), AccessLog("C"))
+                if repeats and plan.passes == 1
+                else fresh_tensor("C", shape, plan.c_type)
+            )
         meaning, nodes = plan.graph.meaning, plan.graph.nodes
         self._params = {
             member: nodes[member].to_underlying_arguments(
@@ -66,8 +73,6 @@ class CheckedLaunch:
         }
         self._hooked = [unit.member for unit in meaning.units if unit.is_node]
         self._memory = Memory(self._params, self._tensors)
-        # A watcher wants to see every tile as a device has it.
-        repeats = can_repeat(plan) and not watch
         self._repeats = Repeats(plan, self._memory, proved) if repeats else None
 
     def begin(self) -> None:
