@@ -29,6 +29,7 @@ Action: TypeAlias = Callable[[], object]
 Values: TypeAlias = dict[int | Source, Array]
 """By the number of a form, or under `ACCUMULATOR`. The first axis of each is the rows."""
 _STRIP_ELEMENTS = 192 * 1024  # Enough to repay Python's calls, and few enough to stay in cache.
+_MOST_JOINED = 6  # Strips. Rows that are gathered for them are still copied.
 
 
 class Strips:
@@ -59,12 +60,15 @@ class Strips:
             for x in steps
             if isinstance(x, int) and isinstance(form := self._forms[x], Write)
         }
+        # One chain of machine code works a row at a time, and only a fold down the rows shows a cut.
+        folds_down = any(form.combine and form.map.stride for _, form in self._writes)
+        self._may_join = plan.backend == "llvm" and len(stages) == 1 and not (folds_down or self._scatters)
         groups = plan.schedule.groups
         self._ends = np.cumsum(groups) if groups else None
 
     def run(self, rows: range, tensors: Mapping[Source, Array], kept: Values) -> None:
         """`rows` count through all batch items. `kept` has those rows of what the matmul left."""
-        strips, folder = list(self._cut(rows)), InOrder()
+        strips, folder = list(self._cut(rows, self._threads)), InOrder()
 
         def work(number: int) -> None:
             with np.errstate(all="ignore"):
@@ -75,7 +79,7 @@ class Strips:
 
     def run_alone(self, rows: range, tensors: Mapping[Source, Array], kept: Values) -> list[Action]:
         """As `run`, on this thread only. Gives what must wait for earlier rows."""
-        return [x for strip in self._cut(rows) for x in self._run_strip(strip, rows, tensors, kept)]
+        return [x for strip in self._cut(rows, 1) for x in self._run_strip(strip, rows, tensors, kept)]
 
     def run_once(self, tensors: Mapping[Source, Array]) -> None:
         """For values that have one row, and that for each batch item."""
@@ -84,11 +88,14 @@ class Strips:
             with np.errstate(all="ignore"):
                 self._finish(Rows(range(1), own), {})
 
-    def _cut(self, rows: range) -> Iterator[range]:
+    def _cut(self, rows: range, threads: int) -> Iterator[range]:
+        most = self._height
+        if self._may_join:
+            most = min(max(ceil_div(len(rows), threads), most), _MOST_JOINED * most)
         length = self._plan.m if self._keeps_items_apart else len(rows)
         for start in rows[::length]:
             count = min(length, rows.stop - start)
-            height = ceil_div(count, ceil_div(count, self._height))
+            height = ceil_div(count, ceil_div(count, most))
             for top in range(start, start + count, height):
                 yield range(top, min(top + height, start + count))
 
