@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from catlass_py.device import reductions
 import functools
 from collections.abc import Callable, Mapping
 
@@ -11,9 +12,9 @@ from catlass_py.codegen.chain import Chain, NumpyChain
 from catlass_py.codegen.kernel import Kernel
 from catlass_py.codegen.loop import Loop
 from catlass_py.codegen.numpy_kernel import NumpyKernel
-from catlass_py.device.formats import Array
+from catlass_py.device.formats import Array, is_integer
 
-__all__ = ["BACKENDS", "Kernel", "compile_chain", "compile_loop", "resolve_backend"]
+__all__ = ["BACKENDS", "Kernel", "compile_chain", "compile_loop", "rank", "resolve_backend"]
 
 BACKENDS = ("auto", "llvm", "numpy")
 _KERNELS_KEPT = 256
@@ -53,3 +54,13 @@ def compile_chain(chain: Chain, backend: str) -> Callable[[int, Mapping[int, Arr
     from catlass_py.codegen.llvm.loop.chain import LlvmChain
 
     return LlvmChain(chain, lambda loop: compile_loop(loop, backend)).run
+
+
+def rank(op: str, values: Array, keep: int, backend: str) -> Array:
+    """`reductions.rank`, in machine code where that is the quicker."""
+    if backend == "llvm" and keep > 1 and not is_integer(values.dtype):
+        from catlass_py.codegen.llvm.loop import ranking
+
+        if keep <= ranking.MOST_KEPT:
+            return ranking.best_places(values, keep)
+    return reductions.rank(op, values, keep)

@@ -149,3 +149,17 @@ def test_a_ranking_is_a_stable_sort_even_among_the_lowest_values(dtype, keep):
     for values in (x, masked):
         want = np.argsort(-values.astype("float64"), axis=-1, kind="stable")[:, :keep]
         np.testing.assert_array_equal(reductions.rank("argtop", values, keep), want)
+
+
+@on_both_backends
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("keep", "n"), [(2, 2), (8, 37), (17, 1001), (128, 300), (129, 300)])
+def test_top_k_puts_nan_first_and_ties_in_order(keep, n, dtype, backend):
+    x = np.random.default_rng(keep).integers(-40, 1, (6, n)).astype("float32")
+    x[0, -1], x[1, ::9], x[2, 1], x[3, 1:], x[4] = 1, -np.nan, np.inf, -np.inf, np.sort(x[4])
+    x[5, :2] = -0.0, 0.0
+    want = np.argsort(-np.nan_to_num(x, nan=1e9, posinf=1e8), axis=-1, kind="stable")[:, :keep]
+    x = x.astype(dtype)
+    values, places = on_inputs(lambda acc, x: fn.top_k(x, keep), {"backend": backend}, x=x)
+    np.testing.assert_array_equal(places, want)
+    assert_same_bits(values.astype(dtype), np.take_along_axis(x, want, -1))

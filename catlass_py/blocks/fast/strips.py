@@ -13,7 +13,7 @@ from catlass_py._support.integers import ceil_div
 from catlass_py.blocks.fast.rows import Rows
 from catlass_py.blocks.fast.scatter import scatter_for
 from catlass_py.blocks.plan.plan import Plan
-from catlass_py.codegen.backends import compile_chain
+from catlass_py.codegen.backends import compile_chain, rank
 from catlass_py.codegen.chaining import Handover, chained
 from catlass_py.codegen.steps import RunLoop
 from catlass_py.device import reductions
@@ -60,9 +60,9 @@ class Strips:
             for x in steps
             if isinstance(x, int) and isinstance(form := self._forms[x], Write)
         }
-        # One chain of machine code works a row at a time, and only a fold down the rows shows a cut.
+        # Machine code works a row at a time, and only a fold down the rows shows where cuts are.
         folds_down = any(form.combine and form.map.stride for _, form in self._writes)
-        self._may_join = plan.backend == "llvm" and len(stages) == 1 and not (folds_down or self._scatters)
+        self._may_join = plan.backend == "llvm" and not (folds_down or self._shared or self._scatters)
         groups = plan.schedule.groups
         self._ends = np.cumsum(groups) if groups else None
 
@@ -125,7 +125,7 @@ class Strips:
             operand = memories[stage.memory.number][:, stage.offset : stage.offset + of.width]
             operand = np.broadcast_to(operand.view(of.dtype), (rows.count, of.width))
             if isinstance(form, Reduce):
-                memories[stage.number] = _rank(form, operand, ranked)
+                memories[stage.number] = _rank(form, operand, ranked, self._plan.backend)
             elif isinstance(form, Write) and (index := form.map.index):
                 target = form.map.columns(rows.item_of(form.source), form.width)
                 scatter = self._scatters[stage.number]
@@ -159,12 +159,12 @@ def _dense(matrix: Array) -> Array:
     return np.array(matrix, matrix.dtype.newbyteorder("="), order="C")
 
 
-def _rank(form: Reduce, operand: Array, ranked: dict[object, Array]) -> Array:
+def _rank(form: Reduce, operand: Array, ranked: dict[object, Array], backend: str) -> Array:
     """The best values and their places share one ranking."""
     runs = operand.reshape(len(operand), -1, form.run)
     key = form.operands, form.op == "argmin", form.run, form.keep
     if key not in ranked:
-        ranked[key] = reductions.rank(form.op, runs, form.keep)
+        ranked[key] = rank(form.op, runs, form.keep, backend)
     best = np.take_along_axis(runs, ranked[key], -1) if form.op == "top" else ranked[key]
     return np.ascontiguousarray(best, form.dtype).reshape(len(operand), -1)
 

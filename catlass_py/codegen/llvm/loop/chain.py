@@ -52,7 +52,7 @@ class LlvmChain:
     def __init__(self, chain: Chain, kernel_of: Callable[[Loop], Kernel]) -> None:
         self._given = chain.given
         self._indices = {each: at for at, each in enumerate((*chain.given, *chain.own))}
-        self._code: list[object] = [finish := _compile(_write_finish, 4)]
+        self._code: list[object] = [finish := compile_function(_write_finish, 4)]
         self._function = _FINISH(finish.address)
         links = [
             self._words_of(link, kernel_of(link.loop) if link.loop else None)
@@ -101,7 +101,7 @@ class LlvmChain:
             table += 0, place.pitch * size
         if kernel:
             table = np.frombuffer(kernel.table(table, link.parameters), np.int64).tolist()
-        code = kernel or _compile(_write_move, 3, sizes[0], *(place.step for place in places))
+        code = kernel or compile_function(_write_move, 3, sizes[0], *(place.step for place in places))
         self._code.append(code)
         head = _Head(code.address, link.runs, link.run, len(places))
         return np.array([*head, *corners, *table], np.int64)
@@ -118,7 +118,8 @@ def _check(memory: Memory, array: Array, rows: int) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _compile(write: Callable[..., None], count: int, *settings: int) -> MachineCode:
+def compile_function(write: Callable[..., None], count: int, *settings: int) -> MachineCode:
+    """For this CPU. `write` takes the `settings`, and then the function's `count` arguments."""
     module = Code(host().lanes, host().has_half)
     define(module, "entry", count, functools.partial(write, *settings), public=True)
     return MachineCode("\n".join(module.declarations.values()), "entry", host())
