@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from catlass_py.device import reductions
 import functools
 from collections.abc import Callable, Mapping
 
@@ -12,6 +11,7 @@ from catlass_py.codegen.chain import Chain, NumpyChain
 from catlass_py.codegen.kernel import Kernel
 from catlass_py.codegen.loop import Loop
 from catlass_py.codegen.numpy_kernel import NumpyKernel
+from catlass_py.device import reductions
 from catlass_py.device.formats import Array, is_integer
 
 __all__ = ["BACKENDS", "Kernel", "compile_chain", "compile_loop", "rank", "resolve_backend"]

@@ -62,7 +62,9 @@ class Strips:
         }
         # Machine code works a row at a time, and only a fold down the rows shows where cuts are.
         folds_down = any(form.combine and form.map.stride for _, form in self._writes)
-        self._may_join = plan.backend == "llvm" and not (folds_down or self._shared or self._scatters)
+        self._may_join = plan.backend == "llvm" and not (
+            folds_down or self._shared or self._scatters
+        )
         groups = plan.schedule.groups
         self._ends = np.cumsum(groups) if groups else None
 
@@ -79,7 +81,9 @@ class Strips:
 
     def run_alone(self, rows: range, tensors: Mapping[Source, Array], kept: Values) -> list[Action]:
         """As `run`, on this thread only. Gives what must wait for earlier rows."""
-        return [x for strip in self._cut(rows, 1) for x in self._run_strip(strip, rows, tensors, kept)]
+        return [
+            x for strip in self._cut(rows, 1) for x in self._run_strip(strip, rows, tensors, kept)
+        ]
 
     def run_once(self, tensors: Mapping[Source, Array]) -> None:
         """For values that have one row, and that for each batch item."""

@@ -101,7 +101,9 @@ class LlvmChain:
             table += 0, place.pitch * size
         if kernel:
             table = np.frombuffer(kernel.table(table, link.parameters), np.int64).tolist()
-        code = kernel or compile_function(_write_move, 3, sizes[0], *(place.step for place in places))
+        code = kernel or compile_function(
+            _write_move, 3, sizes[0], *(place.step for place in places)
+        )
         self._code.append(code)
         head = _Head(code.address, link.runs, link.run, len(places))
         return np.array([*head, *corners, *table], np.int64)
