@@ -17,10 +17,10 @@ from catlass_py.epilogue import ComputeFn, TopologicalVisitor, VisitorAuxStore, 
 from catlass_py.epilogue.nodes.loads import TensorLoad
 from catlass_py.tuning.vector_stage import vector_stage_of
 from tests.codegen.cpp.host import compile_exports, launch
-from tests.codegen.cpp.rules import TYPES
 from tests.codegen.loops import exactly
 from tests.graphs import aux
 
+TYPES = [np.dtype(x) for x in ("float32", "float16", "bfloat16", "int32", "int16", "int8")]
 SHAPE = (6, 40)
 A, B = np.ones((SHAPE[0], 16), FLOAT16), np.ones((16, SHAPE[1]), FLOAT16)
 ENGINES = {"checked": {"mode": "checked"}, **{x: {"backend": x} for x in ("numpy", "llvm")}}

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from catlass_py import Ascend950, AtlasA2, Gemm, fn, get_arch
+from catlass_py.cpp.compiler import CompileError
 from catlass_py.device import vec
 from catlass_py.epilogue import (
     ComputeFn,
@@ -275,30 +276,30 @@ CASES = {
 
 
 # For each fault: the case, a pattern and its replacement, and the rule that the stand-in then
-# throws. With None it runs, and gives other values.
+# names. With None it runs, and gives other values.
 FAULTS = {
-    "no_barrier": ("own_op", r"AscendC::PipeBarrier<PIPE_V>\(\);", "", b"no barrier"),
-    "in_place": ("activations", r"Silu\(dst, a,", "Silu(dst, a.size ? dst : a,", b"overlap"),
+    "no_barrier": ("own_op", r"AscendC::PipeBarrier<PIPE_V>\(\);", "", "no barrier"),
+    "in_place": ("activations", r"Silu\(dst, a,", "Silu(dst, compute_length ? dst : a,", "overlap"),
     "no_scratch": (
         "activations",
         r"(AscendC::\w+\(dst, a), scratch",
         r"(void)scratch, \1",
-        b"scratch",
+        "scratch",
     ),
     "scratch_on_a_buffer": (
         "activations",
         r"scratchAddress = \d+",
         "scratchAddress = 0",
-        b"scratch",
+        "scratch",
     ),
-    "short_scratch": ("composites", r"scratchBytes = \d+", "scratchBytes = 2048", b"scratch"),
-    "reserved": ("odd_length", "computeLength = 128", "computeLength = {full}", b"reserved UB"),
-    "count": ("odd_length", "computeLength = 128", "computeLength = 96", b"count"),
+    "short_scratch": ("composites", r"scratchBytes = \d+", "scratchBytes = 2048", "scratch"),
+    "reserved": ("odd_length", "computeLength = 128", "computeLength = {full}", "reserved UB"),
+    "count": ("odd_length", "computeLength = 128", "computeLength = 96", "count"),
     "not_equal": ("unequal", r"(?s)::EQ(.*)dst, b, A", r"::NE\1b, dst, A", None),
     "rough": ("sqrt", "Fusion::Sqrt,", "Fusion::RsqrtFast,", None),
-    "unset_scale": ("scaled_cast", r"AscendC::SetDeqScale.*", "", b"scale"),
+    "unset_scale": ("scaled_cast", r"AscendC::SetDeqScale.*", "", "scale"),
     "row_major": ("weight", r"(B, )ColumnMajor", r"\1RowMajor", None),
-    "no_sync": ("weight", r"//  .*\n.*SyncAddr.*\n(.*), syncAddress", r"\1", b"no sync address"),
+    "no_sync": ("weight", r"//  .*\n.*SyncAddr.*\n(.*), syncAddress", r"\1", "sync address"),
 }
 
 
@@ -359,5 +360,5 @@ def test_the_stand_in_catches_a_fault(libraries, name):
 
 def test_on_a2_nothing_compiles_without_the_visitor_header(tmp_path):
     text = re.sub(".*block_epilogue_visitor.*", "", CASES["weight"].plan(PLANNED).to_cpp())
-    with pytest.raises(AssertionError, match=r"incomplete type.*BlockEpilogue"):
+    with pytest.raises(CompileError, match=r"BlockEpilogue"):
         compile_exports(tmp_path, AtlasA2, {"weight": (text, [])})

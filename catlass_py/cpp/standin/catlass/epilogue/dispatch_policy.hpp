@@ -1,0 +1,6 @@
+#pragma once
+
+namespace Catlass::Epilogue {
+template <bool InUb = false>
+struct EpilogueVisitor {};
+}  // namespace Catlass::Epilogue

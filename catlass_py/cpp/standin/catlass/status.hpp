@@ -1,0 +1,5 @@
+#pragma once
+
+namespace Catlass {
+enum class Status { kSuccess, kInvalid };
+}
