@@ -145,7 +145,9 @@ def _group_entries(groups: object) -> list[int]:
         raise ArgumentError("A schedule depends on the values of groups, so a plan needs them too.")
     if isinstance(groups, list | tuple | range):
         whole_number("The number of groups", len(groups), most=MAX_TILES)
-        if any(type(entry) is bool for entry in groups):
+        if (kinds := set(map(type, groups))) == {int}:
+            return list(groups)
+        if bool in kinds:
             raise ArgumentError("groups must hold whole numbers, got bool.")
     array = as_array(groups, "groups")
     if array.ndim != 1:

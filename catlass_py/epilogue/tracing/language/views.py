@@ -183,5 +183,9 @@ def split(x: Any, sections: int | Sequence[int] = 2, axis: int = -1) -> tuple[An
         raise refusal(ArgumentError, f"fn.split needs {needs} columns, got shape {shape}")
     else:
         cuts = [shape[at] // count * each for each in range(count + 1)]
-    after = (slice(None),) * (-at - 1)
-    return tuple([index(x, (..., slice(*ends), *after)) for ends in itertools.pairwise(cuts)])
+    axes, parts = _whole(shape), []
+    for ends in itertools.pairwise(cuts):
+        taken = range(shape[at])[slice(*ends)]
+        axes[at] = Along(at, taken.start, 1, len(taken))
+        parts.append(_take(x, axes))
+    return tuple(parts)
