@@ -15,6 +15,7 @@ lint: $(VENV)/.with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	git ls-files -z '*.h' '*.hpp' '*.cpp' | xargs -0 $(BIN)/clang-format --dry-run -Werror
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python benchmarks/peers.py

@@ -11,7 +11,7 @@ import numpy as np
 
 from catlass_py._support.cache import BoundedCache
 from catlass_py._support.source import warn_user
-from catlass_py.blocks.call.arguments import Arguments, Interface
+from catlass_py.blocks.call.arguments import Arguments, Interface, input_name
 from catlass_py.blocks.call.operands import Product, divided_along_k, product_of
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.checked.runner import TileRunner
@@ -100,7 +100,22 @@ class Planner:
         )
         plan = warned(attrs.evolve(plan, graph=graph))
         check_destinations(plan.outputs, arguments.destinations, planning=True)
+        named = self._described(call, plan.graph, arguments)
+        plan = attrs.evolve(plan, named=named, is_traced=self.traces)
         return with_layouts(plan, call.a, call.b, arguments)
+
+    def _described(
+        self, call: Call, graph: Graph, arguments: Arguments
+    ) -> dict[str, TensorSpec | Number]:
+        """The named inputs in the call's order, and then the other tensors."""
+        bound = {input_name(graph, at): x for at, x in arguments.tensors.items()}
+        named = call.named if self.traces else {**bound, **arguments.scalars}
+        given = {name: named[name] for name in call.named if named.get(name) is not None}
+        given |= {name: x for name, x in bound.items() if name not in given}
+        return {
+            name: TensorSpec(x.shape, x.dtype) if isinstance(x, np.ndarray) else x
+            for name, x in self.take_inputs(given, planning=True).items()
+        }
 
     def prepare(self, call: Call) -> tuple[Runner, Arguments]:
         """The runner of a call, and its arguments."""

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from catlass_py._support.files import as_folder
 from catlass_py._support.text import counted, printable
 from catlass_py._support.validate import one_of, warn_unused, whole_number
 from catlass_py.cli.collective_files import golden_files
@@ -26,7 +27,7 @@ from catlass_py.cli.options import (
     warn_if_given,
 )
 from catlass_py.cli.reports import STDOUT, add_report, put
-from catlass_py.cli.tensor_files import as_folder, write_folder
+from catlass_py.cli.tensor_files import write_folder
 from catlass_py.cli.user_code import files_of
 from catlass_py.collective import Link, Rounds, check_design
 from catlass_py.collective.acting import Omit

@@ -23,7 +23,7 @@ from catlass_py.errors import ArgumentError, CatlassError, HazardWarning, Unused
 SUBCOMMANDS = {
     "demo": "run CATLASS's seven epilogue examples and an MLP layer",
     "explain": "show the graph, UB map, schedule and findings of an epilogue",
-    "emit": "write an epilogue as CATLASS C++",
+    "emit": "write an epilogue as CATLASS C++ or as a folder that builds, and check it",
     "run": "run an epilogue and write inputs and golden outputs",
     "compare": "rank schedulers for a shape by estimated time",
     "tune": "search for the best scheduler and tile for a shape",

@@ -12,14 +12,24 @@ from typing import Any
 import attrs
 
 from catlass_py._support.text import printable
-from catlass_py._support.validate import did_you_mean
-from catlass_py.blocks import Gemm, Plan
+from catlass_py._support.validate import did_you_mean, whole_number
+from catlass_py.blocks import Gemm, GroupedGemm, Plan
+from catlass_py.blocks.call.operands import Pair
+from catlass_py.blocks.plan.files import indices_of
 from catlass_py.cli import options
-from catlass_py.cli.inputs import Description, Tensor, parse_inputs, parse_operand, resolve
+from catlass_py.cli.inputs import (
+    Description,
+    Tensor,
+    check_sizes,
+    parse_inputs,
+    parse_operand,
+    resolve,
+)
 from catlass_py.cli.reports import tell
 from catlass_py.cli.user_code import files_of, load_object
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.formats import FLOAT16, FLOAT32, Number, as_tensor_format
+from catlass_py.device.formats import FLOAT16, FLOAT32, Array, Number, as_tensor_format
+from catlass_py.device.mx import as_mx_format
 from catlass_py.epilogue.compute.compute_fn import with_fields
 from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
 from catlass_py.epilogue.graph.building import build_graph
@@ -31,6 +41,7 @@ from catlass_py.epilogue.tracing.language.capture import named_parameters
 from catlass_py.errors import ArgumentError, HazardWarning
 
 _DEFAULT_SHAPE = (1024, 512, 256)
+_A_HELP = "A, (M, K), as .npy, .bin or .safetensors:NAME, or a shape and type (4,M,K:bf16)"
 _INPUT_HELP = (
     "an input of the epilogue, as a shape and type (bias=N:float16, residual=M,N, scale=M,1), "
     "a file (bias=bias.npy, bias=bias.bin:N:float16, bias=model.safetensors:fc.bias) "
@@ -43,12 +54,17 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
         "epilogue", metavar="FILE.py:NAME", help="a fused function, a plain function or a visitor"
     )
     options.add_list(parser, "--input", "NAME=WHAT", _INPUT_HELP)
-    parser.add_argument("--a", metavar="FILE", help="A, (M, K), as .npy, .bin or .safetensors:NAME")
-    parser.add_argument("--b", metavar="FILE", help="B, (K, N), likewise")
+    parser.add_argument("--a", metavar="FILE", help=_A_HELP)
+    parser.add_argument("--b", metavar="FILE", help="B, (K, N) or with groups (G, K, N), likewise")
     options.add_shape(parser, required=False)
     options.add_dtype(parser)
     # A .npy file knows its own type, so the default applies only where there is none.
     parser.set_defaults(dtype=None)
+    parser.add_argument("--mx", action="store_true", help="A and B are random MX tensors")
+    options.add_groups(parser)
+    parser.add_argument(
+        "--group-axis", default="m", help="what the groups divide: m (default) or k"
+    )
     options.add_chip(parser)
     parser.add_argument("--scheduler", help="a name or FILE.py:CLASS")
     parser.add_argument(
@@ -80,11 +96,13 @@ def tell_warnings(plan: Plan) -> None:
 
 @attrs.frozen
 class EpilogueCall:
-    gemm: Gemm
+    gemm: Gemm | GroupedGemm
     a: Tensor
     b: Tensor
     inputs: Mapping[str, Tensor | Number]
     scripts: tuple[Path, ...]
+    grouping: Mapping[str, Any]
+    """The keywords that only a `GroupedGemm` takes."""
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -106,16 +124,37 @@ class EpilogueCall:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HazardWarning)
             a, b = self.a.laid_out(layout_a), self.b.laid_out(layout_b)
-            return self.gemm.plan(a, b, inputs=specs)
+            return self.gemm.plan(a, b, inputs=specs, **self.grouping)
+
+    def load(self, plan: Plan, seed: int) -> tuple[Pair, dict[str, Array | Number]]:
+        """The operands and the inputs, read or drawn."""
+        check_sizes([*(tensor.spec for tensor in self.tensors), *plan.outputs])
+        indices = indices_of(plan)
+        inputs = {
+            name: x.load(f"input {name}", seed, indices.get(name)) if isinstance(x, Tensor) else x
+            for name, x in self.inputs.items()
+        }
+        return Pair(self.a.load_operand("a", seed), self.b.load_operand("b", seed)), inputs
+
+    def seed_of(self, args: argparse.Namespace) -> int:
+        if all(each.file for each in self.tensors):
+            options.warn_if_given(args, "seed", "every tensor comes from a file.")
+        return whole_number("--seed", args.seed)
 
 
 def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
     given = parse_inputs(args.input)
     epilogue = load_object(args.epilogue)
-    if epilogue is None or isinstance(epilogue, Gemm):
+    if epilogue is None or isinstance(epilogue, (Gemm, GroupedGemm)):
         kind = type(epilogue).__name__
         raise ArgumentError(f"{args.epilogue} is a {kind}; name a function or a visitor.")
-    gemm = Gemm(
+    groups = None if args.groups is None else options.parse_extents(args.groups, "groups")
+    if groups is None:
+        for name in ("group_list_type", "group_axis"):
+            options.warn_if_given(args, name, "there are no groups.")
+    else:
+        more_options["group_axis"] = args.group_axis
+    gemm = (Gemm if groups is None else GroupedGemm)(
         _with_names(epilogue) if isinstance(epilogue, Composite) else epilogue,
         arch=args.arch,
         cores=args.cores,
@@ -126,27 +165,45 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
         hf32=args.hf32,
         **more_options,
     )
-    a, b, letters = _operands(args)
+    a, b, letters = _operands(args, groups)
     if isinstance(gemm.epilogue, FusedFunction):
         inputs = dict(_function_inputs(gemm.epilogue, given, letters))
     else:
         assert gemm.epilogue is not None
         inputs = dict(_visitor_inputs(gemm.epilogue, given, letters))
-    return EpilogueCall(gemm, a, b, inputs, tuple(files_of(args.epilogue, args.scheduler)))
+    if args.mx:
+        a, b = _as_mx(a), _as_mx(b)
+    scripts = tuple(files_of(args.epilogue, args.scheduler))
+    grouping = {} if groups is None else {"groups": groups, "group_list_type": args.group_list_type}
+    return EpilogueCall(gemm, a, b, inputs, scripts, grouping)
 
 
-def _operands(args: argparse.Namespace) -> tuple[Tensor, Tensor, dict[str, int]]:
-    """A and B, and the values of M, N and K."""
+def _as_mx(operand: Tensor) -> Tensor:
+    if operand.file:
+        raise ArgumentError(
+            f"--mx draws A and B at random, and cannot read {operand.file.path}. "
+            "MX operands of your own need Python."
+        )
+    return Tensor(TensorSpec(operand.spec.shape, as_mx_format(operand.spec.format), mx=True))
+
+
+def _operands(
+    args: argparse.Namespace, groups: tuple[int, ...] | None
+) -> tuple[Tensor, Tensor, dict[str, int]]:
+    """A and B, and the values of M, N, K and, with groups, G."""
     given = {"MK": parse_operand(args.a), "KN": parse_operand(args.b)}
     letters = dict(zip("MNK", options.parse_shape(args.shape), strict=True)) if args.shape else {}
     dtype, tensors = args.dtype, {}
+    counts = {} if groups is None else {"G": len(groups)}
     stated = [each.dtype for each in given.values()]
     if dtype and as_tensor_format(dtype) not in stated and all(stated):
         options.warn_if_given(args, "dtype", "--a and --b state their own types.")
     for axes, each in given.items():
         each = given[axes] = each._replace(dtype=each.dtype or args.dtype)
         if each.path and each.has_shape:
-            tensor = tensors[axes] = resolve(each, letters, TensorSpec((), dtype or FLOAT16))
+            tensor = tensors[axes] = resolve(
+                each, letters | counts, TensorSpec((), dtype or FLOAT16)
+            )
             _take_extents(letters, axes, tensor.spec, each.path)
             dtype = dtype or tensor.spec.format
         dtype = dtype or each.dtype
@@ -155,9 +212,12 @@ def _operands(args: argparse.Namespace) -> tuple[Tensor, Tensor, dict[str, int]]
             raise ArgumentError(f"No file tells {' or '.join(missing)}: add --shape M,N,K.")
         letters = dict(zip("MNK", _DEFAULT_SHAPE, strict=True))
         tell(f"taking --shape {','.join(map(str, _DEFAULT_SHAPE))}")
+    letters |= counts
     for axes in given.keys() - tensors.keys():
-        default = TensorSpec([letters[axis] for axis in axes], dtype or FLOAT16)
+        own = "GKN" if counts and axes == "KN" and args.group_axis.lower() == "m" else axes
+        default = TensorSpec([letters[axis] for axis in own], dtype or FLOAT16)
         tensors[axes] = resolve(given[axes], letters, default)
+        _take_extents(letters, axes, tensors[axes].spec, "--a" if axes == "MK" else "--b")
     return tensors["MK"], tensors["KN"], letters
 
 

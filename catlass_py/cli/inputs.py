@@ -13,18 +13,20 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_FILE_ELEMENTS
 from catlass_py._support.validate import whole_number
+from catlass_py.blocks.plan.files import Index
 from catlass_py.cli.options import parse_extents
 from catlass_py.cli.tensor_files import READABLE, TensorFile, is_raw, open_tensor
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import MASK, Array, DTypeLike, Number, as_tensor_format
 from catlass_py.device.layouts import COLUMN, ROW
+from catlass_py.device.mx import MxTensor, quantize_mx
 from catlass_py.errors import ArgumentError, BudgetError
 
 _FILE = re.compile(r"(.*\.(?:npy|bin))(?::([^/\\]*))?", re.IGNORECASE | re.DOTALL)
 _CHECKPOINT = re.compile(r"(.*?\.safetensors)(?::(.*))?", re.IGNORECASE | re.DOTALL)
-_SHAPE = re.compile(r"[\dMNK,，x×*/\s()\[\]]+", re.IGNORECASE)  # noqa: RUF001
-_LETTER = re.compile(r"(?<![\dMNK])([MNK])(/2)?(?![\dMNK])", re.IGNORECASE)
+_SHAPE = re.compile(r"[\dGMNK,，x×*/\s()\[\]]+", re.IGNORECASE)  # noqa: RUF001
+_LETTER = re.compile(r"(?<![\dGMNK])([GMNK])(/2)?(?![\dGMNK])", re.IGNORECASE)
 _FORMS = (
     "NAME=SHAPE[:TYPE], NAME=FILE.npy, NAME=FILE.bin:SHAPE[:TYPE], NAME=FILE.safetensors:TENSOR "
     "or NAME=NUMBER"
@@ -32,7 +34,7 @@ _FORMS = (
 
 
 class Description(NamedTuple):
-    """What the command line says of a tensor. `shape` may hold the letters M, N and K."""
+    """What the command line says of a tensor. `shape` may hold the letters G, M, N and K."""
 
     path: str | None = None
     shape: str | None = None
@@ -74,10 +76,11 @@ def _as_number(text: str) -> Number | None:
 
 
 def parse_operand(text: str | None) -> Description:
-    """`--a` or `--b`: a file, after which a shape and a type may follow."""
+    """`--a` or `--b`: a file or a shape, after which a shape and a type may follow."""
     if text is None:
         return Description()
-    if not (_FILE.fullmatch(text) or _CHECKPOINT.fullmatch(text)):
+    starts_with_shape = _SHAPE.fullmatch(text.partition(":")[0])
+    if not (starts_with_shape or _FILE.fullmatch(text) or _CHECKPOINT.fullmatch(text)):
         raise _no_tensor_file(text)
     return _parse_description(text)
 
@@ -127,7 +130,7 @@ class Tensor(NamedTuple):
         spec = self.spec
         return TensorSpec(spec.shape, spec.format, mx=spec.mx, layout=layout or self.layout)
 
-    def load(self, name: str, seed: int) -> Array:
+    def load(self, name: str, seed: int, index: Index | None = None) -> Array:
         """The file's data, or random data that depends on nothing but the name and the seed."""
         if self.file:
             return self.file.read()
@@ -136,12 +139,32 @@ class Tensor(NamedTuple):
                 f"{name} is {self.spec.format}, which no file holds as a device does. Make its "
                 "bytes in Python, with catlass_py.device.pack."
             )
-        random = np.random.default_rng([seed, *name.encode(errors="replace")])
-        if self.spec.format is MASK:
-            return random.integers(0, 2, self.spec.shape, np.bool_)
-        if self.spec.format.is_integer:
-            return random.integers(-128, 128, self.spec.shape, np.int8).astype(self.spec.dtype)
-        return cast(2 * random.random(self.spec.shape, np.float32) - 1, self.spec.format)
+        random, spec = np.random.default_rng([seed, *name.encode(errors="replace")]), self.spec
+        if spec.format is MASK:
+            return random.integers(0, 2, spec.shape, np.bool_)
+        if index:
+            return (
+                _random_rows(random, index, math.prod(spec.shape))
+                .reshape(spec.shape)
+                .astype(spec.dtype)
+            )
+        if spec.format.is_integer:
+            return random.integers(-128, 128, spec.shape, np.int8).astype(spec.dtype)
+        values = 2 * random.random(spec.shape, np.float32) - 1
+        return values if spec.mx else cast(values, spec.format)
+
+    def load_operand(self, name: str, seed: int) -> Array | MxTensor:
+        values = self.load(f"operand {name}", seed)
+        axis = -1 if name == "a" else -2
+        return quantize_mx(values, self.spec.format, axis) if self.spec.mx else values
+
+
+def _random_rows(random: np.random.Generator, index: Index, count: int) -> Array:
+    """Where each row needs a place of its own and places run out, the rest are skipped."""
+    if not index.is_distinct and index.rows:
+        return random.integers(0, index.rows, count)
+    rows = random.permutation(max(index.rows, count))[:count]
+    return np.where(rows < index.rows, rows, -1)
 
 
 def check_sizes(specs: Sequence[TensorSpec]) -> None:

@@ -71,6 +71,14 @@ def add_chip(parser: argparse.ArgumentParser, unit: str = "cube") -> None:
     parser.add_argument("--cores", type=int, help=f"{unit} cores to use (default: all)")
 
 
+def add_groups(parser: argparse.ArgumentParser) -> None:
+    """`--groups`, to be read with `parse_extents`, and its type."""
+    add = parser.add_argument
+    add("--groups", nargs="+", metavar="ROWS", help="the rows of each expert, as in 300,0,212")
+    summary = "count or 1 (default); cumsum or 0"
+    add("--group-list-type", default="count", metavar="TYPE", help=summary)
+
+
 def add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, summary: str) -> None:
     """A flag that takes one or more values, and can be repeated."""
     parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=summary)
@@ -111,4 +119,8 @@ def add_golden_folder(parser: argparse.ArgumentParser, default: str | None) -> N
     add("-o", "--out", default=default, metavar="FOLDER", help=summary)
     summary = "of the tensor files (default: npy)"
     add("--format", type=str.lower, choices=FILE_FORMATS, default="npy", help=summary)
-    add("--seed", type=int, default=0, help="for random inputs (default: 0)")
+    add_seed(parser)
+
+
+def add_seed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0, help="for random inputs (default: 0)")

@@ -7,26 +7,35 @@ import json
 import math
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from catlass_py._support.files import as_folder
 from catlass_py._support.text import counted, format_table, printable
-from catlass_py._support.validate import whole_number
 from catlass_py.blocks import Plan
+from catlass_py.blocks.plan.files import (
+    GOLDEN,
+    INPUT,
+    OPERAND,
+    Key,
+    file_names,
+    input_arrays,
+    output_arrays,
+    output_suffixes,
+)
 from catlass_py.cli.epilogue_call import (
     EpilogueCall,
     add_call_arguments,
     read_call,
     tell_warnings,
 )
-from catlass_py.cli.inputs import Tensor, check_sizes
-from catlass_py.cli.options import add_golden_folder, warn_if_given
+from catlass_py.cli.inputs import Tensor
+from catlass_py.cli.options import add_golden_folder
 from catlass_py.cli.reports import tell
-from catlass_py.cli.tensor_files import as_folder, file_name, is_same_file, write_folder
+from catlass_py.cli.tensor_files import is_same_file, write_folder
 from catlass_py.device.formats import Array, Number
 from catlass_py.device.layouts import COLUMN
-from catlass_py.epilogue.tracing import FusedFunction
 from catlass_py.errors import HazardWarning
 
 _MANIFEST = "manifest.json"
@@ -37,7 +46,6 @@ class _Entry(NamedTuple):
 
     name: str
     role: str
-    stem: str
     data: Array
     source: Path | None = None
 
@@ -49,15 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    seed = whole_number("--seed", args.seed)
     call = read_call(args, mode=args.mode)
-    plan = call.plan()
-    folder = as_folder(args.out)
-    if all(each.file for each in call.tensors):
-        warn_if_given(args, "seed", "every tensor comes from a file.")
-    entries: dict[str, _Entry] = {}
-    for entry in _compute(call, plan, seed):
-        entries[file_name(entry.stem, args.format, entries)] = entry
+    seed, plan = call.seed_of(args), call.plan()
+    folder, names = as_folder(args.out), file_names(plan, args.format)
+    found = _compute(call, plan, seed)
+    entries = {name: found[key] for key, name in names.items() if key in found}
     files: dict[str, Array | str] = {
         name: entry.data
         for name, entry in entries.items()
@@ -77,37 +81,24 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _compute(call: EpilogueCall, plan: Plan, seed: int) -> list[_Entry]:
-    def load(name: str, role: str, tensor: Tensor) -> _Entry:
-        data = tensor.load(f"{role} {name}", seed)
-        return _Entry(name, role, name, data, tensor.file.path if tensor.file else None)
-
-    tensors = [("a", "operand", call.a), ("b", "operand", call.b)]
-    tensors += [(name, "input", x) for name, x in call.inputs.items() if isinstance(x, Tensor)]
-    check_sizes([*(tensor.spec for _, _, tensor in tensors), *plan.outputs])
-    a, b, *inputs = (load(*each) for each in tensors)
+def _compute(call: EpilogueCall, plan: Plan, seed: int) -> dict[Key, _Entry]:
+    operands, inputs = call.load(plan, seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", HazardWarning)
-        named = {**call.inputs, **{entry.name: entry.data for entry in inputs}}
-        results = call.gemm(a.data, b.data, inputs=named)
-    inputs += [
-        _Entry(name, "input", name, data)
-        for name, data in plan.graph.captured.items()
-        if isinstance(data, np.ndarray)
-    ]
-    return [a, b, *inputs, *_goldens(call, plan, results)]
-
-
-def _goldens(call: EpilogueCall, plan: Plan, results: Any) -> list[_Entry]:
-    graph, goldens = plan.graph, []
-    arrays = results if graph.returns_tuple else [results]
-    for index, (output, data) in enumerate(zip(graph.outputs, arrays, strict=True)):
-        suffix = str(index) if len(arrays) > 1 else ""
-        if output.name and not isinstance(call.gemm.epilogue, FusedFunction):
-            suffix = f"_{output.name}"
-        name = output.name or f"output{suffix}"
-        goldens.append(_Entry(name, "golden", f"golden{suffix}", np.asarray(data)))
-    return goldens
+        results = call.gemm(*operands, inputs=inputs, **call.grouping)
+    given = {Key(INPUT, name): each for name, each in call.inputs.items()}
+    given |= {Key(OPERAND, "a"): call.a, Key(OPERAND, "b"): call.b}
+    sources = {key: x.file.path for key, x in given.items() if isinstance(x, Tensor) and x.file}
+    entries = {
+        key: _Entry(str(key.name), key.role, data, sources.get(key))
+        for key, data in input_arrays(plan, operands, inputs).items()
+    }
+    goldens = zip(
+        plan.graph.outputs, output_suffixes(plan), output_arrays(plan, results), strict=True
+    )
+    for index, (output, suffix, data) in enumerate(goldens):
+        entries[Key(GOLDEN, index)] = _Entry(output.name or f"output{suffix}", GOLDEN, data)
+    return entries
 
 
 def _manifest(call: EpilogueCall, plan: Plan, seed: int, entries: dict[str, _Entry]) -> str:
@@ -148,6 +139,6 @@ def _show(folder: Path, entries: dict[str, _Entry]) -> None:
     print(format_table(("file", "role", "shape", "type", "bytes"), rows, right=("bytes",)))
     for file, entry in entries.items():
         with np.errstate(invalid="ignore"):
-            unusual = np.count_nonzero(~np.isfinite(entry.data)) if entry.role == "golden" else 0
+            unusual = np.count_nonzero(~np.isfinite(entry.data)) if entry.role == GOLDEN else 0
         if unusual:
             tell(f"{unusual} of the {entry.data.size} values in {file} are NaN or infinite")

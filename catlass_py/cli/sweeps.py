@@ -16,6 +16,7 @@ from catlass_py._support.text import counted, format_table
 from catlass_py.cli.options import (
     add_chip,
     add_dtype,
+    add_groups,
     add_list,
     add_settings,
     add_shape,
@@ -62,13 +63,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--encoding", help="of that file, such as gbk or shift_jis (default: detected)")
     add_dtype(parser)
     add_chip(parser)
-    add("--groups", nargs="+", metavar="ROWS", help="the rows of each expert, as in 300,0,212")
-    add(
-        "--group-list-type",
-        default="count",
-        metavar="TYPE",
-        help="count or 1 (default); cumsum or 0",
-    )
+    add_groups(parser)
     for operand in "ab":
         add(
             f"--layout-{operand}", default="row", metavar="LAYOUT", help="row (default), column, nz"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import contextlib
+import functools
 import math
 import os
 import re
@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import attrs
 import numpy as np
 
-from catlass_py._support.files import replacing
+from catlass_py._support.files import as_folder, write_files
 from catlass_py.cli.checkpoints import locate
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.formats import (
@@ -32,7 +32,6 @@ FILE_FORMATS = ("npy", "bin")
 CHECKPOINT = ".safetensors"
 READABLE = "a .safetensors, a .npy or a .bin file"
 _LONGEST_HEADER = 10_000
-_LONGEST_STEM = 100
 # What `np.save` leaves of ml_dtypes' types. A one-byte void could be any of several.
 _SAVED_BY_NUMPY = {"V2": BFLOAT16, "f1": FLOAT8_E5M2}
 
@@ -179,27 +178,6 @@ def write_tensor(stream: BinaryIO, array: Array, file_format: str) -> None:
     stream.write(words.astype(f"<u{dtype.itemsize}", copy=False).ravel().data)
 
 
-def file_name(name: str, file_format: str, taken: Collection[str]) -> str:
-    """A file name after `name` that stays in its folder and differs from `taken` in any case."""
-    stem = re.sub(r"[^\w-]", "_", name).encode()[:_LONGEST_STEM].decode(errors="ignore")
-    used = {each.casefold() for each in taken}
-    while f"{stem}.{file_format}".casefold() in used:
-        stem += "_"
-    return f"{stem}.{file_format}"
-
-
-def as_folder(path: str | Path) -> Path:
-    """A folder that can be written or made. Ask before the work, so that none is wasted."""
-    folder = Path(path)
-    nearest = next((each for each in (folder, *folder.parents) if each.exists()), folder)
-    if not nearest.is_dir():
-        which = "it" if nearest == folder else nearest
-        raise ArgumentError(f"Cannot write into {folder}: {which} is a file. Name a folder.")
-    if not os.access(nearest, os.W_OK):
-        raise ArgumentError(f"Cannot write into {folder}: {nearest} is read-only.")
-    return folder
-
-
 def write_folder(
     folder: str | Path, files: Mapping[str, Array | str], *, sources: Collection[Path] = ()
 ) -> None:
@@ -210,23 +188,15 @@ def write_folder(
             raise ArgumentError(
                 f"Writing {folder / name} would overwrite an input. Choose another folder."
             )
-    missing = [each for each in (folder, *folder.parents) if not each.exists()]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as stack:
-            for name, content in files.items():
-                stream = stack.enter_context(replacing(folder / name))
-                if isinstance(content, str):
-                    stream.write(content.encode())
-                else:
-                    write_tensor(stream, content, name.rpartition(".")[2])
-                # A full disk must show before the first file takes its place.
-                stream.flush()
-    except BaseException:
-        for each in missing:
-            with contextlib.suppress(OSError):
-                each.rmdir()
-        raise
+    write_files(
+        folder,
+        {
+            name: content.encode()
+            if isinstance(content, str)
+            else functools.partial(write_tensor, array=content, file_format=name.rpartition(".")[2])
+            for name, content in files.items()
+        },
+    )
 
 
 def is_same_file(first: str | Path, second: str | Path) -> bool:

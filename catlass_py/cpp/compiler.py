@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from catlass_py._support.files import write_files
 from catlass_py.cpp.rules import rules_header
 from catlass_py.device.arch import Arch
 from catlass_py.errors import CatlassError, UnsupportedError
@@ -19,7 +20,7 @@ StrPath = str | os.PathLike[str]
 
 _STANDIN = Path(__file__).with_name("standin")
 # Without contraction, a formula rounds alike on every processor.
-_FLAGS = ("-std=c++17", "-Wall", "-Wextra", "-pthread", "-ffp-contract=off")
+FLAGS = ("-std=c++17", "-Wall", "-Wextra", "-pthread", "-ffp-contract=off")
 _RUNTIME_FLAGS = ("-O2", "-c")
 _MOST_LINES, _LONGEST_LINE = 20, 300
 
@@ -55,16 +56,19 @@ def standin_folder(arch: Arch) -> Path:
     Put it on the include path, define `CATLASS_ARCH`, compile its `runtime.cpp` with the other
     sources, and link with threads.
     """
-    rules = rules_header(arch)
+    return cached("standin", rules_header(arch), lambda x: write_files(x, standin_files(arch)))
 
-    def fill(folder: Path) -> None:
-        for source in _standin_files():
-            target = folder / source.relative_to(_STANDIN)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
-        (folder / "standin" / "rules.hpp").write_text(rules, encoding="utf-8")
 
-    return _cached("standin", rules, fill)
+def standin_files(arch: Arch) -> dict[str, bytes]:
+    """What that folder holds, by path."""
+    files = {x.relative_to(_STANDIN).as_posix(): x.read_bytes() for x in _fixed_files()}
+    return {**files, "standin/rules.hpp": rules_header(arch).encode()}
+
+
+def toolchain() -> str:
+    """Changes whenever the compiler or its flags do."""
+    compiler = find_compiler()
+    return repr((compiler, FLAGS, _RUNTIME_FLAGS, _run(compiler, "--version")))
 
 
 def find_compiler() -> list[str]:
@@ -89,18 +93,17 @@ def _runtime(compiler: Sequence[str]) -> Path:
         source, target = _STANDIN / "runtime.cpp", folder / "runtime.o"
         _run(compiler, *_RUNTIME_FLAGS, f"-I{_STANDIN}", source, "-o", target)
 
-    recipe = repr((compiler, _FLAGS, _RUNTIME_FLAGS, _run(compiler, "--version")))
-    return _cached("runtime", recipe, fill) / "runtime.o"
+    return cached("runtime", toolchain(), fill) / "runtime.o"
 
 
-def _standin_files() -> list[Path]:
+def _fixed_files() -> list[Path]:
     return sorted(path for path in _STANDIN.rglob("*") if path.suffix in (".h", ".hpp", ".cpp"))
 
 
-def _cached(kind: str, recipe: str, fill: Callable[[Path], None]) -> Path:
+def cached(kind: str, recipe: str, fill: Callable[[Path], None]) -> Path:
     """The folder that `fill` makes from the stand-in and `recipe`. It appears whole."""
     digest = hashlib.sha256(recipe.encode())
-    for path in _standin_files():
+    for path in _fixed_files():
         digest.update(path.relative_to(_STANDIN).as_posix().encode() + path.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "catlass_py"
     folder = cache.absolute() / f"{kind}-{digest.hexdigest()[:16]}"
@@ -125,7 +128,7 @@ def _cached(kind: str, recipe: str, fill: Callable[[Path], None]) -> Path:
 
 def _run(compiler: Sequence[str], *arguments: StrPath) -> str:
     done = subprocess.run(
-        [*compiler, *_FLAGS, *arguments],
+        [*compiler, *FLAGS, *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

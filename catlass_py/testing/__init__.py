@@ -5,8 +5,16 @@
 
 from catlass_py.testing.closeness import assert_close
 from catlass_py.testing.compute_fns import check_compute_fn
+from catlass_py.testing.exports import check_export
 from catlass_py.testing.nodes import check_node
 from catlass_py.testing.non_finite import find_non_finite
 from catlass_py.testing.schedulers import check_scheduler
 
-__all__ = ["assert_close", "check_compute_fn", "check_node", "check_scheduler", "find_non_finite"]
+__all__ = [
+    "assert_close",
+    "check_compute_fn",
+    "check_export",
+    "check_node",
+    "check_scheduler",
+    "find_non_finite",
+]

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from catlass_py.cli import main
+from catlass_py.device import MxTensor
+from catlass_py.testing import exports
 from tests.graphs import operands, whole_numbers
 
 SCRIPT = """\
@@ -199,6 +201,11 @@ def test_inputs_in_their_own_place_stay_untouched(cli):
         ("run e.py:both --shape 3,5,4 -o e.py", "it is a file"),
         ("run e.py:both --b a.npy --shape 9,5,3", "but N is 5"),
         ("run e.py:layer --shape 3,4,2 --input residual=a.npy -o .", "overwrite an input"),
+        ("run e.py:both --shape 3,5,4 --groups 2,2", "hold 4 rows, but M is 3"),
+        ("run e.py:both --shape 3,5,4 --a 3,9", "but K is 4"),
+        ("run e.py:both --a a.npy --b b.npy --mx", "cannot read a.npy"),
+        ("emit e.py:layer --project e.py", "it is a file"),
+        ("emit e.py:layer --project out -o out.hpp", "not allowed with"),
         ("run e.py:scaled", "--input s=0.5"),
         ("run e.py:broken", "e.py:13 (`return acc + missing`): NameError"),
         ("explain e.py:number", "must be a visitor or a function"),
@@ -234,3 +241,39 @@ def test_a_file_that_cannot_be_loaded_is_a_mistake(cli):
 
 def test_a_vector_of_length_m_is_not_taken_for_a_row(cli):
     assert "write M,1" in cli("run e.py:layer --shape 4,4,4 --input bias=M", 2).err
+
+
+def test_groups_and_indices_are_drawn_to_suit(cli):
+    Path("f.py").write_text(
+        "from catlass_py import fn\n"
+        "def f(acc, bias, table, rows, cache, slots):\n"
+        "    return fn.index_copy(cache, slots, acc + bias + table[rows])\n"
+    )
+    inputs = "bias=G,1,N table=3,N rows=M:int64 cache=6,N slots=M:int32"
+    cli(f"run f.py:f --shape 9,5,4 --groups 2,2,9 --group-list-type cumsum --input {inputs}")
+    x = {path.stem: np.load(path) for path in Path("golden").glob("*.npy")}
+    assert (x["groups"].tolist(), x["b"].shape) == ([2, 2, 9], (3, 4, 5))
+    assert sorted(x["slots"]) == [-1, -1, -1, *range(6)]
+    group, kept = [0] * 2 + [2] * 7, x["slots"] >= 0
+    rows = product()[group, range(9)] + x["bias"][group, 0] + x["table"][x["rows"]]
+    np.testing.assert_allclose(x["golden"][x["slots"][kept]], rows[kept], atol=1e-6)
+
+
+def test_mx_tensors_are_codes_and_scales(cli):
+    Path("f.py").write_text(
+        "from catlass_py import fn\ndef f(acc):\n    return acc * 1, fn.quantize_mx(acc, 'e4m3')\n"
+    )
+    cli("run f.py:f --shape 3,40,96 --a 2,M,K:e2m1 --b K,N:e2m1 --mx")
+    x = {path.stem: np.load(path) for path in Path("golden").glob("*.npy")}
+    a, b = (MxTensor(x[n], x[f"{n}_scales"], "e2m1", axis) for n, axis in (("a", -1), ("b", -2)))
+    np.testing.assert_array_equal(x["golden0"], a.dequantize() @ b.dequantize())
+    assert (x["golden1"].shape, x["golden2"].shape) == ((2, 3, 40), (2, 3, 2))
+
+
+def test_emit_checks_before_it_writes(cli, monkeypatch):
+    line = "emit e.py:layer --a a.npy --b b.npy --input bias=N residual=M,N --check --project"
+    assert "agrees with checked mode" in cli(f"{line} good").out
+    assert "catlass-py run ../e.py:layer" in Path("good/README.md").read_text()
+    monkeypatch.setattr(exports, "_run", lambda plan, *_: [np.zeros((3, 5), "bfloat16")])
+    assert "differs from checked mode" in cli(f"{line} bad", status=1).err
+    assert not Path("bad").exists()

@@ -4,7 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from catlass_py.cli.tensor_files import file_name, open_tensor, write_folder
+from catlass_py._support.files import file_name
+from catlass_py.cli.tensor_files import open_tensor, write_folder
 from catlass_py.errors import ArgumentError
 
 TYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int32", "int8"]
@@ -81,7 +82,7 @@ def test_a_folder_is_written_whole_or_not_at_all(tmp_path):
         write_folder(tmp_path, {"first.bin": VALUES, "second.bin": VALUES})
     with pytest.raises(ArgumentError, match="overwrite an input"):
         write_folder(tmp_path, {"first.bin": VALUES}, sources=[tmp_path / "first.bin"])
-    with pytest.raises(ArgumentError, match="does not exist"):
-        write_folder(tmp_path / "new/deeper", {"first.bin": VALUES, "no/second.bin": VALUES})
+    with pytest.raises(OSError, match="too long"):
+        write_folder(tmp_path / "new/deeper", {"first.bin": VALUES, "x" * 300: VALUES})
     assert sorted(each.name for each in tmp_path.iterdir()) == ["first.bin", "second.bin"]
     assert (tmp_path / "first.bin").read_bytes() == b"old"

@@ -35,6 +35,13 @@ def by_name(inputs: Mapping[str, object] | None, named: dict[str, object]) -> Ma
     return merge_inputs(inputs, named)
 
 
+def input_name(graph: Graph, source: Source) -> str:
+    """What the command line and its files call a node's tensor."""
+    node = graph.nodes[source.member]
+    name = node.name or f"input{source.member}"
+    return name if len(signature_of(node.Arguments).parameters) == 1 else f"{name}.{source.field}"
+
+
 @attrs.define
 class Arguments:
     """A call's arguments, by the node and the field that take them."""

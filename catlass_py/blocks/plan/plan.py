@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 import attrs
 
 from catlass_py._support.text import counted
 from catlass_py.blocks.plan.planned import Planned
+from catlass_py.blocks.plan.project import export_of_plan, project_of
 from catlass_py.blocks.plan.report import as_html, as_text, headline
-from catlass_py.codegen.cpp import KernelSpec, export_of
-from catlass_py.codegen.cpp.export import Export
 from catlass_py.codegen.dot import write_dot
+from catlass_py.cpp.project.folder import write_project
 
 
 @attrs.frozen(eq=False, kw_only=True, repr=False)
@@ -24,6 +27,14 @@ class Plan(Planned):
         """
         return export_of_plan(self).text
 
+    def export(self, folder: str | os.PathLike[str]) -> Path:
+        """Write a folder that builds: the kernel, its headers, a host main, CMake and a README.
+
+        It is written whole or not at all. If it would replace a file that an earlier export did
+        not write, or that was edited since, it raises `ArgumentError`. Gives the folder's path.
+        """
+        return write_project(folder, project_of(self).files())
+
     def to_dot(self) -> str:
         """The graph for Graphviz, with each node's type and bytes of UB."""
         return write_dot(self.graph, self.ub)
@@ -36,8 +47,3 @@ class Plan(Planned):
 
     def _repr_html_(self) -> str:
         return as_html(self)
-
-
-def export_of_plan(plan: Planned) -> Export:
-    """The kernel's text, with what a host must know to launch it."""
-    return export_of(KernelSpec(**{x: getattr(plan, x) for x in attrs.fields_dict(KernelSpec)}))

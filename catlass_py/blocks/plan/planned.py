@@ -12,7 +12,7 @@ from catlass_py.device.arch import A2, Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.cube import BLOCK_BYTES, Operands
 from catlass_py.device.feeding import workspace_of
-from catlass_py.device.formats import DType
+from catlass_py.device.formats import DType, Number
 from catlass_py.device.layouts import DENSE, Layout
 from catlass_py.epilogue.contract import ProblemShape
 from catlass_py.epilogue.graph.graph import Graph
@@ -48,6 +48,10 @@ class Planned:
     """The type in which the cube hands C to the epilogue."""
     node_workspace_sizes: tuple[int, ...]
     scheduler_is_default: bool
+    named: Mapping[str, TensorSpec | Number] = attrs.field(factory=dict)
+    """The epilogue's arguments by name, as the call gave them."""
+    is_traced: bool = False
+    """Whether the epilogue is a function, and not a visitor."""
     layout_a: Layout = DENSE
     """How A lies in memory: its `order`, and its `leading` dimension if it has gaps."""
     layout_b: Layout = DENSE

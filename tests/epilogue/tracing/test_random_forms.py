@@ -180,13 +180,17 @@ class Program:
         body = "".join(f"    {line}\n" for line in (*self.lines, f"return {results}"))
         return f"def epilogue({', '.join(['acc', *self.inputs])}):\n{body}"
 
-    def run(self, **options):
+    def call(self, **options):
+        """The Gemm, and the keywords to call it with."""
         scope = dict(self.scope)
         exec(str(self), scope)
         if self.groups:
-            gemm = GroupedGemm(scope["epilogue"], **options)
-            return gemm(self.a, self.b, groups=self.groups, **self.inputs)
-        return Gemm(scope["epilogue"], **options)(self.a, self.b, **self.inputs)
+            return GroupedGemm(scope["epilogue"], **options), {"groups": self.groups, **self.inputs}
+        return Gemm(scope["epilogue"], **options), self.inputs
+
+    def run(self, **options):
+        gemm, arguments = self.call(**options)
+        return gemm(self.a, self.b, **arguments)
 
     def check(self, **options):
         for got, (_, want, has_rows) in zip(self.run(**options), self.outputs, strict=True):

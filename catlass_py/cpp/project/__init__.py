@@ -1,0 +1,1 @@
+"""An export as a folder that builds: the kernel, a host program, CMake and a README."""
