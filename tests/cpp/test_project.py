@@ -3,15 +3,19 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from catlass_py import Ascend950, Gemm, TensorSpec, fn
+from catlass_py import Ascend950, Gemm, GroupedGemm, TensorSpec, fn
+from catlass_py.blocks.plan.project import project_of
+from catlass_py.cli import main
 from catlass_py.cpp.compiler import build
 from catlass_py.cpp.project.folder import RECORD, write_project
 from catlass_py.epilogue import (
@@ -182,3 +186,31 @@ def test_a_failure_leaves_no_folder(tmp_path):
     with pytest.raises(UnsupportedError):
         plan.export(tmp_path / "new")
     assert not snapshot(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("gemm", "a", "b", "groups"),
+    [
+        (Gemm, TensorSpec((2, 5, 64), "e4m3", mx=True), TensorSpec((64, 8), "e5m2", mx=True), {}),
+        (partial(GroupedGemm, group_axis="k"), A, B, {"groups": [4, 20]}),
+        (partial(Gemm, hf32=True), TensorSpec((5, 9), "f32"), TensorSpec((3, 9, 8), "f32"), {}),
+    ],
+    ids=["mx", "along k", "batch"],
+)
+def test_the_readme_asks_run_for_the_files_that_main_reads(
+    tmp_path, monkeypatch, gemm, a, b, groups
+):
+    (tmp_path / "e.py").write_text(SCRIPT)
+    exec(SCRIPT, scope := {})
+    plan = gemm(scope["layer"]).plan(a, b, bias=TensorSpec(b.shape[-1], "bf16"), alpha=-2, **groups)
+    command = commands_of(plan.export(tmp_path))[-1].replace("\\\n", "").splitlines()[0]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert main(shlex.split(command.replace("$EPILOGUE", "e.py:layer"))[1:]) == 0
+    manifest = json.loads(Path("golden/manifest.json").read_text())
+    assert manifest["numbers"] == {"alpha": -2}
+    assert {x["file"]: tuple(x["shape"]) for x in manifest["tensors"]} == {
+        read or written.replace("result", "golden"): buffer.shape
+        for buffer, read, written, *_ in project_of(plan).bindings
+        if read or written
+    }

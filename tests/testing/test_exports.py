@@ -7,6 +7,15 @@ from catlass_py import Gemm, GroupedGemm, TensorSpec, fn
 from catlass_py.blocks.plan import project
 from catlass_py.cpp.project import programs
 from catlass_py.device import pack, quantize_mx
+from catlass_py.epilogue import (
+    TreeVisitor,
+    VisitorAccLoad,
+    VisitorAuxLoad,
+    VisitorAuxStore,
+    VisitorCompute,
+    VisitorScalarBroadcast,
+    ops,
+)
 from catlass_py.errors import ArgumentError, UnsupportedError
 from catlass_py.scheduler import IdentitySwizzleScheduler
 from catlass_py.testing import check_export
@@ -108,3 +117,31 @@ def test_without_a_compiler_it_says_which_to_install(monkeypatch, tmp_path):
     monkeypatch.delenv("CXX", raising=False)
     with pytest.raises(UnsupportedError, match=r"apt install g\+\+"):
         check_export(Gemm(fn.relu), A, B)
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [("910B3", "float16"), ("Ascend950", "float32")])
+def test_the_vendors_formulas_raise_no_alarm(arch, dtype):
+    def functions(acc, x):
+        steps = fn.tanh, fn.erf, fn.sigmoid, fn.silu, fn.exp, fn.log, fn.rsqrt, fn.sin, fn.gelu
+        return acc * 1, *(step(x) for step in steps), fn.gelu(x, approximate="tanh")
+
+    sizes = np.geomspace(1e-7, 120, 35 * 130)
+    x = np.concatenate([sizes, -sizes]).reshape(70, 130).astype(dtype)
+    assert check_export(Gemm(functions, arch=arch), A, B, x=x).unequal
+
+
+def test_a_visitor_may_work_in_place_and_load_a_number():
+    def add(*terms):
+        return TreeVisitor(VisitorCompute(ops.Add(), "float32"), *terms)
+
+    loads = VisitorAuxLoad("float32", name="d"), VisitorScalarBroadcast("float32", name="s")
+    gemm = Gemm(
+        TreeVisitor(
+            VisitorAuxStore("float32", name="d"), add(VisitorAccLoad("float32"), add(*loads))
+        )
+    )
+    d = np.ones((70, 130), "float32")
+    np.testing.assert_allclose(
+        check_export(gemm, A, B, d=d, s=2.0).outputs[0], EXACT + 3, atol=1e-4
+    )
+    assert (d == 1).all()
