@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from catlass_py._support.integers import round_up
 from catlass_py._support.source import SourceLine
 from catlass_py.device import vec
 from catlass_py.device.commands import Command, Gather, RunReduction, issue
-from catlass_py.device.cube import LANE_ALIGNMENT
+from catlass_py.device.cube import BLOCK_BYTES, LANE_ALIGNMENT
 from catlass_py.device.formats import INT32, wide_type
 from catlass_py.device.reductions import RANKINGS
 from catlass_py.device.tensors import GlobalTensor, LocalTensor
@@ -184,12 +185,7 @@ def reducing(
 ) -> Visit:
     """Folds each tile into the slot of its vector core, and hands its input on."""
     axis = 0 if map.stride else 1 if map.has_rows else None
-    partial = resource.allocate(wide_type(dtype), {0: room.cols, 1: room.rows, None: 1}[axis])
-    # A device combines the strips of rows through further buffers, and widens narrow values first.
-    for count in [room.rows] * {0: 0, 1: 1, None: 2}[axis] + [room.lanes] * (
-        dtype != partial.dtype
-    ):
-        resource.allocate(partial.dtype, count)
+    partial = resource.allocate(wide_type(dtype), sum(reduction_lanes(map, room, dtype)))
 
     def visit(
         stage: VisitStage, tile: TileView, aligned: Pair, offset: Pair, source: LocalTensor
@@ -206,6 +202,23 @@ def reducing(
         return source
 
     return visit
+
+
+def reduction_lanes(map: IndexMap, room: Room, dtype: Any) -> list[int]:
+    """The parts of the buffer of a write that reduces.
+
+    After the results come those through which a device combines strips and rows, and last a wide
+    copy of a narrow input.
+    """
+    parts = (
+        [room.cols]
+        if map.stride
+        else [room.rows] * 2
+        if map.has_rows
+        else [1, room.rows, room.rows]
+    )
+    parts += [room.lanes] * (dtype != wide_type(dtype))
+    return [round_up(each, BLOCK_BYTES // wide_type(dtype).itemsize) for each in parts]
 
 
 def slots_shape(map: IndexMap, m: int, width: int, vector_cores: int) -> Pair:

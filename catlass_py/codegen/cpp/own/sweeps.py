@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from catlass_py.device.reductions import RANKINGS
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.meaning.forms import Apply, Convert, Read, Reduce, View, Write
 from catlass_py.epilogue.meaning.passes import Sweep
+from catlass_py.epilogue.meaning.stages import Room, reduction_lanes
 
 FOLDS = MappingProxyType({"sum": "Sum", "max": "Largest", "min": "Smallest", None: "Replace"})
 _HEAD = """\
@@ -127,9 +129,15 @@ class SweepText:
                 "ScatterRows", fold, window, memory.of(form), value, memory.in_tile(form.map.index)
             )
         elif form.reduces:
-            own = [self._buffer(each) for each in self._context.buffers[number]]
-            if form.dtype.itemsize < INT32.itemsize:
-                wide, lanes = own.pop(), self._context.buffers[number][-1].size
+            (whole,), room = self._context.buffers[number], self._room(operand)
+            parts = reduction_lanes(form.map, room, form.dtype)
+            starts = itertools.accumulate(parts, initial=0)
+            own = [
+                self._buffer(LocalTensor(whole.dtype, whole[start].offset, lanes))
+                for start, lanes in zip(starts, parts, strict=False)
+            ]
+            if form.dtype != whole.dtype:
+                wide, lanes = own.pop(), room.lanes
                 self._call("Convert", ["AscendC::RoundMode::CAST_NONE"], window, lanes, wide, value)
                 value = wide
             way = "Down" if form.map.stride else "Across" if form.map.has_rows else "All"
@@ -188,7 +196,7 @@ class SweepText:
     def _pattern(self, number: int, form: View, addresses: Sequence[int]) -> str:
         """Adds to each tile's entry the place of the bytes that it gathers, and of their steps."""
         moves, size, frame_of = list(form.moves()), form.dtype.itemsize, self._frames.of
-        most_rows = self._context.spec.ub.rooms[frame_of[number]].rows
+        most_rows = self._room(number).rows
         for entry, (col, cols) in zip(self._entries, self._tiles, strict=True):
             own, *sources = (
                 self._sweep.columns.window(frame_of[each], col, col + cols)
@@ -226,6 +234,9 @@ class SweepText:
         if isinstance(form, Convert) and form.keeps_bits:
             return self._home(form.operands[0])
         return next(iter(self._context.buffers[number]), None)
+
+    def _room(self, number: int) -> Room:
+        return self._context.spec.ub.rooms[self._frames.of[number]]
 
     def _lanes(self, number: int) -> int:
         return self._context.buffers[number][0].size
