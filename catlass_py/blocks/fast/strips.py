@@ -62,9 +62,7 @@ class Strips:
         }
         # Machine code works a row at a time, and only a fold down the rows shows where cuts are.
         folds_down = any(form.combine and form.map.stride for _, form in self._writes)
-        self._may_join = plan.backend == "llvm" and not (
-            folds_down or self._shared or self._scatters
-        )
+        self._may_join = plan.backend == "llvm" and not (folds_down or self._shared)
         groups = plan.schedule.groups
         self._ends = np.cumsum(groups) if groups else None
 
