@@ -68,13 +68,14 @@ def check_export(
 def check_plan(
     plan: Plan, gemm: Gemm | GroupedGemm, operands: Pair, arguments: Mapping[str, Any]
 ) -> ExportReport:
-    """The same, for a plan of that call whose layouts need not be those of the arrays."""
+    """The same, for a plan of that call whose layouts and groups may be other ones."""
     project = project_of(plan)
     checked = attrs.evolve(gemm, mode="checked")
     runner, bound = checked._planner.prepare(checked._call(*operands, **arguments))
     bound.destinations.clear()
     goldens = output_arrays(plan, runner(operands, bound))
     inputs = {input_name(plan.graph, source): x for source, x in bound.tensors.items()}
+    plan = attrs.evolve(plan, schedule=runner.plan.schedule, depths=runner.plan.depths)
     outputs = _run(plan, project, input_arrays(plan, operands, inputs))
     unequal = [_unequal(*pair) for pair in zip(outputs, goldens, strict=True)]
     if any(each.any() for each in unequal):

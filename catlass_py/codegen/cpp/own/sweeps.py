@@ -250,7 +250,8 @@ class SweepText:
             self._declared[name] = self._buffer(home)
         else:
             assert isinstance(form, Read)
-            self._declared[name] = f"tile.Resident<{type_name(form.dtype)}>({form.map.half or 0})"
+            place = form.map.half or 0, self._room(number).lanes
+            self._declared[name] = f"tile.Resident<{type_name(form.dtype)}>{place}"
         return name
 
     @staticmethod

@@ -63,7 +63,8 @@ void WriteRow(Product const& product, int64_t row, uint8_t const* values, Access
         uint8_t* first = static_cast<uint8_t*>(c.gm) + BytesOf(c.type, OffsetOf(c, row, 0));
         return StoreToGm(InGm(first, bytes, cubeCall), access, c.type, values);
     }
-    int64_t share = (product.m + 1) / 2, offset = BytesOf(c.type, OffsetOf(c, row % share, 0));
+    int64_t share = (product.m + 1) / 2,
+            offset = c.ub + BytesOf(c.type, OffsetOf(c, row % share, 0));
     if (offset + bytes > product.residentBytes)
         Fail("UB bounds", cubeCall,
              "half of a block of %u x %u passes the %u bytes that UB keeps for it", product.m,

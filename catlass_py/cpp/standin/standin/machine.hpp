@@ -118,7 +118,8 @@ struct Axis {
 };
 struct Matrix {
     Type type;
-    void* gm;  // Null for the accumulator in the vector cores' UB.
+    void* gm;    // Null for the accumulator in the vector cores' UB,
+    int64_t ub;  // where it starts at this byte.
     Axis rowAxis, columnAxis;
     int64_t firstRow, firstColumn, rows, columns;
 };

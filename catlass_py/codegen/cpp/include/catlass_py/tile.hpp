@@ -40,8 +40,8 @@ struct Tile {
         return InUb<T>(setAddress + address, lanes);
     }
     template <class T>
-    CATLASS_DEVICE Local<T> Resident(uint32_t panel) const {
-        return InUb<T>(resident + panel * panelGap, rows * Padded(cols, laneAlignment));
+    CATLASS_DEVICE Local<T> Resident(uint32_t panel, uint32_t lanes) const {
+        return InUb<T>(resident + panel * panelGap, lanes);
     }
     CATLASS_DEVICE Window Whole() const {
         return {row, rows, col, cols, Padded(cols, laneAlignment)};

@@ -29,9 +29,14 @@ Matrix MatrixOf(tla::Tensor<View, Layout, Position> const& tile) {
                        std::conditional_t<inGm, AscendC::GlobalTensor<T>, AscendC::LocalTensor<T>>>,
         "A tensor's element type disagrees with the block's.");
     void* gm = nullptr;
-    if constexpr (inGm) gm = StandinAddress(tile.data());
+    int64_t ub = 0;
+    if constexpr (inGm)
+        gm = StandinAddress(tile.data());
+    else
+        ub = StandinOperand(tile.data()).address;
     return {typeOf<T>,
             gm,
+            ub,
             AxisOf<0>(tile.stride()),
             AxisOf<1>(tile.stride()),
             tla::get<0>(tile.coord()),

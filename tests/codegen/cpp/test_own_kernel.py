@@ -1,0 +1,162 @@
+"""Our own kernel and nodes, run on the stand-in against checked mode."""
+
+import shutil
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from catlass_py import Gemm, GroupedGemm, fn
+from catlass_py.blocks.call.operands import Pair
+from catlass_py.device import pack, quantize_mx
+from catlass_py.errors import UnsupportedError
+from catlass_py.scheduler import SwatScheduler
+from catlass_py.testing import check_export
+from catlass_py.testing.exports import check_plan
+
+pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+A2, SMALL = "910B3", SwatScheduler.configure(base_m=32, base_n=64)
+
+
+def whole(*shape, dtype="float16"):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def scales(*shape):
+    return 2.0 ** whole(*shape, dtype="float32")
+
+
+def quantised(acc, token, channel):
+    gate, up = fn.split(acc * token * channel, 2)
+    y = fn.relu(gate) * up
+    scale = fn.max(abs(y), axis=-1, keepdims=True) / 128
+    return (y / scale).astype("int8"), scale, acc.sum(0)
+
+
+def rope_and_cache(acc, cos, positions, cache, slots):
+    q, v = fn.split(acc, [96])
+    x = q.reshape(len(q), -1, 32)
+    turned = np.concatenate([-x[..., 16:], x[..., :16]], -1)
+    return x + turned * cos[positions][:, None], fn.index_copy(cache, slots, v.astype("float16"))
+
+
+def gated(acc):
+    gate, up = fn.split(acc, 2)
+    return gate * up
+
+
+def ranked(acc):
+    return *fn.top_k(acc - acc.max(-1, keepdims=True), 3), fn.argmin(acc)
+
+
+class Case(NamedTuple):
+    gemm: object
+    a: object
+    b: object
+    arguments: dict = {}  # noqa: RUF012
+
+
+CASES = {
+    "a column and a scalar in CATLASS's kernel": Case(
+        Gemm(lambda acc, t, s, m: fn.where(m, acc * t + s, 0), arch=A2),
+        whole(70, 32),
+        whole(32, 50),
+        {"t": scales(70, 4)[:, :1], "s": scales(1), "m": whole(70, 1) > 0},
+    ),
+    "groups, halves and a second pass": Case(
+        GroupedGemm(quantised, arch=A2, compute_length=128),
+        whole(50, 64, dtype="int8"),
+        whole(3, 600, 64, dtype="int8").swapaxes(1, 2),
+        {"groups": [19, 0, 27], "token": scales(50, 1), "channel": scales(3, 1, 600)},
+    ),
+    "views, a gather and a scatter": Case(
+        Gemm(rope_and_cache, arch=A2, scheduler=SMALL),
+        whole(45, 32),
+        pack(whole(140, 32), layout="nz").T,
+        {
+            "cos": scales(9, 32),
+            "positions": np.arange(45) % 9,
+            "cache": whole(50, 44),
+            "slots": np.arange(45, dtype="int32")[::-1] - 1,
+        },
+    ),
+    "a batch with totals": Case(
+        Gemm(
+            lambda acc, x: (
+                acc * x - (acc * x).max(),
+                acc.astype("bf16").max(-1),
+                acc.min((0, 2)) * 2,
+            ),
+            scheduler=SMALL,
+        ),
+        whole(2, 1, 37, 40)[..., :24],
+        whole(3, 24, 70),
+        {"x": scales(3, 1, 70)},
+    ),
+    "split K": Case(Gemm(gated, scheduler="split_k", cores=8), whole(2, 20, 2048), whole(2048, 96)),
+    "stream K": Case(
+        Gemm(lambda acc: fn.rms_norm(acc), scheduler="stream_k", cores=3, arch=A2),
+        whole(300, 1024),
+        whole(1024, 300),
+    ),
+    "groups along K in UB": Case(
+        GroupedGemm(gated, group_axis="k", acc_in_ub=True),
+        whole(50, 37).T,
+        whole(50, 80),
+        {"groups": [20, 0, 25]},
+    ),
+    "MX in and out": Case(
+        GroupedGemm(lambda acc: fn.quantize_mx(acc, "e4m3")),
+        quantize_mx(whole(40, 96), "e2m1"),
+        quantize_mx(whole(2, 96, 72), "e2m1", axis=-2),
+        {"groups": [23, 17]},
+    ),
+    "rankings of a long row": Case(Gemm(ranked, compute_length=256), whole(5, 16), whole(16, 1500)),
+    "runs that the vector unit cannot reduce": Case(
+        Gemm(
+            lambda acc, base, rows: fn.index_add(base, rows, acc.reshape(30, -1, 3).sum(-1)),
+            arch=A2,
+        ),
+        whole(30, 32, dtype="int8"),
+        whole(32, 99, dtype="int8"),
+        {"base": whole(4, 33, dtype="int32"), "rows": np.arange(30) % 5 - 1},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_agrees_with_checked_mode(name):
+    gemm, a, b, arguments = CASES[name]
+    report = check_export(gemm, a, b, **arguments)
+    assert name == "stream K" or not report.unequal
+    assert report.plan.schedule.splits_k == (name in ("split K", "stream K"))
+
+
+def test_the_group_list_is_read_at_run_time():
+    gemm, a, b, arguments = CASES["groups, halves and a second pass"]
+    plan, other = gemm.plan(a, b, **arguments), arguments | {"groups": [0, 49, 1]}
+    assert not check_plan(plan, gemm, Pair(a, b), other).unequal
+
+
+@pytest.mark.parametrize(
+    ("gemm", "a", "arguments", "message"),
+    [
+        (Gemm(lambda acc: acc.astype("int8").max(-1)), whole(8, 32), {}, "as float32 or int32"),
+        (Gemm(fn.relu), whole(0, 32), {}, "extents"),
+        (
+            Gemm(lambda acc: np.stack([acc, -acc], -1), acc_in_ub=True),
+            whole(8, 32),
+            {},
+            "acc_in_ub",
+        ),
+        (
+            GroupedGemm(fn.relu, group_axis="k"),
+            pack(whole(8, 32), layout="nz"),
+            {"groups": [9]},
+            "NZ",
+        ),
+    ],
+)
+def test_what_it_cannot_do_is_refused_by_name(gemm, a, arguments, message):
+    with pytest.raises(UnsupportedError, match=f"Cannot export.*{message}"):
+        gemm.plan(a, whole(32, 32), **arguments).to_cpp()
