@@ -109,9 +109,13 @@ class Planner:
     ) -> dict[str, TensorSpec | Number]:
         """The named inputs in the call's order, and then the other tensors."""
         bound = {input_name(graph, at): x for at, x in arguments.tensors.items()}
-        named = call.named if self.traces else {**bound, **arguments.scalars}
-        given = {name: named[name] for name in call.named if named.get(name) is not None}
-        given |= {name: x for name, x in bound.items() if name not in given}
+        known = {**arguments.scalars, **bound}
+        given = {
+            name: x if self.traces or isinstance(x, int | float) else known.get(name)
+            for name, x in call.named.items()
+        }
+        given = {name: x for name, x in given.items() if x is not None}
+        given |= {name: x for name, x in {**graph.captured, **bound}.items() if name not in given}
         return {
             name: TensorSpec(x.shape, x.dtype) if isinstance(x, np.ndarray) else x
             for name, x in self.take_inputs(given, planning=True).items()

@@ -100,7 +100,7 @@ def _run(plan: Plan, project: Project, arrays: Mapping[Key, Array]) -> list[Arra
         if done.returncode:
             cause = done.stderr.strip() or f"It ended with status {done.returncode}."
             raise AssertionError(f"The C++ stopped on the stand-in.\n{cause}")
-        return [np.fromfile(folder / x, to.dtype).reshape(to.shape) for _, x, to in project.outputs]
+        return [np.fromfile(folder / x.file, x.dtype).reshape(x.shape) for x in project.outputs]
 
 
 def _unequal(actual: Array, golden: Array) -> Array:

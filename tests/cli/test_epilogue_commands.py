@@ -35,6 +35,24 @@ scaled = plus(TreeVisitor(VisitorCompute(ops.Muls(Scalar("s")), "f32"), VisitorA
 racing = TreeVisitor(VisitorAuxStore("float32"), VisitorAccLoad("float32"))
 number = 3
 """
+OWN_NODE = """
+import attrs
+
+@attrs.frozen
+class Table(VisitorImpl):
+    element_output: str
+    name: str
+
+    @attrs.frozen
+    class Arguments:
+        table: object
+        spare: int = 0
+
+    def meaning(self, m):
+        return m.read("table")
+
+shifted = plus(Table("float32", "x"))
+"""
 
 
 @pytest.fixture
@@ -277,3 +295,11 @@ def test_emit_checks_before_it_writes(cli, monkeypatch):
     monkeypatch.setattr(exports, "_run", lambda plan, *_: [np.zeros((3, 5), "bfloat16")])
     assert "differs from checked mode" in cli(f"{line} bad", status=1).err
     assert not Path("bad").exists()
+
+
+def test_run_writes_the_table_of_a_node_with_more_arguments(cli):
+    Path("f.py").write_text(SCRIPT + OWN_NODE)
+    cli("run f.py:shifted --a a.npy --b b.npy --input x=M,N")
+    np.testing.assert_allclose(
+        np.load("golden/golden.npy"), product() + np.load("golden/x.npy"), atol=1e-6
+    )

@@ -214,3 +214,17 @@ def test_the_readme_asks_run_for_the_files_that_main_reads(
         for buffer, read, written, *_ in project_of(plan).bindings
         if read or written
     }
+
+
+def test_only_quantised_integers_may_be_off_by_one(tmp_path):
+    Gemm(lambda acc: (fn.cast(acc, "int8", "rint"), acc.argmax(-1))).plan(A, B).export(tmp_path)
+
+    def differing(error):
+        for index, zeros in enumerate((np.zeros(2000, "int8"), np.zeros(40, "int32"))):
+            zeros.tofile(tmp_path / f"golden{index}.bin")
+            (zeros + error).tofile(tmp_path / f"result{index}.bin")
+        return re.findall(
+            r"result(.).bin differs", shell("python3 compare.py . .", tmp_path).stdout
+        )
+
+    assert (differing(1), differing(2)) == (["1"], ["0", "1"])

@@ -39,7 +39,8 @@ def input_name(graph: Graph, source: Source) -> str:
     """What the command line and its files call a node's tensor."""
     node = graph.nodes[source.member]
     name = node.name or f"input{source.member}"
-    return name if len(signature_of(node.Arguments).parameters) == 1 else f"{name}.{source.field}"
+    is_first = source.field == next(iter(signature_of(node.Arguments).parameters))
+    return name if is_first else f"{name}.{source.field}"
 
 
 @attrs.define

@@ -21,8 +21,10 @@ from catlass_py.blocks.plan.files import (
 from catlass_py.blocks.plan.planned import Planned
 from catlass_py.codegen.cpp import KernelSpec, export_of
 from catlass_py.codegen.cpp.export import Buffer, Export
-from catlass_py.cpp.project.contents import Binding, Project
+from catlass_py.cpp.project.contents import Binding, Project, Result
 from catlass_py.device.arrays import TensorSpec
+from catlass_py.device.formats import is_integer
+from catlass_py.epilogue.meaning.forms import Convert, Write
 
 
 def export_of_plan(plan: Planned) -> Export:
@@ -36,8 +38,14 @@ def project_of(plan: Planned, epilogue: str | None = None) -> Project:
     names = file_names(plan, "bin")
     bindings = [_bind(plan, buffer, names) for buffer in export.buffers]
     outputs = [
-        (names[Key(GOLDEN, index)], names[Key(RESULT, index)], spec)
-        for index, spec in enumerate(plan.outputs)
+        Result(
+            names[Key(GOLDEN, at)],
+            names[Key(RESULT, at)],
+            x.shape,
+            x.dtype.name,
+            _is_quantised(plan, at),
+        )
+        for at, x in enumerate(plan.outputs)
     ]
     return Project(export, plan.arch, bindings, outputs, epilogue, list(_run_options(plan)))
 
@@ -56,6 +64,16 @@ def _bind(plan: Planned, buffer: Buffer, names: dict[Key, str]) -> Binding:
     index = indices_of(plan).get(name)
     limits = (-index.may_skip, index.rows - 1) if index else None
     return Binding(buffer, names[Key(INPUT, name)], written, limits)
+
+
+def _is_quantised(plan: Planned, output: int) -> bool:
+    """Whether the output holds integers that were rounded from floats."""
+    meaning, targets = plan.graph.meaning, plan.graph.outputs[output].targets
+    writes = [number for number, form in meaning.each(Write) if form.source in targets]
+    return plan.outputs[output].format.is_integer and any(
+        isinstance(form, Convert) and is_integer(form.dtype) and not is_integer(form.source_type)
+        for form in (meaning.forms[number] for number in meaning.needed_by(writes))
+    )
 
 
 def _run_options(plan: Planned) -> Iterator[list[str]]:

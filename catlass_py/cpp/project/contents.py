@@ -15,7 +15,6 @@ from catlass_py.codegen.cpp.export import Buffer, Export
 from catlass_py.codegen.cpp.spelling import INDENT, listed
 from catlass_py.cpp.compiler import FLAGS, standin_files
 from catlass_py.device.arch import A2, Arch
-from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import INT32
 from catlass_py.device.layouts import COLUMN, ROW, TRANSPOSED_ZN, ZN
 
@@ -38,14 +37,23 @@ class Binding(NamedTuple):
     """What a group list divides: `m` or `k`."""
 
 
+class Result(NamedTuple):
+    """An output, with the file of its golden and the file that the program writes."""
+
+    golden: str
+    file: str
+    shape: tuple[int, ...]
+    dtype: str
+    is_quantised: bool
+
+
 class Project(NamedTuple):
     """What a folder is made from. File names hold only letters, digits, `_`, `-` and a suffix."""
 
     export: Export
     arch: Arch
     bindings: Sequence[Binding]
-    outputs: Sequence[tuple[str, str, TensorSpec]]
-    """The file of each golden, and that of the kernel's result."""
+    outputs: Sequence[Result]
     epilogue: str | None
     run_options: Sequence[Sequence[str]]
 
@@ -62,11 +70,11 @@ class Project(NamedTuple):
 
     def files(self) -> dict[str, bytes]:
         """The whole folder."""
-        outputs = (f"{INDENT}{(*names, x.shape, x.dtype.name)!r}," for *names, x in self.outputs)
+        outputs = [f"{INDENT}{tuple(each)!r}," for each in self.outputs]
         return {
             **self.sources(),
             "CMakeLists.txt": self._filled("CMakeLists.txt", standin_flags=[" ".join(FLAGS)]),
-            "compare.py": self._filled("compare.py", outputs=list(outputs)),
+            "compare.py": self._filled("compare.py", outputs=outputs),
             "README.md": self._readme(),
             **{f"standin/{name}": text for name, text in standin_files(self.arch).items()},
         }
