@@ -38,7 +38,14 @@ class Router(Emitter):
         """The bits of `cast(x, dtype, mode, saturate)`, except that float32 stays as it is."""
         if is_integer(dtype):
             return self._to_integer(x, dtype, mode, wrap=saturate is False)
-        return self._to_float(x, dtype, mode, saturate=bool(saturate) and dtype != FLOAT32)
+        if saturate and dtype != FLOAT32 and (x.dtype, dtype) != (INT32, BFLOAT16):
+            x = self._saturated(self._widen(x), GRIDS[as_format(dtype)])
+        return self._to_float(x, dtype, mode)
+
+    def _saturated(self, x: Expr, grid: Grid) -> Expr:
+        """A Cast has no argument for it, so it takes steps of its own."""
+        inside = self.compute(ops.Clamp(-grid.largest, grid.largest), x)
+        return self.select(self.compare("eq", inside, inside), inside, 0)
 
     def round_to_whole(self, x: Expr, mode: RoundMode) -> Expr:
         """A float32 as a whole number. That takes an op, as a VisitorCast cannot keep its type."""
@@ -67,11 +74,11 @@ class Router(Emitter):
             x = self._direct(x, FLOAT16)
         return x if x.dtype == FLOAT32 else self._direct(x, FLOAT32)
 
-    def _to_float(self, x: Expr, dtype: DType, mode: RoundMode, *, saturate: bool) -> Expr:
-        if x.dtype == dtype and not saturate:
+    def _to_float(self, x: Expr, dtype: DType, mode: RoundMode) -> Expr:
+        if x.dtype == dtype:
             return x
         if self._has_direct(x, dtype, mode):
-            return self._direct(x, dtype, mode, saturate or None)
+            return self._direct(x, dtype, mode)
         if x.dtype == INT32 and dtype == FLOAT32:
             return self._odd_float32(x)
         if x.dtype == INT32 and dtype == BFLOAT16:
@@ -87,7 +94,7 @@ class Router(Emitter):
             mode = RoundMode.NONE
         elif dtype.itemsize == 1 and mode not in NEAREST_EVEN:
             wide, mode = self._round_to_grid(wide, GRIDS[as_format(dtype)], mode), RoundMode.NONE
-        return self._direct(wide, dtype, mode, saturate or None)
+        return self._direct(wide, dtype, mode)
 
     def _round_to_grid(self, x: Expr, grid: Grid, mode: RoundMode) -> Expr:
         """A float32 rounded to the values of fp8, whose own cast knows only RINT."""

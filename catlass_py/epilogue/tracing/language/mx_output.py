@@ -74,9 +74,7 @@ def _quantised(blocks: Any, format: Format, rounds_up: bool) -> _Blocks:
     scaled = blocks * functions.where(is_finite, _inverse(byte, grid), np.nan)
     scales = functions.cast(functions.where(is_finite, byte - 256 * (byte > 127), -1), INT8)
     if format.bits == 8:
-        # The chip's own cast does not saturate.
-        inside = functions.clip(scaled, -grid.largest, grid.largest)
-        return _Blocks(functions.cast(functions.where(inside == inside, inside, 0), format), scales)
+        return _Blocks(functions.cast(scaled, format, saturate=True), scales)
     return _Blocks(_four_bit_codes(scaled, grid), scales)
 
 
