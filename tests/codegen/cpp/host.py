@@ -1,12 +1,8 @@
 """Compiles exports into one program against the stand-in, and runs them on arrays."""
 
 import re
-import subprocess
-from pathlib import Path
 
-import numpy as np
-
-from catlass_py.cpp.compiler import build
+from tests.cpp.programs import compile_cases, run_case
 
 INCLUDE = re.compile(r"^#include .*\n", re.MULTILINE)
 LAUNCH = """
@@ -20,13 +16,6 @@ static Case launch("{name}", [](uint32_t m, uint32_t n, uint32_t k, uint8_t** p)
 }});
 }}
 """
-
-
-def compile_cases(source, arch):
-    """The program of a source that includes `cases.hpp`. It must draw no warning."""
-    program = source.with_suffix("")
-    assert build([source], program, arch=arch, include_dirs=[Path(__file__).parent]) == ""
-    return program
 
 
 def compile_exports(folder, arch, exports):
@@ -46,30 +35,7 @@ def compile_exports(folder, arch, exports):
             launch="\n".join(line.removeprefix("//") for line in advice.splitlines()[1:]),
         )
     (folder / "all.cpp").write_text(source, encoding="utf-8")
-    return compile_cases(folder / "all.cpp", arch)
-
-
-def bytes_under(array):
-    """All the memory from an array's first element to its last."""
-    last = sum((n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True))
-    corner = array[(slice(1),) * array.ndim].view(f"u{array.itemsize}")
-    count = last // array.itemsize + 1
-    return np.lib.stride_tricks.as_strided(corner, (count,), (array.itemsize,)).view("uint8")
-
-
-def run_case(program, name, arrays=(), shape=(0, 0, 0)):
-    """Run one case, which may write to the arrays, and give the stand-in's message, if any."""
-    memories = [bytes_under(array) for array in arrays]
-    figures = map(str, (*shape, *map(len, memories)))
-    given = b"".join(each.tobytes() for each in memories)
-    done = subprocess.run([program, name, *figures], input=given, capture_output=True, timeout=60)
-    if done.returncode:
-        assert done.stderr.startswith(b"stand-in: "), done
-        return done.stderr.decode()
-    left = np.frombuffer(done.stdout, "uint8")
-    for memory in memories:
-        memory[:], left = left[: len(memory)], left[len(memory) :]
-    return None
+    return compile_cases(folder / "all.cpp", folder, arch)
 
 
 def launch(program, name, a, b, tensors):

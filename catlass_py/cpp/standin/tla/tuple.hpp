@@ -8,13 +8,13 @@ namespace Standin {
 
 template <size_t I, class T>
 struct Slot {
-    T value{};
+    T value;
 };
 template <class Indices, class... T>
 struct Slots;
 template <size_t... I, class... T>
 struct Slots<std::index_sequence<I...>, T...> : Slot<I, T>... {
-    constexpr Slots() = default;
+    constexpr Slots() : Slot<I, T>{T()}... {}
     constexpr Slots(T const&... values) : Slot<I, T>{values}... {}
 };
 template <>
@@ -38,12 +38,13 @@ struct tuple : Standin::Slots<std::index_sequence_for<T...>, T...> {
     using Standin::Slots<std::index_sequence_for<T...>, T...>::Slots;
 };
 
+// A graph has thousands of these, which would otherwise each be compiled as a function.
 template <size_t I, class T>
-constexpr T const& get(Standin::Slot<I, T> const& slot) {
+[[gnu::always_inline]] constexpr T const& get(Standin::Slot<I, T> const& slot) {
     return slot.value;
 }
 template <size_t I, class T>
-constexpr T& get(Standin::Slot<I, T>& slot) {
+[[gnu::always_inline]] constexpr T& get(Standin::Slot<I, T>& slot) {
     return slot.value;
 }
 

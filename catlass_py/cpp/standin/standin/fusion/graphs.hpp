@@ -4,6 +4,10 @@
 
 namespace Standin {
 
+using Catlass::MatrixCoord;
+using Catlass::Epilogue::Fusion::EmptyCallbacks;
+using Catlass::Epilogue::Fusion::VisitStage;
+
 template <size_t I, class T>
 T TypeAt(Slot<I, T*> const&);
 template <size_t I, class... T>
@@ -61,13 +65,11 @@ struct Graph<std::index_sequence<I...>, Members...> {
 template <class All, class Children>
 struct TreeCallbacks;
 template <class All, size_t... I>
-struct TreeCallbacks<All, std::index_sequence<I...>> : Catlass::Epilogue::Fusion::EmptyCallbacks {
+struct TreeCallbacks<All, std::index_sequence<I...>> : EmptyCallbacks {
     All all;
 
-    template <Catlass::Epilogue::Fusion::VisitStage Stage, class ArchTag, class TensorC,
-              class... Inputs>
-    auto const& visit(TensorC const& tile, Catlass::MatrixCoord const& aligned,
-                      Catlass::MatrixCoord const& offset,
+    template <VisitStage Stage, class ArchTag, class TensorC, class... Inputs>
+    auto const& visit(TensorC const& tile, MatrixCoord const& aligned, MatrixCoord const& offset,
                       [[maybe_unused]] Inputs const&... inputs) {
         return tla::get<sizeof...(I)>(all).template visit<Stage, ArchTag>(
             tile, aligned, offset,
@@ -75,31 +77,93 @@ struct TreeCallbacks<All, std::index_sequence<I...>> : Catlass::Epilogue::Fusion
     }
 };
 
-template <class All, class Edges, class Outputs, size_t Root>
-struct TopologicalCallbacks : Catlass::Epilogue::Fusion::EmptyCallbacks {
-    All all;
-    Outputs outputs{};
+// A topological graph is walked through a table. Were each step a function of the graph's type,
+// the time to compile would grow with the square of its size.
+struct Walk {
+    struct Op {
+        void* callbacks;
+        void const* (*visit)(Walk const&, Op const&);
+        int const* inputs;  // Ends in -1.
+        void const* output;
+    };
 
-    template <Catlass::Epilogue::Fusion::VisitStage Stage, class ArchTag, class TensorC,
-              class... Inputs>
-    auto const& visit(TensorC const& tile, Catlass::MatrixCoord const& aligned,
-                      Catlass::MatrixCoord const& offset, Inputs const&...) {
-        bool done[Root + 1] = {};
-        Visit<Root, Stage, ArchTag>(tile, aligned, offset, done, tla::get<Root>(edges));
-        return tla::get<Root>(outputs);
+    Op* ops;
+    void const* tile;
+    MatrixCoord const &aligned, &offset;
+
+    void const* OutputOf(int index) const {
+        Op& op = ops[index];
+        if (op.output) return op.output;
+        for (int const* input = op.inputs; *input >= 0; ++input) OutputOf(*input);
+        return op.output = op.visit(*this, op);
     }
+};
 
-    template <size_t I, Catlass::Epilogue::Fusion::VisitStage Stage, class ArchTag, class TensorC,
-              int... J>
-    void Visit(TensorC const& tile, Catlass::MatrixCoord const& aligned,
-               Catlass::MatrixCoord const& offset, bool* done, tla::seq<J...>) {
-        if (std::exchange(done[I], true)) return;
-        (Visit<J, Stage, ArchTag>(tile, aligned, offset, done, tla::get<J>(edges)), ...);
-        tla::get<I>(outputs) = tla::get<I>(all).template visit<Stage, ArchTag>(
-            tile, aligned, offset, tla::get<J>(outputs)...);
+template <class Sequence>
+struct InputList;
+template <int... J>
+struct InputList<tla::seq<J...>> {
+    static constexpr int indices[] = {J..., -1};
+};
+
+template <class Positions, class... Inputs>
+struct OpOver;
+template <size_t... P, class... Inputs>
+struct OpOver<std::index_sequence<P...>, Inputs...> {
+    template <VisitStage Stage, class ArchTag, class TensorC, class Callbacks>
+    static void const* Visit(Walk const& walk, Walk::Op const& op) {
+        return &static_cast<Callbacks*>(op.callbacks)
+                    ->template visit<Stage, ArchTag>(
+                        *static_cast<TensorC const*>(walk.tile), walk.aligned, walk.offset,
+                        *static_cast<AscendC::LocalTensor<Inputs> const*>(
+                            walk.ops[op.inputs[P]].output)...);
     }
+};
+template <class Elements, int... J>
+OpOver<std::make_index_sequence<sizeof...(J)>, decltype(TypeAt<J>(std::declval<Elements>()))...>
+    OpFor(tla::seq<J...>);
 
-    static constexpr Edges edges{};
+// As in CATLASS, the inputs of an op that the root does not reach are never checked.
+struct UnreachedOp {
+    template <VisitStage, class, class, class>
+    static void const* Visit(Walk const&, Walk::Op const&) {
+        return nullptr;
+    }
+};
+template <size_t Count>
+struct Reached {
+    bool ops[Count] = {};
+
+    constexpr Reached(int const* const (&inputs)[Count]) { Mark(inputs, Count - 1); }
+    constexpr void Mark(int const* const* inputs, int op) {
+        if (ops[op]) return;
+        ops[op] = true;
+        for (int const* input = inputs[op]; *input >= 0; ++input) Mark(inputs, *input);
+    }
+};
+
+template <class All, class Edges, class Elements, class Indices>
+struct TopologicalCallbacks;
+template <class... Each, class... Edges, class Elements, size_t... I>
+struct TopologicalCallbacks<tla::tuple<Each...>, tla::tuple<Edges...>, Elements,
+                            std::index_sequence<I...>> : EmptyCallbacks {
+    static_assert(sizeof...(Edges) == sizeof...(I), "Each op has one list of inputs.");
+    static constexpr size_t root = sizeof...(I) - 1;
+    static constexpr Reached<root + 1> reached{{InputList<Edges>::indices...}};
+    using Output = AscendC::LocalTensor<decltype(TypeAt<root>(std::declval<Elements>()))>;
+
+    tla::tuple<Each...> all;
+
+    template <VisitStage Stage, class ArchTag, class TensorC, class... Inputs>
+    Output const& visit(TensorC const& tile, MatrixCoord const& aligned, MatrixCoord const& offset,
+                        Inputs const&...) {
+        Walk::Op ops[] = {
+            {&static_cast<Slot<I, Each>&>(all).value,
+             std::conditional_t<reached.ops[I], decltype(OpFor<Elements>(Edges{})),
+                                UnreachedOp>::template Visit<Stage, ArchTag, TensorC, Each>,
+             InputList<Edges>::indices, nullptr}...};
+        return *static_cast<Output const*>(Walk{ops, &tile, aligned, offset}.OutputOf(root));
+    }
 };
 
 }  // namespace Standin
@@ -125,9 +189,9 @@ struct TopologicalVisitor : Standin::Graph<std::index_sequence_for<Ops...>, Ops.
     template <class ArchTag>
     auto get_callbacks(Arch::Resource<ArchTag>& resource, uint32_t& offset, uint32_t length) {
         auto all = this->CallbacksOfMembers(resource, offset, length);
-        using Outputs = tla::tuple<AscendC::LocalTensor<typename Ops::ElementOutput>...>;
-        return Standin::TopologicalCallbacks<decltype(all), Edges, Outputs, sizeof...(Ops) - 1>{
-            {}, all};
+        using Elements = tla::tuple<typename Ops::ElementOutput*...>;
+        return Standin::TopologicalCallbacks<decltype(all), Edges, Elements,
+                                             std::index_sequence_for<Ops...>>{{}, all};
     }
 };
 
