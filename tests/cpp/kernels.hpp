@@ -25,7 +25,7 @@ struct Given {
     }
 };
 
-struct Kernel {
+struct FunctionKernel {
     struct Arguments {
         void (*body)(Given const&);
         Given given;
@@ -38,7 +38,7 @@ struct Kernel {
 
 template <void (*Body)(Given const&), uint32_t Cores>
 void Launch(uint32_t m, uint32_t n, uint32_t k, uint8_t** buffers) {
-    Gemm::Device::DeviceGemm<Kernel> kernel;
+    Gemm::Device::DeviceGemm<FunctionKernel> kernel;
     kernel.Initialize({Body, {m, n, k, buffers}}, nullptr);
     uint64_t syncAddress = 0;
     aclrtGetHardwareSyncAddr(reinterpret_cast<void**>(&syncAddress));

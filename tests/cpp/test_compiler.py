@@ -33,7 +33,7 @@ def test_warnings_are_returned(tmp_path):
 
 @needs_a_compiler
 def test_an_error_is_trimmed_to_its_start(tmp_path):
-    lines = "".join(f"static_assert(false, \"number {i} {'x' * 999}\");\n" for i in range(15))
+    lines = "".join(f'static_assert(false, "number {i} {"x" * 999}");\n' for i in range(15))
     with pytest.raises(CompileError, match="number 0") as caught:
         built(tmp_path, lines)
     assert len(str(caught.value)) < 7000
