@@ -42,6 +42,7 @@ def rules_of(row):
         f"a multiple of {row.count_bytes} bytes": row.count_bytes > 1,
         "[scratch](#scratch-and-reserved-ub)": row.scratch,
         "[reads `dst`](#reading-dst)": row.reads_dst,
+        "A2 runs int32 as twice as many int16": row.halves_int32_on,
         "0 to the type's width in bits": row.counts_bits,
         f"inputs within ±{row.largest_input}": row.largest_input,
         "gives a [mask](#masks)": row.gives_mask,

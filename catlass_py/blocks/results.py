@@ -8,7 +8,7 @@ import numpy as np
 
 from catlass_py.blocks.call.arguments import Arguments, Interface
 from catlass_py.blocks.plan.plan import Plan
-from catlass_py.blocks.plan.tensors import check_distinct, check_indices
+from catlass_py.blocks.plan.tensors import check_column_numbers, check_distinct, check_indices
 from catlass_py.device import reductions
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import Array, wide_type
@@ -23,6 +23,7 @@ from catlass_py.host.destinations import check_destinations, detach_input, threa
 def check_data(plan: Plan, interface: Interface, arguments: Arguments) -> dict[int, Array]:
     """Make the checks that need addresses or values, and give the caller's arrays by output."""
     destinations = check_destinations(plan.outputs, arguments.destinations, planning=False)
+    check_column_numbers(interface, arguments, plan.rows)
     if plan.graph.meaning.has_indices:
         matrices = interface.matrices(arguments)
         check_indices(interface, matrices, plan.rows)
@@ -119,8 +120,10 @@ class Results:
         return is_panel or array.flags.c_contiguous
 
     def _as_matrix(self, write: Write | None, working: Array) -> Array:
-        if write is None or write.reduces or write.base:
+        if write is None or write.reduces:
             return working
+        if write.base:
+            return working.reshape(self.tensors[write.base].shape)
         plan, map = self._plan, write.map
         batch = map.shared(plan.batch) if map.shared_axes else plan.batch
         shape = (*batch, plan.m if map.has_rows else 1, write.extent)

@@ -24,6 +24,7 @@ from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT32, Array, is_integer
 from catlass_py.device.matrices import Matrix
+from catlass_py.device.mx import MxTensor
 from catlass_py.device.packed import PackedTensor
 from catlass_py.device.scaled import ScaledTensor
 from catlass_py.epilogue.graph.graph import Graph, Output
@@ -203,12 +204,16 @@ class _Epilogue:
         given = Given(total if total.dtype == accumulator else cast(total, accumulator))
         result, graph = self.runner(given, self.arguments), self.runner.plan.graph
         unrounded = {accumulator} if is_integer(out_dtype) else {accumulator, FLOAT32}
+        # An MX tensor is one result of two outputs, and its scales stand for it here.
+        returned = (output for output in graph.outputs if not output.mx)
         outputs = tuple(
             cast(array, out_dtype)
-            if array.dtype in unrounded and _is_stored(graph, output)
+            if not isinstance(array, MxTensor)
+            and array.dtype in unrounded
+            and _is_stored(graph, output)
             else array
             for output, array in zip(
-                graph.outputs, result if graph.returns_tuple else (result,), strict=True
+                returned, result if graph.returns_tuple else (result,), strict=True
             )
         )
         return outputs if graph.returns_tuple else outputs[0]

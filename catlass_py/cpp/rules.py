@@ -98,7 +98,7 @@ def _bits(flags: list[bool]) -> int:
 
 def _takes(row: Instruction, arch: Arch, element: Format) -> bool:
     """A copy takes whole bytes of any type. NumPy keeps some small formats in wider types."""
-    if element.bits < 8:
+    if element.bits < 8 or row.runs_on_halves(element.dtype, arch):
         return False
     return row.name == "copy" or row.supports(element.dtype, arch)
 

@@ -71,6 +71,8 @@ class Instruction:
     """Whether a float32 `dst` may take float16 sources, though not in place."""
     on_bits: bool = False
     """Whether it takes floats as the integers that have their bits."""
+    halves_int32_on: tuple[Family, ...] = ()
+    """Where it has no int32 form, so that C++ passes the buffers as twice as many int16."""
     counts_bits: bool = False
     """Whether its scalar must lie between 0 and the width of the type."""
     gives_mask: bool = False
@@ -121,6 +123,9 @@ class Instruction:
 
     def supports(self, dtype: DType, arch: Arch) -> bool:
         return dtype in self.types[arch.family]
+
+    def runs_on_halves(self, dtype: DType, arch: Arch) -> bool:
+        return dtype == INT32 and arch.family in self.halves_int32_on
 
     def may_overwrite(self, position: int) -> bool:
         """Whether `dst` may be the operand at `position`. A mask's bits never line up with it."""

@@ -111,7 +111,7 @@ _FLOATS = _types((FLOAT32, FLOAT16))
 _FLOATS_ON_950 = _types((), FLOAT32, FLOAT16)
 _ADDITIVE = _types((FLOAT32, FLOAT16, INT32, INT16), BFLOAT16, INT8)
 _MULTIPLICATIVE = _types((FLOAT32, FLOAT16, INT32, INT16), BFLOAT16)
-_BITS = _types((INT16,), INT32, INT8)
+_BITS = _types((INT32, INT16), INT8)
 _SELECTABLE = _types((FLOAT32, FLOAT16), INT32, INT16, INT8, BFLOAT16)
 _FILLABLE = _types((FLOAT32, FLOAT16, INT32, INT16, BFLOAT16), INT8, FLOAT8_E4M3, FLOAT8_E5M2)
 _SLOW: Mapping[Family, int] = {A2: 32, A950: 16}
@@ -215,11 +215,12 @@ _TABLE = (
     Instruction("shift_right", "ShiftRight", _TS, "{0} >> {1}, which keeps the sign",
                 lanewise.shift_right, "int64_t(a) >> int(b)", _SHIFTABLE, counts_bits=True),
     Instruction("bitwise_and", "And", _TT, "{0} & {1}, on integers",
-                np.bitwise_and, "int32_t(a) & int32_t(b)", _BITS),
+                np.bitwise_and, "int32_t(a) & int32_t(b)", _BITS, halves_int32_on=(A2,)),
     Instruction("bitwise_or", "Or", _TT, "{0} | {1}, on integers",
-                np.bitwise_or, "int32_t(a) | int32_t(b)", _BITS),
+                np.bitwise_or, "int32_t(a) | int32_t(b)", _BITS, halves_int32_on=(A2,)),
     Instruction("bitwise_not", "Not", _T, "{0} with every bit inverted", np.invert,
-                "~int32_t(a)", _types(_BITS[A2], INT32, INT8, *_FLOATS[A2]), on_bits=True),
+                "~int32_t(a)", _types(_BITS[A2], INT8, *_FLOATS[A2]), on_bits=True,
+                halves_int32_on=(A2,)),
     Instruction("copy", "DataCopy", _T, "{0}, within UB", lanewise.copy, "a",
                 _types(ELEMENT_TYPES), in_place=False, count_bytes=BLOCK_BYTES),
     Instruction("duplicate", "Duplicate", ("s",), "{0}", lanewise.copy, "a", _FILLABLE),

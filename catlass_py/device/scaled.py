@@ -56,7 +56,7 @@ class ScaledTensor:
         offset: object = None,
         widen: DTypeLike = None,
     ) -> None:
-        narrow, scales = _as_values(values), _as_part(scale, "scale")
+        narrow, scales = _as_values(values), _as_scale(scale)
         sizes = None if block is None else _as_block(block)
         _check_scale(scales.shape, narrow.shape, sizes)
         wide = None if widen is None else as_format(widen)
@@ -147,6 +147,16 @@ def _as_values(values: object) -> Part | PackedTensor:
 def _as_part(part: object, name: str) -> Part:
     part = _without_data(part)
     return part if isinstance(part, TensorSpec) else as_numbers(part, name)
+
+
+def _as_scale(scale: object) -> Part:
+    part = _as_part(scale, "scale")
+    if part.dtype.kind == "u":
+        raise ArgumentError(
+            f"scale is {part.dtype}, the type in which devices keep a scale's bits. Pass its "
+            "values as floats; view E8M0 bytes as ml_dtypes.float8_e8m0fnu."
+        )
+    return part
 
 
 def _without_data(part: Any) -> object:

@@ -135,6 +135,16 @@ class TestEpilogue:
             total = total.astype(np.float32)
             assert_same(outputs, [total.astype(BF16), total.astype(np.float16), total.max(axis=1)])
 
+    def test_an_mx_output_beside_another(self, engine):
+        a, b = integers("remote_only", 2, 5)
+        actual = all_to_all_matmul(
+            a, b, epilogue=lambda x: (fn.quantize_mx(x, "e4m3"), x), cores=2, **engine
+        )
+        for (codes, plain), total in zip(actual, sums("remote_only", a, b), strict=True):
+            total = total.astype(np.float32)
+            golden = fn.quantize_mx(total, "e4m3").dequantize()
+            assert_same([codes.dequantize(), plain], [golden, total.astype(BF16)])
+
     def test_a_visitor_and_infinities(self, engine):
         add = TreeVisitor(
             VisitorCompute(ops.Add(), "float32"),

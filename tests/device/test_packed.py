@@ -103,3 +103,8 @@ def test_wrong_scales_are_refused_with_what_would_fit(scale, options, message):
 def test_values_must_be_narrow():
     with pytest.raises(ArgumentError, match="int8, int4, fp8 or hifloat8, got uint8"):
         ScaledTensor(np.zeros((64, 20), "uint8"), 1)
+
+
+def test_the_bits_of_a_scale_are_not_taken_for_its_value():
+    with pytest.raises(ArgumentError, match="float8_e8m0fnu"):
+        ScaledTensor(np.ones((64, 8), "int8"), np.full((2, 8), 127, "uint8"), block=(32, 1))

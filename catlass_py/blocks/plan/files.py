@@ -104,7 +104,7 @@ def output_arrays(plan: Planned, results: Any) -> list[Array]:
 
 
 class Index(NamedTuple):
-    """What an input that names rows may hold."""
+    """What an input that names rows or columns may hold."""
 
     rows: int
     may_skip: bool
@@ -129,4 +129,7 @@ def indices_of(plan: Planned) -> dict[str, Index]:
                 own.may_skip and other.may_skip,
                 own.is_distinct or other.is_distinct,
             )
+    for name, numbers in graph.column_numbers:
+        other = found.get(name, Index(numbers.columns, False, False))
+        found[name] = Index(min(numbers.columns, other.rows), False, other.is_distinct)
     return found

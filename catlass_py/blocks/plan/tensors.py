@@ -197,3 +197,11 @@ def check_distinct(
                 name=name,
                 given=row,
             )
+
+
+def check_column_numbers(interface: Interface, arguments: Arguments, rows: int) -> None:
+    """Refuse an input that picks a column that is not there. Only the first `rows` count."""
+    for name, numbers in interface.graph.column_numbers:
+        for source, matrix in interface.matrices(arguments).items():
+            if interface.graph.nodes[source.member].name == name:
+                numbers.check(name, matrix[..., :rows, :])

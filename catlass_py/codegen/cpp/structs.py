@@ -35,11 +35,8 @@ class Structs:
 
     def name_for(self, op: ComputeFn, program: Program, use: FieldUse) -> str:
         """The qualified name of the op's struct."""
-        with_scratch = {
-            row for row, dtype in program.uses if (self._arch.family, dtype) in row.scratch
-        }
-        self._uses_scratch |= bool(with_scratch)
-        key = wanted, *body = (_struct_name(op), *_members(program, use, with_scratch))
+        self._uses_scratch |= bool(_with_scratch(program, self._arch))
+        key = wanted, *body = (_struct_name(op), *_members(program, use, self._arch))
         if key not in self._names:
             name = self._names[key] = unused(wanted, self._taken)
             self._taken.add(name)
@@ -76,7 +73,11 @@ def _struct_name(op: ComputeFn) -> str:
     return name if re.fullmatch(r"[A-Z]\w*[a-z]\w*", name) else f"Op{name}"
 
 
-def _members(program: Program, use: FieldUse, with_scratch: set[Instruction]) -> Iterator[str]:
+def _with_scratch(program: Program, arch: Arch) -> set[Instruction]:
+    return {row for row, dtype in program.uses if (arch.family, dtype) in row.scratch}
+
+
+def _members(program: Program, use: FieldUse, arch: Arch) -> Iterator[str]:
     fields = {field: f"s{index}" for index, field in enumerate(use.passed)}
     buffers = {each: _input_name(index) for index, each in enumerate(program.inputs)}
     read = {operand for step in program.steps for operand in step.operands}
@@ -90,7 +91,7 @@ def _members(program: Program, use: FieldUse, with_scratch: set[Instruction]) ->
     yield from listed("CATLASS_DEVICE void operator()(", parameters, ") const", INDENT)
     yield INDENT + "{"
     named = [None if source is None else fields[source] for source in use.sources]
-    yield from _statements(program, {**buffers, program.dst: "dst"}, iter(named), with_scratch)
+    yield from _statements(program, {**buffers, program.dst: "dst"}, iter(named), arch)
     yield INDENT + "}"
 
 
@@ -102,10 +103,10 @@ def _statements(
     program: Program,
     buffers: dict[LocalTensor, str],
     fields: Iterator[str | None],
-    with_scratch: set[Instruction],
+    arch: Arch,
 ) -> Iterator[str]:
     """`fields` names each scalar operand in turn, with None for a constant."""
-    indent = 2 * INDENT
+    indent, with_scratch = 2 * INDENT, _with_scratch(program, arch)
     masks = dict.fromkeys(map(_mask_of, program.steps))
     for name in (buffers[mask] for mask in masks if mask is not None):
         yield f"{indent}auto {name}Mask = {name}.template ReinterpretCast<uint8_t>();"
@@ -124,6 +125,9 @@ def _statements(
         ]
         function, arguments = _call(command, operands)
         arguments += ["scratch"] * (command.instruction in with_scratch) + ["compute_length"]
+        if command.instruction.runs_on_halves(program.dtype, arch):
+            halves = [f"{each}.template ReinterpretCast<int16_t>()" for each in arguments[:-1]]
+            arguments = [*halves, "2 * compute_length"]
         yield from listed(f"AscendC::{function}(", arguments, ");", indent)
 
 

@@ -12,7 +12,7 @@ from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, scalar_names
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.visitors import Visitor
 from catlass_py.epilogue.meaning.forms import Write
-from catlass_py.epilogue.meaning.maps import Source
+from catlass_py.epilogue.meaning.maps import ColumnNumbers, Source
 from catlass_py.epilogue.meaning.meaning import Meaning
 from catlass_py.epilogue.nodes import VisitorCompute
 
@@ -58,6 +58,8 @@ class Graph:
     returns_tuple: bool
     captured: Mapping[str, Array | Number] = attrs.field(factory=dict, repr=False)
     """Arguments that a traced function brings along: its defaults, and arrays it closed over."""
+    column_numbers: tuple[tuple[str, ColumnNumbers], ...] = attrs.field(default=(), repr=False)
+    """The inputs, by name, with which a traced function picks columns."""
 
     @property
     def b_panels(self) -> int:

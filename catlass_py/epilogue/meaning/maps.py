@@ -103,3 +103,21 @@ COLUMN = IndexMap(stride=0)
 """One column for all columns."""
 SCALAR = IndexMap(row=FIRST, stride=0)
 """One element for all."""
+
+
+class ColumnNumbers(NamedTuple):
+    """What an input may hold if it names columns, as the classes of a loss do."""
+
+    columns: int
+    ignored: int | None = None
+
+    def check(self, name: str, values: Array) -> None:
+        wrong = ((values < 0) | (values >= self.columns)) & (values != self.ignored)
+        if wrong.any():
+            skip = "" if self.ignored is None else f", or {self.ignored} to ignore a row"
+            raise ArgumentError(
+                f"{name} holds {values[wrong][0]}, but there are {self.columns} columns. "
+                f"An index runs from 0 to {self.columns - 1}{skip}.",
+                name=name,
+                given=int(values[wrong][0]),
+            )

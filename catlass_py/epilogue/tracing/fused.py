@@ -157,7 +157,11 @@ def graph_of(run: Capture, target: Target, *, arch: Arch, fold: bool) -> Graph:
         for number, (name, expr) in enumerate(zip(names, run.outputs, strict=True))
     )
     return attrs.evolve(
-        graph, outputs=tuple(outputs), returns_tuple=run.returns_tuple, captured=run.captured_in_use
+        graph,
+        outputs=tuple(outputs),
+        returns_tuple=run.returns_tuple,
+        captured=run.captured_in_use,
+        column_numbers=tuple(run.trace.column_numbers),
     )
 
 

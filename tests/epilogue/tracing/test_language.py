@@ -241,13 +241,13 @@ def test_an_int8_input_serves_as_a_mask(arch):
 
 @on_both_chips
 @on_every_path
-@pytest.mark.parametrize("dtype", ["int8", "int16", "bool"])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "bool"])
 def test_bitwise_operators_are_numpys(arch, path, dtype):
     def bits(acc, x, y):
         return x & y, x | y, x ^ y, ~x, x & 1, ~x & (acc > 0)
 
     a, b, product = operands(9, 40, 8)
-    x, y = np.random.default_rng(0).integers(-(2**15), 2**15, (2, 9, 40))
+    x, y = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 9, 40))
     x, y = (x > 0, y > 0) if dtype == "bool" else (x.astype(dtype), y.astype(dtype))
     ours = Gemm(bits, arch=arch, **path)(a, b, x=x, y=y)
     for got, reference, want in zip(

@@ -267,3 +267,50 @@ def test_few_rows(m, engine):
     heads = (a @ b).reshape(2, m, 3, 16)
     want = heads - heads.max(-1, keepdims=True), (a @ b).sum((0, 1)) * 2
     assert_matches(Gemm(function, **engine)(a, b), want)
+
+
+@on_every_engine
+@pytest.mark.parametrize("shape", [(10, 2, 8), (5, 2, 2, 8), (5, 32), (20, 8), (160,)], ids=str)
+@pytest.mark.parametrize("scatter", [fn.index_add, fn.index_copy])
+def test_a_scatter_keeps_the_shape_of_a_paged_cache(engine, shape, scatter):
+    def write(acc, cache, slots):
+        return scatter(cache.reshape(10, 16), slots, acc).reshape(cache.shape)
+
+    a, b, product = operands(4, 16, 8)
+    cache, slots = np.ones(shape, "float32"), np.array([9, 0, -1, 4])
+    want = cache.copy()
+    want.reshape(10, 16)[[9, 0, 4]] = product[[0, 1, 3]] + (scatter is fn.index_add)
+    gemm = Gemm(write, **engine)
+    np.testing.assert_array_equal(gemm(a, b, cache=cache, slots=slots), want)
+    for out in (np.zeros(shape, "float32", order="F"), cache):
+        gemm(a, b, cache=cache, slots=slots, out=out)
+        np.testing.assert_array_equal(out, want)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda acc, table, rows: acc + table[rows],
+        lambda acc, table, rows: fn.index_add(table, rows, acc),
+    ],
+)
+def test_a_mask_does_not_name_rows(function):
+    a, b, product = operands(4, 16, 8)
+    inputs = {"table": normal(4, 16), "rows": np.ones(4, bool)}
+    for call in (lambda: Gemm(function)(a, b, **inputs), lambda: fuse(function)(product, **inputs)):
+        with pytest.raises(ArgumentError, match=r"got bool.*fn\.where"):
+            call()
+
+
+def test_a_misplaced_vector_is_told_what_would_fit():
+    a, b, _ = operands(4, 16, 8)
+    with pytest.raises(ArgumentError, match=r"transpose \(16, 1\) to \(1, 16\)"):
+        Gemm(lambda acc, scale: acc * scale)(a, b, scale=normal(16, 1))
+    with pytest.raises(ArgumentError, match=r"table\[rows\]\[:, None\]"):
+        Gemm(lambda acc, x, rows: acc * x[rows])(a, b[:, :4], x=normal(9), rows=np.arange(4))
+
+
+@on_every_engine
+def test_log1p_keeps_the_sign_of_zero(engine):
+    found = on_inputs(lambda acc, x: fn.log1p(x), engine, x=np.array([[-0.0, 0.0]], "float32"))
+    assert np.signbit(found).tolist() == [[True, False]]

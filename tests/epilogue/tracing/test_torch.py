@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from catlass_py import Gemm, fuse
-from catlass_py.errors import CatlassError
+from catlass_py import Gemm, GroupedGemm, fuse
+from catlass_py.errors import ArgumentError, CatlassError
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -199,9 +199,10 @@ def test_a_number_is_not_rounded_to_the_type_that_it_scales(dtype):
         np.testing.assert_array_equal(got.astype("float32"), want.float())
 
 
-def test_clamped_integers_narrow_on_a2():
+def test_integers_narrow_on_a2():
     def narrowed(acc):
-        return (acc * 100).int().clamp(-128, 127).to(torch.int8)
+        whole = (acc * 100).int()
+        return whole.clamp(-128, 127).to(torch.int8), whole.to(torch.int8)
 
     assert_as_torch(Gemm(narrowed, arch="A2")(X, EYE), narrowed(X), types=True)
 
@@ -284,3 +285,54 @@ def test_torch_is_not_imported():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+SINGLE, SINGLES = torch.float32, {torch.float32}
+
+
+@pytest.mark.parametrize(
+    "holds",
+    [
+        lambda x: x.dtype == SINGLE,
+        lambda x: x.dtype is SINGLE,
+        lambda x: x.dtype == ROW.dtype,
+        lambda x: ROW.dtype == x.dtype,
+        lambda x: x.dtype in (torch.float16, torch.float32, np.int8),
+        lambda x: x.dtype == torch.float32 and x.dtype == np.float32,
+        lambda x: x.dtype == "float32" and x.dtype != torch.float16,
+        lambda x: x.dtype is torch.float32 and np.issubdtype(x.dtype, np.floating),
+        lambda x: x.dtype.is_floating_point and x.dtype.kind == "f",
+        lambda x: x.dtype == x.abs().dtype and np.zeros(1, x.dtype).itemsize == 4,
+        lambda x: x.half().type(x.dtype).dtype == x.half().astype(x.dtype).dtype == SINGLE,
+        lambda x: (x > 0).dtype != x.dtype and (x > 0).type((x > 1).dtype).dtype != SINGLE,
+    ],
+)
+def test_a_type_equals_both_numpys_and_torchs(holds):
+    np.testing.assert_array_equal(Gemm(lambda acc: acc if holds(acc) else -acc)(X, EYE), X)
+
+
+def test_a_type_is_not_looked_up_by_the_wrong_hash():
+    with pytest.raises(CatlassError, match="in a tuple"):
+        Gemm(lambda acc: acc if acc.dtype in SINGLES else -acc)(X, EYE)
+
+
+@pytest.mark.parametrize("wrong", [-1, N])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda acc, labels: F.cross_entropy(acc, labels, reduction="none"),
+        lambda acc, labels: acc.gather(1, labels[:, None]).squeeze(1),
+    ],
+)
+def test_an_input_that_names_no_column_is_refused(function, wrong):
+    labels, out = torch.arange(M), np.full(M, 7, "float32")
+    frozen = Gemm(function).freeze(X, EYE, labels=labels)
+    labels[-1] = wrong
+    for call in (Gemm(function), frozen):
+        with pytest.raises(ArgumentError, match=f"labels holds {wrong}.*0 to {N - 1}"):
+            call(X, EYE, labels=labels, out=out)
+    assert (out == 7).all()
+    with pytest.raises(ArgumentError, match=f"holds {wrong}"):
+        fuse(function)(X, labels)
+    found = GroupedGemm(function)(X, EYE[None], groups=[M - 1], labels=labels)
+    np.testing.assert_allclose(found[:-1], function(X[:-1], labels[:-1]), rtol=1e-5)

@@ -48,7 +48,9 @@ def _exp2(chip: Emitter, x: Expr) -> Expr:
 def _log1p(chip: Emitter, x: Expr) -> Expr:
     # Outside these bounds, 1 + x is exact or what it loses does not count.
     inside = chip.compute(ops.Clamp(-0.5, 2.0**23), x)
-    return _corrected_ln(chip, chip.binary("add", x, 1), inside)
+    result = _corrected_ln(chip, chip.binary("add", x, 1), inside)
+    # Adding 1 loses the sign of a zero.
+    return chip.select(chip.compare("eq", x, 0), x, result)
 
 
 def _corrected_ln(chip: Emitter, total: Expr, x: Expr) -> Expr:

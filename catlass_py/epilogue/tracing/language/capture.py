@@ -74,7 +74,8 @@ class Capture(NamedTuple):
         """
         outputs = tuple([each.number for each in self.outputs])
         calls = tuple([_behaviour(op, call, numbers) for op, call in self.trace.calls])
-        return self.trace.pool.record(), outputs, self.returns_tuple, calls, *self.mx.items()
+        facts = (*self.mx.items(), *self.trace.column_numbers)
+        return self.trace.pool.record(), outputs, self.returns_tuple, calls, facts
 
 
 def _behaviour(op: ComputeFn, call: Expr, numbers: Mapping[str, Number]) -> Hashable:

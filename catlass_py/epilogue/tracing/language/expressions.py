@@ -209,3 +209,10 @@ class Pool:
 
     def __len__(self) -> int:
         return len(self._known)
+
+
+def unshaped(expr: Expr) -> Expr:
+    """The value under any reshapes."""
+    while isinstance(expr.op, Reshape):
+        expr = expr.operands[0]
+    return expr

@@ -23,24 +23,18 @@ from catlass_py.epilogue.tracing.language import (
 )
 from catlass_py.epilogue.tracing.language.expressions import (
     Elementwise,
-    Expr,
-    Input,
-    Reshape,
     Round,
-    Take,
 )
 from catlass_py.epilogue.tracing.language.operations import (
-    BOOL,
     COMPARE,
-    INT64,
     is_whole,
 )
 from catlass_py.epilogue.tracing.language.values import (
-    Value,
     apply,
     as_truth,
     as_value,
     constant_of,
+    is_truth,
 )
 from catlass_py.errors import UnsupportedError
 
@@ -55,21 +49,6 @@ def _logical(op: Elementwise) -> Callable[..., Any]:
 
 def _logical_not(x: Any) -> Any:
     return apply(COMPARE["eq"], x, 0)
-
-
-def is_truth(value: Value) -> bool:
-    """A bool array reaches the device as int8, and a comparison of numbers is a number."""
-    content = value.content
-    if not isinstance(content, Expr):
-        return value.dtype == BOOL or (value.dtype == INT64 and content in (0, 1))
-    while isinstance(content.op, (Take, Reshape)):
-        content = content.operands[0]
-    match content.op:
-        case Input(is_mask=is_mask):
-            return is_mask
-        case Elementwise(gives="truth"):
-            return True
-    return content.dtype == BOOL
 
 
 def _bitwise(op: Elementwise, logical: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""Rows that an input names: gathers and scatters."""
+"""Rows that an input names: gathers and scatters. Columns that it names are checked here too."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any
 
 from catlass_py._support.source import refusal
 from catlass_py.device.formats import is_integer
+from catlass_py.epilogue.meaning.maps import ColumnNumbers
 from catlass_py.epilogue.tracing.language import views
-from catlass_py.epilogue.tracing.language.expressions import Gather, Scatter
-from catlass_py.epilogue.tracing.language.values import Value, apply, as_value
+from catlass_py.epilogue.tracing.language.expressions import Expr, Gather, Input, Scatter, unshaped
+from catlass_py.epilogue.tracing.language.values import Value, apply, as_value, is_truth
 from catlass_py.errors import ArgumentError
 
 
@@ -35,10 +36,21 @@ def index_copy(base: Any, rows: Any, x: Any) -> Any:
     return _scatter(None, base, rows, x)
 
 
+def demand(index: Any, numbers: ColumnNumbers) -> None:
+    """Has an index checked: now if it is data, and at each call if it is an input."""
+    value = as_value(index)
+    if not isinstance(value.content, Expr):
+        numbers.check(value.origin or "The index", value.content)
+    elif value.trace and isinstance(given := unshaped(value.content).op, Input):
+        value.trace.column_numbers.append((given.name, numbers))
+
+
 def _as_rows(rows: Any) -> Value:
     value = as_value(rows)
-    if not is_integer(value.dtype) or not value.shape:
-        got = f"{value.dtype} of shape {value.shape}" if value.shape else "a number"
+    is_mask = is_truth(value)
+    if is_mask or not is_integer(value.dtype) or not value.shape:
+        kind = "bool" if is_mask else value.dtype
+        got = f"{kind} of shape {value.shape}" if value.shape else "a number"
         problem = f"Rows are named by an int32 or int64 input of shape (M,), got {got}"
         raise refusal(ArgumentError, problem, "To choose elements by a mask, use fn.where.")
     return value

@@ -30,7 +30,7 @@ from catlass_py.epilogue.tracing.language.spelling import (
     is_subscripting,
     is_torch_call,
     refuse_beside_torch,
-    wants_torch_types,
+    type_for,
 )
 from catlass_py.epilogue.tracing.language.torch_types import (
     as_torch_type,
@@ -125,9 +125,8 @@ class Proxy(Value):
 
     @property
     def dtype(self) -> Any:
-        """The type of its elements: torch's for code that is written in torch, else NumPy's."""
-        is_torch = wants_torch_types(sys._getframe(1).f_code)
-        return as_torch_type(type_of(self)) if is_torch else self.element_type
+        """The type of its elements, which compares equal to NumPy's and to torch's."""
+        return type_for(sys._getframe(1), self.element_type, lambda: as_torch_type(type_of(self)))
 
     @property
     def device(self) -> Any:

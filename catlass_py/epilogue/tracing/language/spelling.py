@@ -5,11 +5,14 @@ from __future__ import annotations
 import dis
 import functools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from catlass_py._support.source import is_own_file, refusal, user_globals
+from catlass_py.device.formats import DType
 from catlass_py.epilogue.tracing.language.views import axes_of
 from catlass_py.errors import UnsupportedError
 
@@ -58,18 +61,53 @@ def refuse_beside_torch(name: str, mend: str) -> None:
         raise refusal(UnsupportedError, problem, mend)
 
 
+class EitherType:
+    """An element type that equals both NumPy's and torch's, and otherwise acts as NumPy's.
+
+    Neither library's own type equals the other's, and neither can be subclassed.
+    """
+
+    def __init__(self, dtype: DType, of_torch: object) -> None:
+        self.dtype, self.of_torch = dtype, of_torch
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is type(self.of_torch):
+            return other is self.of_torch
+        return bool(self.dtype == other)
+
+    def __hash__(self) -> int:
+        if not is_own_file(sys._getframe(1).f_code.co_filename):
+            refuse_beside_torch("dtype", "Compare it with ==, or look for it in a tuple.")
+        return hash(self.dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        is_numpys = name.startswith("_") or hasattr(np.dtype, name)
+        return getattr(vars(self).get("dtype" if is_numpys else "of_torch"), name)
+
+    def __repr__(self) -> str:
+        return str(self.dtype)
+
+
+def type_for(reader: FrameType, dtype: DType, of_torch: Callable[[], object]) -> Any:
+    """What `.dtype` gives to the code that is reading it."""
+    if "torch" not in sys.modules or is_own_file(reader.f_code.co_filename):
+        return dtype
+    needs_torch = _needs_torch_type(reader.f_code, reader.f_lasti)
+    return of_torch() if needs_torch else EitherType(dtype, of_torch())
+
+
 @functools.lru_cache(maxsize=1024)
-def _names_only_torch(code: CodeType) -> bool:
+def _needs_torch_type(code: CodeType, offset: int) -> bool:
+    """Whether the type that is read at `offset` may meet `is` or torch's functions.
+
+    Those take no stand-in. Handing one to torch raises an error, so a miss is never silent.
+    """
+    later = (each.opname for each in dis.get_instructions(code) if each.offset > offset)
+    use = next(name for name in later if not name.startswith(("LOAD_", "EXTENDED_ARG")))
+    if use in ("COMPARE_OP", "CONTAINS_OP", "IS_OP"):
+        return use == "IS_OP"
     names = {*code.co_names, *code.co_freevars}
     return not names.isdisjoint(("torch", "to")) and names.isdisjoint(("np", "numpy"))
-
-
-def wants_torch_types(code: CodeType) -> bool:
-    """Whether the code that reads a `.dtype` would compare it with torch's, or hand it to torch.
-
-    No object is a type to both libraries, and neither lets a comparison be intercepted.
-    """
-    return "torch" in sys.modules and not is_own_file(code.co_filename) and _names_only_torch(code)
 
 
 def is_subscripting(frame: FrameType) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from catlass_py._support.source import refusal
 from catlass_py.device.formats import FLOAT32, INT32
+from catlass_py.epilogue.meaning.maps import ColumnNumbers
 from catlass_py.epilogue.tracing.language import derived_fn, functions, indices, reducing, views
 from catlass_py.epilogue.tracing.language.operations import ADD, DIV, MUL, SUB, is_whole
 from catlass_py.epilogue.tracing.language.torch_types import convert, promoting, scaling, type_of
@@ -291,11 +292,16 @@ def scattering(scatter: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def gather(input: Any, dim: int, index: Any) -> Any:
-    """Compares each index with the column numbers. One that names no column gives NaN."""
+    only(views.axis_of(shape_of(input), dim) == -1, "gather along any dimension but the last")
+    return _pick(input, index)
+
+
+def _pick(input: Any, index: Any, ignored: int | None = None) -> Any:
+    """Compares each index with the column numbers. A computed one that names none gives NaN."""
     shape = shape_of(input)
-    only(views.axis_of(shape, dim) == -1, "gather along any dimension but the last")
     only(not is_whole(type_of(input)), "gather on integers")
     only(shape_of(index)[:-1] == shape[:-1], "gather with an index for only some of the rows")
+    indices.demand(index, ColumnNumbers(shape[-1], ignored))
     columns, picked = np.arange(shape[-1], dtype=INT32), []
     for each in views.split(index, shape_of(index)[-1]):
         total = reducing.sum(functions.where(np.equal(each, columns), input, 0), -1, keepdims=True)
@@ -311,7 +317,7 @@ def nll_loss(input: Any, target: Any, *, ignore_index: int, reduction: str, **ot
     only(reduction in ("none", "sum", "mean"), f"the reduction {reduction!r}")
     column = views.expand_dims(target, -1)
     counts = column != ignore_index
-    losses = functions.where(counts, -gather(input, -1, column), 0)
+    losses = functions.where(counts, -_pick(input, column, ignore_index), 0)
     if reduction == "none":
         return views.squeeze(losses, -1)
     total = reducing.sum(losses)

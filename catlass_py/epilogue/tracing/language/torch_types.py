@@ -22,7 +22,6 @@ from catlass_py.device.formats import (
 )
 from catlass_py.epilogue.tracing.language import functions
 from catlass_py.epilogue.tracing.language.expressions import Constant, Expr
-from catlass_py.epilogue.tracing.language.from_numpy import is_truth
 from catlass_py.epilogue.tracing.language.operations import (
     ADD,
     BIT_AND,
@@ -35,7 +34,14 @@ from catlass_py.epilogue.tracing.language.operations import (
     is_number,
     is_whole,
 )
-from catlass_py.epilogue.tracing.language.values import Value, apply, as_value, constant_of
+from catlass_py.epilogue.tracing.language.spelling import EitherType
+from catlass_py.epilogue.tracing.language.values import (
+    Value,
+    apply,
+    as_value,
+    constant_of,
+    is_truth,
+)
 from catlass_py.errors import UnsupportedError
 
 
@@ -54,6 +60,8 @@ def convert(x: Any, dtype: Any) -> Any:
     """`x.to(dtype)`: floats are truncated to integers, and integers wrap. int64 is int32 here."""
     if dtype is None:
         return x
+    if isinstance(dtype, EitherType):
+        dtype = dtype.of_torch
     name = str(dtype).removeprefix("torch.")
     target = BOOL if name == "bool" else INT32 if name == "int64" else as_format(dtype).dtype
     source = type_of(x)
@@ -74,7 +82,7 @@ def convert(x: Any, dtype: Any) -> Any:
 
 
 def _bounds(content: object) -> tuple[float, float]:
-    """What a clamp guarantees. It spares the wrapping, for which A2 has no instruction."""
+    """What a clamp guarantees. It spares the steps that wrap."""
     if not isinstance(content, Expr):
         return -np.inf, np.inf
     if isinstance(content.op, Constant):

@@ -12,6 +12,7 @@ from catlass_py._support.limits import MAX_NODES
 from catlass_py._support.source import user_line
 from catlass_py.device.formats import INT8, INT32, Array, DType, is_integer
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.meaning.maps import ColumnNumbers
 from catlass_py.epilogue.tracing.language.expressions import (
     Call,
     Constant,
@@ -37,6 +38,8 @@ class Trace:
         self.captured: dict[str, Array] = {}
         """A copy of each array as it was when used, by the name of its `Input`."""
         self.calls: list[tuple[ComputeFn, Expr]] = []
+        self.column_numbers: list[tuple[str, ColumnNumbers]] = []
+        """The inputs, by name, that pick columns, and so are checked at each call."""
         self.taken = taken
         """The names of the inputs, in order, and then those of the parameters."""
         self._leaves: dict[Hashable, tuple[Array, Input]] = {}

@@ -15,7 +15,9 @@ from catlass_py.device.arrays import as_array, as_number
 from catlass_py.device.formats import Array, DType, Number
 from catlass_py.epilogue.tracing.language.expressions import (
     Call,
+    Elementwise,
     Expr,
+    Input,
     Operation,
     Reshape,
     Take,
@@ -23,6 +25,7 @@ from catlass_py.epilogue.tracing.language.expressions import (
 from catlass_py.epilogue.tracing.language.operations import (
     BOOL,
     COMPARE,
+    INT64,
     device_type,
     evaluate,
     is_number,
@@ -147,6 +150,21 @@ def constant_of(value: Value) -> Number | None:
     return content.item() if is_number(value.dtype) and not isinstance(content, Expr) else None
 
 
+def is_truth(value: Value) -> bool:
+    """A bool array reaches the device as int8, and a comparison of numbers is a number."""
+    content = value.content
+    if not isinstance(content, Expr):
+        return value.dtype == BOOL or (value.dtype == INT64 and content in (0, 1))
+    while isinstance(content.op, (Take, Reshape)):
+        content = content.operands[0]
+    match content.op:
+        case Input(is_mask=is_mask):
+            return is_mask
+        case Elementwise(gives="truth"):
+            return True
+    return content.dtype == BOOL
+
+
 def as_truth(operand: object) -> Any:
     """A comparison as it is, and of anything else, whether it is not zero."""
     return operand if as_value(operand).dtype == BOOL else apply(COMPARE["ne"], operand, 0)
@@ -181,7 +199,13 @@ def _mismatch(values: Sequence[Value]) -> CatlassError:
         if each.shape
     )
     rows = {value.shape[-2] for value in values if len(value.shape) > 1}
+    widths = {value.shape[-1] for value in values if value.shape} - {1}
     hints = [column_hint(x.shape) for x in values if len(x.shape) == 1 and x.shape[0] in rows]
+    hints += [
+        f"For one value a column, transpose {x.shape} to {(*x.shape[:-2], 1, x.shape[-2])}."
+        for x in values
+        if len(x.shape) > 1 and x.shape[-1] == 1 and x.shape[-2] in widths
+    ]
     return refusal(ArgumentError, f"The shapes {shapes} do not broadcast", "".join(hints[:1]))
 
 

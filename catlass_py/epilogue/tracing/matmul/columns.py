@@ -29,10 +29,11 @@ from catlass_py.epilogue.tracing.language.expressions import (
     Reshape,
     Scatter,
     Take,
+    unshaped,
 )
 from catlass_py.epilogue.tracing.language.operations import is_number
 from catlass_py.epilogue.tracing.matmul.flat import Flat, width_of
-from catlass_py.epilogue.tracing.matmul.leaves import Leaves, unshaped
+from catlass_py.epilogue.tracing.matmul.leaves import Leaves
 from catlass_py.epilogue.tracing.matmul.roles import (
     COLUMNS,
     Named,

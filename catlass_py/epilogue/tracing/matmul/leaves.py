@@ -16,7 +16,7 @@ from catlass_py.epilogue import nodes
 from catlass_py.epilogue.meaning.forms import Piece
 from catlass_py.epilogue.meaning.maps import COLUMN, FIRST, OWN, IndexMap
 from catlass_py.epilogue.nodes import traced
-from catlass_py.epilogue.tracing.language.expressions import Expr, Input, Reshape
+from catlass_py.epilogue.tracing.language.expressions import Expr, Input, unshaped
 from catlass_py.epilogue.tracing.language.values import column_hint
 from catlass_py.epilogue.tracing.matmul.flat import Flat
 from catlass_py.epilogue.tracing.matmul.roles import (
@@ -47,13 +47,6 @@ class Target(NamedTuple):
     acc: TensorSpec
     is_grouped: bool = False
     acc_in_ub: bool = False
-
-
-def unshaped(expr: Expr) -> Expr:
-    """The value under any reshapes."""
-    while isinstance(expr.op, Reshape):
-        expr = expr.operands[0]
-    return expr
 
 
 class Leaves:
@@ -121,9 +114,13 @@ class Leaves:
         assert isinstance(given.op, Input)
         lead = self._lead(given, seen, roles)
         if lead[-1] != self.m or math.prod(column_shape(seen.shape, roles)) != 1:
+            fault = (
+                "what it picks cannot run along a row. Write table[rows][:, None] for a column"
+                if given.shape == (self.m,)
+                else f"it must have shape ({self.m},); got {given.shape}"
+            )
             raise ArgumentError(
-                f"Input {given.op.name!r} names a row for each row of the result, so it must have "
-                f"shape ({self.m},); got {given.shape}.",
+                f"Input {given.op.name!r} names a row for each row of the result, so {fault}.",
                 got=given.shape,
             )
         map = self._map(given, COLUMN.row, 0, (*lead, 1))

@@ -28,11 +28,12 @@ from catlass_py.epilogue.tracing.language.expressions import (
     Reshape,
     Scatter,
     Take,
+    unshaped,
 )
 from catlass_py.epilogue.tracing.language.operations import BOOL, is_number
 from catlass_py.epilogue.tracing.matmul.columns import Columns, Request, widths
 from catlass_py.epilogue.tracing.matmul.flat import Flat, width_of
-from catlass_py.epilogue.tracing.matmul.leaves import Leaves, Target, unshaped
+from catlass_py.epilogue.tracing.matmul.leaves import Leaves, Target
 from catlass_py.epilogue.tracing.matmul.roles import (
     COLUMNS,
     Roles,
