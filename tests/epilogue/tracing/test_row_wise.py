@@ -314,3 +314,15 @@ def test_a_misplaced_vector_is_told_what_would_fit():
 def test_log1p_keeps_the_sign_of_zero(engine):
     found = on_inputs(lambda acc, x: fn.log1p(x), engine, x=np.array([[-0.0, 0.0]], "float32"))
     assert np.signbit(found).tolist() == [[True, False]]
+
+
+@on_every_engine
+def test_a_batch_scatters_heads_into_one_cache(engine):
+    def write(acc, cache, slots):
+        return fn.index_copy(cache, slots, acc.reshape(2, 3, 2, 8))
+
+    a, b, product = operands(6, 16, 8)
+    cache, slots = normal(9, 2, 8), np.array([[8, 0, 3], [1, 5, 2]])
+    found = Gemm(write, **engine)(a.reshape(2, 3, 8), b, cache=cache, slots=slots)
+    cache[slots] = product.reshape(2, 3, 2, 8)
+    np.testing.assert_array_equal(found, cache)

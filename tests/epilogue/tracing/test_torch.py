@@ -336,3 +336,11 @@ def test_an_input_that_names_no_column_is_refused(function, wrong):
         fuse(function)(X, labels)
     found = GroupedGemm(function)(X, EYE[None], groups=[M - 1], labels=labels)
     np.testing.assert_allclose(found[:-1], function(X[:-1], labels[:-1]), rtol=1e-5)
+
+
+def test_gather_takes_several_int64_indices_a_row():
+    index = torch.randint(N, (M, 3), generator=RANDOM)
+    found = Gemm(lambda acc, index: acc.gather(1, index))(X, EYE, index=index)
+    np.testing.assert_array_equal(found, X.gather(1, index))
+    with pytest.raises(ArgumentError, match="int64"):
+        Gemm(lambda acc, index: acc * (index[:, :1] + 1))(X, EYE, index=index)

@@ -63,10 +63,12 @@ def _scatter(op: str | None, base: Any, rows: Any, x: Any) -> Any:
         raise refusal(ArgumentError, problem, f'Cast them, with .astype("{start.dtype}").')
     if _fits(start.shape, named.shape, moved.shape):
         return apply(Scatter(op), base, rows, x, shape=start.shape)
-    if len(moved.shape) > 2 and (*named.shape, *start.shape[1:]) == moved.shape:
+    if len(start.shape) > 2 and (*named.shape, *start.shape[1:]) == moved.shape:
+        # A row with several axes, such as heads, goes in as one run of columns.
         width = math.prod(start.shape[1:])
-        flat = (views.reshape(each, (as_value(each).shape[0], width)) for each in (base, x))
-        return views.reshape(_scatter(op, next(flat), rows, next(flat)), start.shape)
+        flat_base = views.reshape(base, (start.shape[0], width))
+        flat_x = views.reshape(x, (*named.shape, width))
+        return views.reshape(_scatter(op, flat_base, rows, flat_x), start.shape)
     m, width = (1, 1, *moved.shape)[-2:]
     raise refusal(
         ArgumentError,

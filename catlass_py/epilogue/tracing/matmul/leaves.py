@@ -115,7 +115,7 @@ class Leaves:
         lead = self._lead(given, seen, roles)
         if lead[-1] != self.m or math.prod(column_shape(seen.shape, roles)) != 1:
             fault = (
-                "what it picks cannot run along a row. Write table[rows][:, None] for a column"
+                "what it picks must lie along the rows. A column is table[rows][:, None]"
                 if given.shape == (self.m,)
                 else f"it must have shape ({self.m},); got {given.shape}"
             )

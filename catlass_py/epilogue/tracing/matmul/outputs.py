@@ -207,13 +207,17 @@ def _is_gated(used: Sequence[Expr], recorded: Iterable[Expr], n: int) -> bool:
 
 
 def _check_wide_inputs(expressions: Sequence[Expr], outputs: Sequence[Expr]) -> None:
-    counted = list(outputs)
+    """Refuses an int64 input, or a view of one, that is returned or computed with."""
+    used = list(outputs)
     for expr in expressions:
         compares = isinstance(expr.op, Elementwise) and expr.op.gives == "truth"
         if isinstance(expr.op, (Gather, Scatter)):
-            counted += expr.operands[::2]
-        elif not compares and not isinstance(expr.op, (Cast, Reshape)):
-            counted += expr.operands
-    for op in (unshaped(each).op for each in counted):
-        if isinstance(op, Input) and op.is_wide:
-            raise wide_input(op.name)
+            table, _rows, *moved = expr.operands
+            used += table, *moved
+        elif not compares and not isinstance(expr.op, (Cast, Reshape, Take)):
+            used += expr.operands
+    for expr in used:
+        while isinstance(expr.op, (Reshape, Take)):
+            (expr,) = expr.operands
+        if isinstance(expr.op, Input) and expr.op.is_wide:
+            raise wide_input(expr.op.name)
