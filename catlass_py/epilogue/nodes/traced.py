@@ -16,6 +16,8 @@ from catlass_py.epilogue.nodes.base import TensorArguments
 
 @attrs.frozen
 class Traced(VisitorImpl):
+    """A node that only tracing makes."""
+
     dtype: DType
     name: str | None = attrs.field(default=None, kw_only=True)
 
@@ -114,8 +116,9 @@ class View(Traced):
         return m.assemble(self.shape, self.pieces, inputs)
 
     def __str__(self) -> str:
-        kind = "Join" if len(self.pieces) > 1 else "View"
-        return f"{kind if self.pieces[0].strides[-1] else 'Broadcast'} {self.shape}"
+        if not self.pieces[0].strides[-1]:
+            return f"Broadcast {self.shape}"
+        return f"{'Join' if len(self.pieces) > 1 else 'View'} {self.shape}"
 
 
 @attrs.frozen
@@ -135,7 +138,8 @@ class RowReduce(Traced):
         return m.reduce(runs, self.op, COLUMN, keep=self.keep)
 
     def __str__(self) -> str:
-        return f"RowReduce ({self.op}{f' {self.keep}' * (self.keep > 1)} of {self.run})"
+        op = f"{self.op} {self.keep}" if self.keep > 1 else self.op
+        return f"RowReduce ({op} of {self.run})"
 
 
 @attrs.frozen

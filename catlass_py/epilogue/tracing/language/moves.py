@@ -52,6 +52,7 @@ def reduced(op: Reduce, x: Array, dtype: DType) -> Array:
     if keep == 1 and name != "top":
         find: Callable[..., Array] = np.argmin if name == "argmin" else np.argmax
         return np.asarray(find(x, axes[0] if len(axes) == 1 else None, keepdims=True), INT32)
+    # NaN comes first, and a stable sort keeps equal values in the order of their places.
     places = np.lexsort((-np.nan_to_num(x, posinf=np.inf, neginf=-np.inf), x == x))[..., :keep]
     return np.take_along_axis(x, places, -1) if name == "top" else places.astype(INT32)
 

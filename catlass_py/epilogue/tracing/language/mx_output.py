@@ -53,6 +53,7 @@ def quantize_mx(x: Any, dtype: DTypeLike, *, scale_rounding: str = "down") -> An
     lead, width = value.shape[:-1], value.shape[views.axis_of(value.shape, -1)]
     # Rounding to odd keeps the later rounding of a wide integer a single one.
     wide = functions.cast(x, FLOAT32, "odd" if value.dtype == INT32 else "none")
+    # The whole blocks, and then the short one that may end the row.
     edge, parts = round_down(width, MX_BLOCK), []
     for start, stop in ((0, edge), (edge, width)):
         if start < stop:
@@ -72,7 +73,9 @@ def _quantised(blocks: Any, format: Format, rounds_up: bool) -> _Blocks:
         byte = functions.minimum(byte + (peak * _inverse(byte, grid) > grid.largest), _LAST_FINITE)
     is_finite = field < _NOT_FINITE
     scaled = blocks * functions.where(is_finite, _inverse(byte, grid), np.nan)
-    scales = functions.cast(functions.where(is_finite, byte - 256 * (byte > 127), -1), INT8)
+    # No node holds uint8, so the byte goes out as the int8 with its bits. 0xFF is NaN.
+    signed = byte - 256 * (byte > 127)
+    scales = functions.cast(functions.where(is_finite, signed, -1), INT8)
     if format.bits == 8:
         return _Blocks(functions.cast(scaled, format, saturate=True), scales)
     return _Blocks(_four_bit_codes(scaled, grid), scales)

@@ -123,9 +123,8 @@ def log_softmax(x: Any, axis: int = -1) -> Any:
 
     def normalised(x: Any) -> Any:
         shifted = _below_zero(x, axis)
-        return apply(
-            SUB, shifted, derived_fn.log(sum(derived_fn.exp(shifted), axis, keepdims=True))
-        )
+        total = sum(derived_fn.exp(shifted), axis, keepdims=True)
+        return apply(SUB, shifted, derived_fn.log(total))
 
     return _in_float32(normalised, x)
 

@@ -139,10 +139,9 @@ def broadcast_to(x: Any, shape: Any) -> Any:
         raise refusal(ArgumentError, f"A value of shape {value.shape} does not broadcast to {new}")
     if is_number(value.dtype):
         raise refusal(UnsupportedError, "A number broadcasts by itself", "Use it as it is.")
-    axes = zip(_whole(old), new, strict=True)
-    return _take(
-        reshape(x, old), [x if x.extent == to else Along(x.axis, 0, 0, to) for x, to in axes]
-    )
+    pairs = zip(_whole(old), new, strict=True)
+    axes = [own if own.extent == to else Along(own.axis, 0, 0, to) for own, to in pairs]
+    return _take(reshape(x, old), axes)
 
 
 def repeat(x: Any, repeats: int, axis: int) -> Any:

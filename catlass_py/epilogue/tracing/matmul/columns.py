@@ -66,6 +66,7 @@ class Request(NamedTuple):
 
 Parts: TypeAlias = list[Expr]
 Steps: TypeAlias = Generator[Request, Parts, Parts]
+"""A recursion without Python's stack: it yields a request, and is sent the answer."""
 
 
 class Columns:
@@ -83,7 +84,10 @@ class Columns:
         if expr in self._anchored:
             roles = self._anchored[expr]
         width = math.prod(column_shape(expr.shape, roles))
-        window = range(width) if window is None else range(len(window)) if width == 1 else window
+        if window is None:
+            window = range(width)
+        elif width == 1:
+            window = range(len(window))
         if frame is None or (expr in self._anchored and width == len(window) != 1):
             frame = range(self._leaves.n)
         return Request(expr, roles, window, frame)
@@ -116,11 +120,9 @@ class Columns:
         is_free, is_repeated = expr not in self._anchored, math.prod(request.columns) == 1
         if is_free and isinstance(unshaped(expr).op, Input):
             return self._leaves.load(expr, roles, window, frame)
-        if (
-            is_repeated
-            and len(window) != 1
-            and (not is_free or isinstance(expr.op, (Reduce, Take)))
-        ):
+        # A load repeats its one column itself. A computed column is made once, and then copied.
+        is_computed = not is_free or isinstance(expr.op, (Reduce, Take))
+        if is_repeated and len(window) != 1 and is_computed:
             (single,) = yield self.request(expr, roles, range(1))
             return [self._flat.view((len(window),), [Piece(0, (0,), len(window))], [single], frame)]
         match expr.op:
@@ -138,19 +140,23 @@ class Columns:
             case Reduce():
                 return (yield from self._reduce(request))
             case Gather():
-                table, rows = expr.operands
-                own, rest = roles[: len(rows.shape)], roles[len(rows.shape) :]
-                if any(isinstance(x, Named) for x in own) or any(
-                    x and extent != 1 for x, extent in zip(rest, table.shape[1:], strict=True)
-                ):
-                    raise across_rows(expr)
-                named = Named(rows, own, table.shape[0])
-                self._leaves.rows(named[:2])
-                return (yield self.request(table, (named, *[COLUMNS] * len(rest)), window, frame))
+                return (yield from self._gather(request))
             case Scatter():
                 problem = "The result of fn.index_add or fn.index_copy can only be returned."
                 raise UnsupportedError(problem + expr.citation, line=expr.line)
         return (yield from self._lane_wise(request))
+
+    def _gather(self, request: Request) -> Steps:
+        expr, roles, window, frame = request
+        table, rows = expr.operands
+        own, rest = roles[: len(rows.shape)], roles[len(rows.shape) :]
+        is_nested = any(isinstance(role, Named) for role in own)
+        leaves_the_row = any(x and n != 1 for x, n in zip(rest, table.shape[1:], strict=True))
+        if is_nested or leaves_the_row:
+            raise across_rows(expr)
+        self._leaves.rows(rows, own)
+        named = Named(rows, own, table.shape[0])
+        return (yield self.request(table, (named, *[COLUMNS] * len(rest)), window, frame))
 
     def _lane_wise(self, request: Request) -> Steps:
         expr, roles, window, frame = request
@@ -161,6 +167,7 @@ class Columns:
             if not is_number(each.dtype)
         }
         found: dict[Expr, Parts] = {}
+        # What lies along C goes first, so that the loads beside it take its frame.
         leaders = [x for x, own in tensors.items() if x in self._anchored and len(own.window) > 1]
         for each in dict.fromkeys([*leaders, *tensors]):
             own = tensors[each]
@@ -173,6 +180,7 @@ class Columns:
                 frame = anchor
         cuts = {cut for own in found.values() for cut in itertools.accumulate(map(width_of, own))}
         if len(cuts) > 1:
+            # Some operand comes in parts, so the operation is done part by part.
             parts = []
             for start, stop in itertools.pairwise([0, *sorted(cuts)]):
                 parts += yield request._replace(window=window[start:stop])

@@ -13,6 +13,7 @@ import numpy as np
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import INT32
 from catlass_py.epilogue import nodes
+from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.meaning.forms import Piece
 from catlass_py.epilogue.meaning.maps import COLUMN, FIRST, OWN, IndexMap
 from catlass_py.epilogue.nodes import traced
@@ -20,6 +21,7 @@ from catlass_py.epilogue.tracing.language.expressions import Expr, Input, unshap
 from catlass_py.epilogue.tracing.language.values import column_hint
 from catlass_py.epilogue.tracing.matmul.flat import Flat
 from catlass_py.epilogue.tracing.matmul.roles import (
+    ROWS,
     Named,
     Roles,
     column_shape,
@@ -49,6 +51,18 @@ class Target(NamedTuple):
     acc_in_ub: bool = False
 
 
+def _name_of(given: Expr) -> str:
+    assert isinstance(given.op, Input)
+    return given.op.name
+
+
+def _map_of(given: Expr, row: str, stride: int, matrix: tuple[int, ...]) -> IndexMap:
+    """The map that sees an input as `matrix`. It states that shape only if it has to."""
+    plain = IndexMap(row=row, stride=stride)
+    is_natural = plain.matrix_shape(given.shape) == matrix
+    return plain if is_natural else attrs.evolve(plain, shape=matrix)
+
+
 class Leaves:
     """`n` is the width of the result, and `batch` has the axes that have been met so far."""
 
@@ -58,9 +72,9 @@ class Leaves:
         self.n = columns // 2 if is_gated else columns
 
     def accumulator(self, acc: Expr, window: range) -> list[Expr]:
-        return [self._acc_part(acc, *part) for part in self.by_half(window, acc.shape[-1])]
+        return [self._acc_part(acc, *part) for part in self._by_half(window, acc.shape[-1])]
 
-    def by_half(self, window: range, extent: int) -> list[tuple[int | None, range]]:
+    def _by_half(self, window: range, extent: int) -> list[tuple[int | None, range]]:
         """In a gated epilogue, a tensor as wide as the accumulator is met a half at a time."""
         n = self.n
         if not self.is_gated or extent != 2 * n:
@@ -80,38 +94,40 @@ class Leaves:
     def load(self, seen: Expr, roles: Roles, window: range, frame: Hashable) -> list[Expr]:
         """Some columns of an input that is perhaps reshaped. A single column is repeated."""
         given, extent = unshaped(seen), math.prod(column_shape(seen.shape, roles))
-        assert isinstance(given.op, Input)
-        dtype, name, flat = given.dtype, given.op.name, self._flat
         stride = int(extent == len(window) or extent != 1)
-        pairs = zip(in_their_order(seen, seen.shape, roles), seen.shape, strict=True)
-        if named := next(
-            (x for x, count in pairs if isinstance(x, Named) and x.extent == count), None
-        ):
-            map = self._map(given, OWN, stride, (named.extent, extent))
-            map = attrs.evolve(map, offset=window.start * stride, extent=extent)
-            node = traced.Gather(dtype, map, len(window), name=name)
-            return [flat.place(node, len(window), None, self.rows(named[:2]), frame=frame)]
+        for role, count in zip(in_their_order(seen, seen.shape, roles), seen.shape, strict=True):
+            if isinstance(role, Named) and role.extent == count:
+                table = _map_of(given, OWN, stride, (count, extent))
+                own = attrs.evolve(table, offset=window.start * stride, extent=extent)
+                node = traced.Gather(given.dtype, own, len(window), name=_name_of(given))
+                named = self.rows(role.rows, role.roles)
+                return [self._flat.place(node, len(window), None, named, frame=frame)]
         *batch, rows = self._lead(given, seen, roles)
-        map = self._map(given, OWN if rows != 1 else FIRST, stride, (*batch, rows, extent))
-        parts = []
-        for half, part in self.by_half(window, extent):
-            is_whole = len(part) == self.n and (extent == self.n or half is not None or not stride)
-            own = attrs.evolve(
-                map, offset=(part.start + self.n * (half or 0)) * stride, extent=extent
+        whole = _map_of(given, OWN if rows != 1 else FIRST, stride, (*batch, rows, extent))
+        return [
+            self._flat.place(
+                self._loader(given, whole, extent, half, part), len(part), None, frame=frame
             )
-            load = (
-                _LOADS[rows != 1, bool(stride)](dtype, name=name, half=half)
-                if is_whole and map.shape is None
-                else traced.Load(dtype, own, len(part), name=name)
-            )
-            parts.append(flat.place(load, len(part), None, frame=frame))
-        return parts
+            for half, part in self._by_half(window, extent)
+        ]
 
-    def rows(self, index: tuple[Expr, Roles]) -> Expr:
+    def _loader(
+        self, given: Expr, whole: IndexMap, extent: int, half: int | None, part: range
+    ) -> VisitorImpl:
+        """One of the public loads if it can read that part, and else a general one."""
+        is_whole = len(part) == self.n and (
+            extent == self.n or half is not None or not whole.stride
+        )
+        if is_whole and whole.shape is None:
+            kind = _LOADS[whole.has_rows, bool(whole.stride)]
+            return kind(given.dtype, name=_name_of(given), half=half)
+        offset = (part.start + self.n * (half or 0)) * whole.stride
+        own = attrs.evolve(whole, offset=offset, extent=extent)
+        return traced.Load(given.dtype, own, len(part), name=_name_of(given))
+
+    def rows(self, seen: Expr, roles: Roles) -> Expr:
         """The input that names a row for each row."""
-        seen, roles = index
         given = self._input(seen, "The rows of a gather or a scatter")
-        assert isinstance(given.op, Input)
         lead = self._lead(given, seen, roles)
         if lead[-1] != self.m or math.prod(column_shape(seen.shape, roles)) != 1:
             fault = (
@@ -120,21 +136,20 @@ class Leaves:
                 else f"it must have shape ({self.m},); got {given.shape}"
             )
             raise ArgumentError(
-                f"Input {given.op.name!r} names a row for each row of the result, so {fault}.",
+                f"Input {_name_of(given)!r} names a row for each row of the result, so {fault}.",
                 got=given.shape,
             )
-        map = self._map(given, COLUMN.row, 0, (*lead, 1))
+        map = _map_of(given, COLUMN.row, 0, (*lead, 1))
         return self._flat.place(
-            traced.Load(INT32, map, 1, name=given.op.name), 1, None, frame="rows"
+            traced.Load(INT32, map, 1, name=_name_of(given)), 1, None, frame="rows"
         )
 
     def base(self, seen: Expr) -> Expr:
         """The input from which a scatter starts."""
         given, width = self._input(seen, "The base of a scatter"), seen.shape[-1]
-        assert isinstance(given.op, Input)
         self._join_batch(given, seen.shape[:-2])
-        map = self._map(given, OWN, 1, seen.shape)
-        node = traced.Load(given.dtype, map, width, name=given.op.name)
+        map = _map_of(given, OWN, 1, seen.shape)
+        node = traced.Load(given.dtype, map, width, name=_name_of(given))
         return self._flat.place(node, width, None, frame="base")
 
     @staticmethod
@@ -148,37 +163,31 @@ class Leaves:
         return given
 
     def _lead(self, given: Expr, seen: Expr, roles: Roles) -> tuple[int, ...]:
+        """The input's extents along (*batch, M), which join those of the result."""
         lead = lead_extents(seen.shape, roles)
+        # Against a result of one column, NumPy would spread a vector of M into a square.
         is_outer = self.n == 1 != self.m and seen.shape == (self.m,) and not roles[0]
         if is_outer or lead[-1] not in (1, self.m):
-            raise self.misfit(given)
+            raise self._misfit(given)
         # Leading axes of extent 1 are batch axes of the result too.
-        units = seen.shape[:-2] if seen is given and roles[-2:-1] == (-1,) else lead[:-1]
+        units = seen.shape[:-2] if seen is given and roles[-2:-1] == (ROWS,) else lead[:-1]
         self._join_batch(given, units)
         return (*units, lead[-1])
 
-    def misfit(self, given: Expr) -> ArgumentError:
-        assert isinstance(given.op, Input)
+    def _misfit(self, given: Expr) -> ArgumentError:
         hint = f" {column_hint(given.shape)}" if given.shape == (self.m,) else ""
         return ArgumentError(
-            f"Input {given.op.name!r} has shape {given.shape}, which does not broadcast to the "
+            f"Input {_name_of(given)!r} has shape {given.shape}, which does not broadcast to the "
             f"result, {(self.m, self.n)}.{hint}",
             got=given.shape,
         )
 
     def _join_batch(self, given: Expr, batch: Sequence[int]) -> None:
-        assert isinstance(given.op, Input)
         try:
             self.batch = np.broadcast_shapes(self.batch, tuple(batch))
         except ValueError:
             raise ArgumentError(
-                f"Input {given.op.name!r} has shape {given.shape}, whose batch axes do not "
+                f"Input {_name_of(given)!r} has shape {given.shape}, whose batch axes do not "
                 f"broadcast with {self.batch}.",
                 got=given.shape,
             ) from None
-
-    @staticmethod
-    def _map(given: Expr, row: str, stride: int, matrix: tuple[int, ...]) -> IndexMap:
-        map = IndexMap(row=row, stride=stride)
-        is_natural = map.matrix_shape(given.shape) == matrix
-        return map if is_natural else attrs.evolve(map, shape=matrix)

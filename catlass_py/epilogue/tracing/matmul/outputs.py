@@ -31,12 +31,12 @@ from catlass_py.epilogue.tracing.language.expressions import (
     unshaped,
 )
 from catlass_py.epilogue.tracing.language.operations import BOOL, is_number
-from catlass_py.epilogue.tracing.matmul.columns import Columns, Request, widths
+from catlass_py.epilogue.tracing.matmul.columns import Columns, Parts, Request, widths
 from catlass_py.epilogue.tracing.matmul.flat import Flat, width_of
 from catlass_py.epilogue.tracing.matmul.leaves import Leaves, Target
 from catlass_py.epilogue.tracing.matmul.roles import (
     COLUMNS,
-    Roles,
+    ROWS,
     across_rows,
     lead_extents,
     roles_from,
@@ -58,6 +58,17 @@ class Write(NamedTuple):
         return isinstance(self.node, nodes.VisitorReduce)
 
 
+class _Output(NamedTuple):
+    number: int
+    name: str
+    shaped: Expr
+    """As the function returns it."""
+
+    @property
+    def expr(self) -> Expr:
+        return unshaped(self.shaped)
+
+
 class Layout:
     """The outputs of a function, which have these `names`, as `writes`."""
 
@@ -70,6 +81,7 @@ class Layout:
         self._leaves = Leaves(self._flat, target, is_gated=self.is_gated)
         self._anchored = roles_from(next(iter(run.trace.pool)), expressions, m)
         self._columns = Columns(self._flat, self._leaves, self._anchored, target.is_grouped)
+        # What some operation takes as an operand, and so is not only returned.
         self._read = {
             unshaped(each)
             for x in expressions
@@ -77,101 +89,104 @@ class Layout:
             for each in x.operands
         }
         # How an output is written depends on the batch, which is known once all have their values.
-        pending = [self._writes(*each) for each in enumerate(zip(outputs, names, strict=True))]
-        for each in pending:
-            next(each)
-        self.writes = [write for each in pending for write in each if write]
+        pending = [
+            self._lower(_Output(number, name, shaped))
+            for number, (name, shaped) in enumerate(zip(names, outputs, strict=True))
+        ]
+        self.writes = [write for writes in pending for write in writes]
 
-    def _writes(self, number: int, output: tuple[Expr, str]) -> Iterator[Write | None]:
-        """Gives None when it has the values, and then the writes."""
-        (shaped, name), expr = output, unshaped(output[0])
+    def _lower(self, output: _Output) -> Iterator[Write]:
+        """Makes the output's flat values now, and its writes only when they are asked for."""
+        expr, columns = output.expr, self._columns
         if is_number(expr.dtype):
-            raise self._misshapen(number, shaped)
+            raise self._misshapen(output, output.shaped)
         if isinstance(expr.op, Scatter):
-            return self._scatter(number, expr, name)
-        whole = self._columns.request(expr, self._roles_of(expr))
-        if isinstance(expr.op, Reduce) and expr.op.op in REDUCTIONS and expr not in self._read:
-            how, operand = self._columns.folding(expr, whole.roles)
-            if how.takes_all_columns or (how.takes_rows and how.run == 1):
-                return self._reduction(number, expr, how, operand, name, keepdims=shaped is expr)
-        return self._store(number, whole, name)
-
-    def _roles_of(self, expr: Expr) -> Roles:
-        return settled((None,) * len(expr.shape), expr.shape, self._leaves.m)
-
-    def _store(self, number: int, whole: Request, name: str) -> Iterator[Write | None]:
-        expr, leaves, parts = whole.expr, self._leaves, self._columns.parts(whole)
-        yield None
-        extent, dtype = len(whole.window), INT8 if expr.dtype == BOOL else expr.dtype
-        missing = self._missing_axes(whole)
-        is_plain = expr not in self._anchored and not any(
-            isinstance(x.op, (Reduce, Take, Gather)) for x in in_order([expr])
+            return self._lower_scatter(output)
+        whole = columns.request(
+            expr, settled((None,) * len(expr.shape), expr.shape, self._leaves.m)
         )
-        has_rows = -1 not in missing and (leaves.m != 1 or not missing)
-        if (missing and (has_rows or is_plain or self._flat.anchor(*parts))) or (
-            is_plain and extent not in (leaves.n, leaves.n * (1 + self.is_gated))
-        ):
-            raise self._misshapen(number, expr)
-        shared = tuple(axis + 1 for axis in missing if axis != -1)
-        map = IndexMap(row=OWN if has_rows else FIRST, extent=extent, shared_axes=shared)
-        is_usual = has_rows and all(width_of(each) == leaves.n for each in parts)
-        is_usual &= len(parts) <= 1 + self.is_gated
-        for half, (part, own) in enumerate(zip(parts, widths(parts), strict=True)):
-            yield Write(
-                part,
-                nodes.VisitorAuxStore(dtype, name=name, half=half if len(parts) > 1 else None)
-                if is_usual
-                else traced.Store(dtype, attrs.evolve(map, offset=own.start), len(own), name=name),
-            )
+        if isinstance(expr.op, Reduce) and expr.op.op in REDUCTIONS and expr not in self._read:
+            how, operand = columns.folding(expr, whole.roles)
+            is_folded = how.takes_all_columns or (how.takes_rows and how.run == 1)
+            if is_folded and not self._lacks_rows(operand):
+                return self._reductions(output, how, operand, columns.parts(operand))
+        return self._stores(output, whole, columns.parts(whole))
 
-    def _reduction(
-        self, number: int, expr: Expr, how: Folding, operand: Request, name: str, *, keepdims: bool
-    ) -> Iterator[Write | None]:
-        """One that is only returned needs no second pass: each tile folds into the output."""
-        flat, leaves, parts = self._flat, self._leaves, self._columns.parts(operand)
-        if self._lacks_rows(operand):
-            yield from self._store(number, self._columns.request(expr, self._roles_of(expr)), name)
+    def _lower_scatter(self, output: _Output) -> Iterator[Write]:
+        base, rows, x = output.expr.operands
+        whole = self._columns.request(x, (*range(1 - len(x.shape), 0), COLUMNS))
+        if len(whole.window) != x.shape[-1]:
+            raise across_rows(output.expr)
+        parts = self._columns.parts(whole)
+        named = self._leaves.rows(rows, tuple(range(-len(rows.shape), 0)))
+        return self._scatters(output, parts, (named, self._leaves.base(base)))
+
+    def _stores(self, output: _Output, whole: Request, parts: Parts) -> Iterator[Write]:
+        expr, leaves, missing = whole.expr, self._leaves, self._missing_axes(whole)
+        has_rows = ROWS not in missing and (leaves.m != 1 or not missing)
+        # Only what comes from totals may lack an axis, and mere inputs must have the usual width.
+        is_total = not has_rows and not self._flat.anchor(*parts)
+        is_usual_width = len(whole.window) in (leaves.n, leaves.n * (1 + self.is_gated))
+        is_of_inputs = self._is_of_inputs_alone(expr)
+        if (missing and not is_total) or (is_of_inputs and (missing or not is_usual_width)):
+            raise self._misshapen(output, expr)
+        dtype = INT8 if expr.dtype == BOOL else expr.dtype
+        if has_rows and [*map(width_of, parts)] in ([leaves.n], [leaves.n] * (1 + self.is_gated)):
+            for half, part in enumerate(parts) if len(parts) > 1 else [(None, parts[0])]:
+                yield Write(part, nodes.VisitorAuxStore(dtype, name=output.name, half=half))
             return
-        yield None
+        shared = tuple(axis + 1 for axis in missing if axis != ROWS)
+        row, extent = OWN if has_rows else FIRST, len(whole.window)
+        for part, own in zip(parts, widths(parts), strict=True):
+            into = IndexMap(row=row, offset=own.start, extent=extent, shared_axes=shared)
+            yield Write(part, traced.Store(dtype, into, len(own), name=output.name))
+
+    def _reductions(
+        self, output: _Output, how: Folding, operand: Request, parts: Parts
+    ) -> Iterator[Write]:
+        """One that is only returned needs no second pass: each tile folds into the output."""
+        flat, leaves, dtype = self._flat, self._leaves, output.expr.dtype
         if self._missing_axes(operand):
-            raise self._misshapen(number, operand.expr, "reduces a value of", expr)
-        if how.op != "sum" or expr.dtype == wide_type(expr.dtype):
+            raise self._misshapen(output, operand.expr, "reduces a value of", output.expr)
+        if how.op != "sum" or dtype == wide_type(dtype):
             parts = list(how.halves_as_one(flat, parts))
-        parts = [flat.cast(each, expr.dtype) for each in parts]
-        is_over_all = len(how.shared) == sum(extent != 1 for extent in leaves.batch)
+        parts = [flat.cast(each, dtype) for each in parts]
         axis = None if how.takes_rows and how.takes_all_columns else int(how.takes_all_columns)
-        if widths(parts) == [range(leaves.n)] and (is_over_all if axis is None else not how.shared):
-            node = nodes.VisitorReduce(how.op, expr.dtype, axis, keepdims=keepdims, name=name)
+        # VisitorReduce folds the batch with everything else, and otherwise not at all.
+        batch_axes = sum(extent != 1 for extent in leaves.batch) if axis is None else 0
+        if widths(parts) == [range(leaves.n)] and len(how.shared) == batch_axes:
+            keepdims = output.shaped is output.expr
+            node = nodes.VisitorReduce(how.op, dtype, axis, keepdims=keepdims, name=output.name)
             yield Write(parts[0], node)
             return
         extent = len(operand.window) if how.into.stride else 1
         for part, own in zip(parts, widths(parts), strict=True):
-            map = attrs.evolve(how.into, offset=own.start * how.into.stride, extent=extent)
-            yield Write(part, traced.Store(expr.dtype, map, len(own), how.op, name=name))
+            into = attrs.evolve(how.into, offset=own.start * how.into.stride, extent=extent)
+            yield Write(part, traced.Store(dtype, into, len(own), how.op, name=output.name))
 
-    def _scatter(self, number: int, expr: Expr, name: str) -> Iterator[Write | None]:
+    def _scatters(self, output: _Output, parts: Parts, others: tuple[Expr, ...]) -> Iterator[Write]:
+        expr = output.expr
         assert isinstance(expr.op, Scatter)
-        (base, rows, x), leaves = expr.operands, self._leaves
-        usual = (*range(1 - len(x.shape), 0), COLUMNS)
-        whole = self._columns.request(x, usual)
-        if len(whole.window) != x.shape[-1]:
-            raise across_rows(expr)
-        parts = self._columns.parts(whole)
-        others = leaves.rows((rows, tuple(range(-len(rows.shape), 0)))), leaves.base(base)
-        yield None
+        base, rows, x = expr.operands
         batch = np.broadcast_shapes(base.shape[:-2], rows.shape[:-1], x.shape[:-2])
-        if math.prod(batch) != math.prod(leaves.batch):
-            raise self._misshapen(number, x, "scatters a value of", expr)
+        if math.prod(batch) != math.prod(self._leaves.batch):
+            raise self._misshapen(output, x, "scatters a value of", expr)
         for part, own in zip(parts, widths(parts), strict=True):
-            map = IndexMap(offset=own.start, extent=x.shape[-1])
-            yield Write(part, traced.Scatter(x.dtype, map, len(own), expr.op.op, name=name), others)
+            into = IndexMap(offset=own.start, extent=x.shape[-1])
+            node = traced.Scatter(x.dtype, into, len(own), expr.op.op, name=output.name)
+            yield Write(part, node, others)
+
+    def _is_of_inputs_alone(self, expr: Expr) -> bool:
+        """Whether it is computed lane by lane, without the accumulator."""
+        return expr not in self._anchored and not any(
+            isinstance(each.op, (Reduce, Take, Gather)) for each in in_order([expr])
+        )
 
     def _lacks_rows(self, whole: Request) -> bool:
         """Whether it comes from a total, and is the same in every row."""
-        is_total = whole.expr in self._anchored and not self._flat.anchor(
-            *self._columns.parts(whole)
-        )
-        return is_total and (self._leaves.m == 1 or -1 in self._missing_axes(whole))
+        parts = self._columns.parts(whole)
+        is_total = whole.expr in self._anchored and not self._flat.anchor(*parts)
+        return is_total and (self._leaves.m == 1 or ROWS in self._missing_axes(whole))
 
     def _missing_axes(self, whole: Request) -> list[int]:
         """Those of (*batch, M), counted from the end, along which the value does not change."""
@@ -180,13 +195,13 @@ class Layout:
         return [axis for axis in range(-len(full), 0) if own[axis] != full[axis]]
 
     def _misshapen(
-        self, number: int, value: Expr, verb: str = "has", cited: Expr | None = None
+        self, output: _Output, value: Expr, verb: str = "has", cited: Expr | None = None
     ) -> GraphError:
         leaves, cited = self._leaves, cited or value
         return GraphError(
-            f"Output {number} {verb} shape {value.shape}, but an epilogue works on values of "
-            f"the result's shape, {(*leaves.batch, leaves.m, leaves.n)}. Compute it outside the "
-            f"function, or give the other operands that shape.{cited.citation}",
+            f"Output {output.number} {verb} shape {value.shape}, but an epilogue works on "
+            f"values of the result's shape, {(*leaves.batch, leaves.m, leaves.n)}. Compute it "
+            f"outside the function, or give the other operands that shape.{cited.citation}",
             line=cited.line,
         )
 

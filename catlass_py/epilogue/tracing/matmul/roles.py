@@ -78,13 +78,12 @@ def settled(roles: Roles, shape: tuple[int, ...], m: int) -> Roles:
     after: Role = None
     for at in reversed(range(len(shape))):
         if known[at] is None and after and isinstance(after, int):
-            known[at] = after - 1
+            known[at] = after - 1  # Before the rows or a batch axis comes the next batch axis.
         elif known[at] is None:
             before = [role for role in known[:at] if role is not None]
             is_free = at < len(shape) - 1 and all(isinstance(x, int) and x < ROWS for x in before)
-            known[at] = ROWS if is_free and shape[at] in (1, m) else COLUMNS
-            if known[at] == ROWS and shape[at] != m and m in shape[:at]:
-                known[at] = COLUMNS
+            fits_rows = shape[at] == m or (shape[at] == 1 and m not in shape[:at])
+            known[at] = ROWS if is_free and fits_rows else COLUMNS
         after = known[at]
     return tuple(known)
 
