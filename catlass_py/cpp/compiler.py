@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import shlex
@@ -39,7 +40,7 @@ def build(
     """
     compiler = find_compiler()
     folders = [*include_dirs, standin_folder(arch)]
-    return _run(
+    return run_compiler(
         compiler,
         f"-DCATLASS_ARCH={arch.catlass_arch}",
         *(f"-I{Path(folder).absolute()}" for folder in folders),
@@ -68,7 +69,7 @@ def standin_files(arch: Arch) -> dict[str, bytes]:
 def toolchain() -> str:
     """Changes whenever the compiler or its flags do."""
     compiler = find_compiler()
-    return repr((compiler, FLAGS, _RUNTIME_FLAGS, _run(compiler, "--version")))
+    return repr((compiler, FLAGS, _RUNTIME_FLAGS, run_compiler(compiler, "--version")))
 
 
 def find_compiler() -> list[str]:
@@ -91,7 +92,7 @@ def find_compiler() -> list[str]:
 def _runtime(compiler: Sequence[str]) -> Path:
     def fill(folder: Path) -> None:
         source, target = _STANDIN / "runtime.cpp", folder / "runtime.o"
-        _run(compiler, *_RUNTIME_FLAGS, f"-I{_STANDIN}", source, "-o", target)
+        run_compiler(compiler, *_RUNTIME_FLAGS, f"-I{_STANDIN}", source, "-o", target)
 
     return cached("runtime", toolchain(), fill) / "runtime.o"
 
@@ -126,7 +127,18 @@ def cached(kind: str, recipe: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _run(compiler: Sequence[str], *arguments: StrPath) -> str:
+def keep_latest(folder: Path, count: int) -> None:
+    """Mark a cached folder as used, and remove all but the latest `count` of its kind."""
+    kind = folder.name.partition("-")[0]
+    with contextlib.suppress(OSError):  # Another process may be clearing up too.
+        folder.touch()
+        by_age = sorted(folder.parent.glob(f"{kind}-*"), key=lambda each: each.stat().st_mtime)
+        for old in by_age[:-count]:
+            shutil.rmtree(old)
+
+
+def run_compiler(compiler: Sequence[str], *arguments: StrPath) -> str:
+    """What it said. Raises `CompileError` if it fails."""
     done = subprocess.run(
         [*compiler, *FLAGS, *arguments],
         stdin=subprocess.DEVNULL,

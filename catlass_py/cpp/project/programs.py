@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import shutil
 from pathlib import Path
 
 from catlass_py._support.files import write_files
-from catlass_py.cpp.compiler import build, cached, toolchain
+from catlass_py.cpp.compiler import build, cached, keep_latest, toolchain
 from catlass_py.cpp.project.contents import INCLUDE, MAIN, Project
 from catlass_py.cpp.rules import rules_header
 
@@ -26,9 +24,5 @@ def program_of(project: Project) -> Path:
     folder = cached(
         _KIND, repr((toolchain(), arch.catlass_arch, rules_header(arch), sources)), fill
     )
-    with contextlib.suppress(OSError):  # Another process may be clearing up too.
-        folder.touch()
-        by_age = sorted(folder.parent.glob(f"{_KIND}-*"), key=lambda each: each.stat().st_mtime)
-        for old in by_age[:-_PROGRAMS_KEPT]:
-            shutil.rmtree(old)
+    keep_latest(folder, _PROGRAMS_KEPT)
     return folder / _PROGRAM
