@@ -27,7 +27,6 @@ from catlass_py.cli.options import (
     warn_if_given,
 )
 from catlass_py.cli.reports import STDOUT, add_report, put
-from catlass_py.cli.tensor_files import write_folder
 from catlass_py.cli.user_code import files_of
 from catlass_py.collective import Link, Rounds, check_design
 from catlass_py.collective.acting import Omit
@@ -36,6 +35,7 @@ from catlass_py.collective.protocol import SYNCHRONISING
 from catlass_py.device.formats import as_format
 from catlass_py.device.mx import MX_FORMATS
 from catlass_py.errors import ArgumentError
+from catlass_py.host.tensor_files import write_folder
 from catlass_py.scheduler.registry import as_scheduler
 
 

@@ -15,13 +15,13 @@ from catlass_py._support.limits import MAX_FILE_ELEMENTS
 from catlass_py._support.validate import whole_number
 from catlass_py.blocks.plan.files import Index
 from catlass_py.cli.options import parse_extents
-from catlass_py.cli.tensor_files import READABLE, TensorFile, is_raw, open_tensor
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import MASK, Array, DTypeLike, Number, as_tensor_format
 from catlass_py.device.layouts import COLUMN, ROW
 from catlass_py.device.mx import MxTensor, quantize_mx
 from catlass_py.errors import ArgumentError, BudgetError
+from catlass_py.host.tensor_files import READABLE, TensorFile, is_raw, open_tensor
 
 _FILE = re.compile(r"(.*\.(?:npy|bin))(?::([^/\\]*))?", re.IGNORECASE | re.DOTALL)
 _CHECKPOINT = re.compile(r"(.*?\.safetensors)(?::(.*))?", re.IGNORECASE | re.DOTALL)

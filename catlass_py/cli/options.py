@@ -9,9 +9,9 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from catlass_py._support.validate import warn_unused
-from catlass_py.cli.tensor_files import FILE_FORMATS
 from catlass_py.cli.user_code import load_object
 from catlass_py.errors import ArgumentError
+from catlass_py.host.tensor_files import FILE_FORMATS
 
 
 def warn_if_given(args: argparse.Namespace, name: str, why: str) -> None:

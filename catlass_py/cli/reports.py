@@ -9,8 +9,8 @@ from pathlib import Path
 
 from catlass_py._support.files import write_text
 from catlass_py._support.text import printable
-from catlass_py.cli.tensor_files import is_same_file
 from catlass_py.errors import ArgumentError
+from catlass_py.host.tensor_files import is_same_file
 
 STDOUT = "-"
 

@@ -33,10 +33,10 @@ from catlass_py.cli.epilogue_call import (
 from catlass_py.cli.inputs import Tensor
 from catlass_py.cli.options import add_golden_folder
 from catlass_py.cli.reports import tell
-from catlass_py.cli.tensor_files import is_same_file, write_folder
 from catlass_py.device.formats import Array, Number
 from catlass_py.device.layouts import COLUMN
 from catlass_py.errors import HazardWarning
+from catlass_py.host.tensor_files import is_same_file, write_folder
 
 _MANIFEST = "manifest.json"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from catlass_py.cli.tensor_files import open_tensor
+from catlass_py.host.tensor_files import open_tensor
 
 pytest.importorskip("safetensors")
 

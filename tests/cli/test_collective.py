@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from catlass_py.cli import main
-from catlass_py.cli.tensor_files import open_tensor
 from catlass_py.device import MxTensor
+from catlass_py.host.tensor_files import open_tensor
 from tests.collective.goldens import exact, sums
 
 SMALL = "--shape 64x8x256 --ranks 2 --cores 4"

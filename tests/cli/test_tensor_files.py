@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from catlass_py._support.files import file_name
-from catlass_py.cli.tensor_files import open_tensor, write_folder
 from catlass_py.errors import ArgumentError
+from catlass_py.host.tensor_files import open_tensor, write_folder
 
 TYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int32", "int8"]
 VALUES = np.arange(-3, 3).reshape(2, 3)

@@ -15,7 +15,6 @@ import attrs
 import numpy as np
 
 from catlass_py._support.files import as_folder, write_files
-from catlass_py.cli.checkpoints import locate
 from catlass_py.device.arrays import TensorSpec, as_array
 from catlass_py.device.formats import (
     BFLOAT16,
@@ -26,6 +25,7 @@ from catlass_py.device.formats import (
     as_tensor_format,
 )
 from catlass_py.errors import ArgumentError
+from catlass_py.host.checkpoints import locate
 
 FILE_FORMATS = ("npy", "bin")
 """Those that are written."""
