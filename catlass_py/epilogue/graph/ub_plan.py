@@ -195,7 +195,7 @@ def lay_out(
             plan = fitting.plan(asked)
             if plan.end <= plan.headroom.room(limit, plan.compute_length):
                 return plan
-            failure = _overflow(plan, arch, fitting.largest() if asked else 0)
+            failure = _overflow(plan, arch, fitting.largest() if asked else 0, arrangement)
     assert failure is not None
     raise failure
 
@@ -302,7 +302,7 @@ def as_compute_length(compute_length: int) -> int:
     return length
 
 
-def _overflow(plan: UbPlan, arch: Arch, largest: int) -> BudgetError:
+def _overflow(plan: UbPlan, arch: Arch, largest: int, arrangement: Arrangement) -> BudgetError:
     buffers = plan.buffers[0]
     rows = [(each.member, each.node, each.nbytes) for each in buffers[:_ROWS_IN_A_MESSAGE]]
     table = format_table(("#", "node", "bytes in each set"), rows, right=("#", "bytes in each set"))
@@ -318,6 +318,9 @@ def _overflow(plan: UbPlan, arch: Arch, largest: int) -> BudgetError:
         if largest
         else "No compute_length fits: use fewer nodes, or fold chains with Gemm(..., fold=True)."
     )
+    span = max(each.span for each in arrangement.passes)
+    if not largest and span > plan.compute_length:
+        mend += f" Its views and reductions keep runs of {span} columns in UB together."
     return BudgetError(
         f"At compute_length {plan.compute_length} the graph needs {needed} bytes of UB"
         f"{parts}, but has {plan.budget} on {arch}. {mend}\n{table}"

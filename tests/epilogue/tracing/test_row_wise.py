@@ -5,7 +5,7 @@ import pytest
 
 from catlass_py import Gemm, GroupedGemm, TensorSpec, fn, fuse
 from catlass_py.device import MxTensor, quantize_mx
-from catlass_py.errors import ArgumentError, UnsupportedError
+from catlass_py.errors import ArgumentError, BudgetError, UnsupportedError
 from catlass_py.scheduler import SwatScheduler
 from catlass_py.tuning import estimate
 from tests.epilogue.tracing.running import assert_matches, normal, on_inputs
@@ -326,3 +326,9 @@ def test_a_batch_scatters_heads_into_one_cache(engine):
     found = Gemm(write, **engine)(a.reshape(2, 3, 8), b, cache=cache, slots=slots)
     cache[slots] = product.reshape(2, 3, 2, 8)
     np.testing.assert_array_equal(found, cache)
+
+
+def test_a_span_that_exceeds_ub_is_named():
+    gemm = Gemm(lambda acc: fn.rms_norm(acc.reshape(8, 2, -1)))
+    with pytest.raises(BudgetError, match="runs of 32768 columns"):
+        gemm.plan(TensorSpec((8, 64), "float16"), TensorSpec((64, 65536), "float16"))
