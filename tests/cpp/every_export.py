@@ -19,7 +19,7 @@ from tests.epilogue.tracing.test_random_forms import Program, options_of
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # These have no call to watch, or one that needs a download. Each has a test of its own below.
 APART = {"epilogues.py", "gpt2_mlp.py", "new_scheduler.py"}
-REFUSED = {"new_node.py": "states no meaning", "w4a16_decode.py": "int4"}
+REFUSED = {"w4a16_decode.py": "int4"}
 SCRIPTS = [x for x in sorted(EXAMPLES.rglob("*.py")) if "Gemm(" in x.read_text("utf-8")]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from catlass_py._support.order import in_order
 from catlass_py.codegen.cpp import visitor_kernel
+from catlass_py.codegen.cpp.boundaries import on_boundaries
 from catlass_py.codegen.cpp.own.kernel import write_own_kernel
 from catlass_py.codegen.cpp.refusals import check_exportable
 from catlass_py.codegen.cpp.spec import Buffer, Export, KernelSpec
@@ -20,6 +21,7 @@ _OUR_INCLUDE = re.compile(r'^#include "(catlass_py/\w+\.hpp)"$', re.MULTILINE)
 def export_of(spec: KernelSpec) -> Export:
     """Raises `UnsupportedError`, naming what cannot be exported."""
     check_exportable(spec)
+    spec = on_boundaries(spec)
     write = visitor_kernel.write if visitor_kernel.suffices(spec) else write_own_kernel
     text, buffers = write(spec)
     names = in_order(

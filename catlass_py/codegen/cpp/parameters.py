@@ -11,7 +11,7 @@ from catlass_py.codegen.cpp.fields import FieldUse
 from catlass_py.codegen.cpp.spec import Buffer, KernelSpec
 from catlass_py.codegen.cpp.spelling import INDENT, camel_case, comment, constant, type_name, unused
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.cube import MX_BLOCK
+from catlass_py.device.cube import MX_BLOCK, Operands
 from catlass_py.device.exact_casts import E8M0
 from catlass_py.device.formats import FORMATS, Format
 from catlass_py.device.layouts import COLUMN, DENSE, ROW, STRIDED, Layout
@@ -58,6 +58,11 @@ class Tensor(NamedTuple):
 def has_tensor(form: Form) -> TypeGuard[Access]:
     """Whether the caller of the kernel passes a pointer for it."""
     return isinstance(form, Access) and form.source != ACCUMULATOR and not form.source.is_total
+
+
+def operand_layout(planned: Layout, operands: Operands) -> Layout:
+    """That in which the kernel takes A or B."""
+    return DENSE if planned.order == STRIDED or (operands.mx and planned.leading) else planned
 
 
 def make_layout(element: str, extents: str, tag: str = "RowMajor") -> str:
@@ -145,7 +150,7 @@ class Parameters:
     ) -> Tensor:
         name, is_mx = role.upper(), self._spec.operands.mx
         extents = shape if self._is_for_one_shape else "(m, k)" if role == "a" else "(k, n)"
-        can_follow = layout.order != STRIDED and not (is_mx and layout.leading)
+        can_follow = layout == operand_layout(layout, self._spec.operands)
         buffer = Buffer("", role, None, shape, format, layout)
         buffer = self._add_laid_out(name, buffer, f"Element{name} {extents}", can_follow=can_follow)
         if is_mx:

@@ -7,7 +7,6 @@ from catlass_py.codegen.cpp.spelling import cannot_export
 from catlass_py.device.arch import A2
 from catlass_py.device.chip_casts import is_scaled
 from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, INT32, is_integer
-from catlass_py.device.layouts import TRANSPOSED_ZN, ZN
 from catlass_py.device.rounding import NEAREST_EVEN
 from catlass_py.epilogue.meaning.forms import Convert, Form, Opaque, View, Write
 
@@ -26,9 +25,6 @@ def check_exportable(spec: KernelSpec) -> None:
     if schedule.splits_k and (spec.depths or spec.c_type != spec.operands.accumulator):
         what = "groups along K" if spec.depths else f"an accumulator in {spec.c_type}"
         raise cannot_export(f"a split of K with {what}", "Choose a scheduler that keeps K whole.")
-    is_cut = (spec.layout_a,) if spec.depths is None else (spec.layout_a, spec.layout_b)
-    if spec.groups and any(each.order in (ZN, TRANSPOSED_ZN) for each in is_cut):
-        raise cannot_export("groups that cut an NZ operand", "a group may start within a fractal.")
     for _, form in spec.graph.meaning.each(Form, idle=True):
         if problem := _problem(form, spec):
             raise cannot_export(spec.graph.label(form.member), problem)

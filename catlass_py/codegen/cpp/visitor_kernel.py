@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from string import Template
 
+from catlass_py.codegen.cpp.boundaries import problem_of, whole_tiles
 from catlass_py.codegen.cpp.evg import Evg, forms_of, visitor_of
 from catlass_py.codegen.cpp.nesting import has_one_root
 from catlass_py.codegen.cpp.opening import cube_types, how_to_launch, opening
@@ -14,7 +15,6 @@ from catlass_py.device.cube import CubeTile
 from catlass_py.epilogue.meaning.catlass import catlass_node
 from catlass_py.epilogue.meaning.forms import Read
 from catlass_py.scheduler.planning import fill_params
-from catlass_py.scheduler.problem import Problem
 from catlass_py.scheduler.swizzle import IdentitySwizzleScheduler
 
 _EXAMPLES_BAND = 3
@@ -72,8 +72,9 @@ def _swizzle(spec: KernelSpec) -> tuple[CubeTile, int, int]:
     schedule = spec.schedule
     if not spec.scheduler_is_default:
         return schedule.cube_tile, schedule.params.swizzle_offset, schedule.params.swizzle_direction
-    problem = Problem(schedule.shape, spec.operands, spec.arch, schedule.cores, spec.acc_in_ub)
-    params = fill_params(IdentitySwizzleScheduler.configure(), problem)
+    problem = problem_of(spec)
+    usual = fill_params(IdentitySwizzleScheduler.configure(), problem)
+    params = fill_params(whole_tiles(spec, usual.base_m, usual.base_n), problem)
     tile = CubeTile(params.base_m, params.base_n, params.l1_k, params.l0_k)
     tile.check(spec.operands, spec.arch, acc_in_ub=spec.acc_in_ub)
     return tile, _EXAMPLES_BAND, 0 if spec.m > spec.n else 1

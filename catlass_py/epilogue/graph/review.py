@@ -7,10 +7,20 @@ from collections.abc import Iterator
 from catlass_py.device import rules
 from catlass_py.device.arch import Arch
 from catlass_py.device.chip_casts import check_cast
+from catlass_py.device.reductions import RANKINGS
 from catlass_py.epilogue.contract import is_ours
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.meaning.catlass import catlass_node
-from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Opaque, Read, Write
+from catlass_py.epilogue.meaning.forms import (
+    Apply,
+    Convert,
+    Form,
+    Opaque,
+    Read,
+    Reduce,
+    View,
+    Write,
+)
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR
 from catlass_py.errors import Finding, GraphError
 
@@ -136,12 +146,17 @@ def _chip_support(graph: Graph, arch: Arch) -> Iterator[Finding]:
 
 
 def _missing_upstream(graph: Graph) -> Iterator[Finding]:
-    if graph.b_panels > 1:
-        yield Finding("note", "upstream", "CATLASS has no kernel for a gated epilogue.")
-    forms = (form for _, form in graph.meaning.each(Form, idle=True))
-    members = sorted({form.member for form in forms if catlass_node(form) is None})
-    for kind in dict.fromkeys(type(graph.nodes[member]) for member in members):
-        yield Finding("note", "upstream", f"CATLASS has no {kind.__name__}.")
+    forms = [form for _, form in graph.meaning.each(Form, idle=True) if not catlass_node(form)]
+    needs = ["gated halves"] * (graph.b_panels > 1)
+    needs += dict.fromkeys(_work_of(form) for form in forms if not isinstance(form, Opaque))
+    if needs:
+        message = f"CATLASS has nothing for {', '.join(needs)}. An export brings our own C++."
+        yield Finding("note", "upstream", message)
+    for form in forms:
+        kind = type(graph.nodes[form.member])
+        if isinstance(form, Opaque):
+            message = f"{kind.__name__} states no meaning, so you must write its C++ yourself."
+            yield Finding("note", "upstream", message)
         if not is_ours(kind.initialize_workspace) or not is_ours(kind.finalize):
             yield Finding(
                 "note",
@@ -149,3 +164,21 @@ def _missing_upstream(graph: Graph) -> Iterator[Finding]:
                 f"CATLASS calls neither initialize_workspace nor finalize of {kind.__name__}: "
                 "on a device, the host must do that work around the launch.",
             )
+
+
+def _work_of(form: Form) -> str:
+    """What a form does, in a user's words."""
+    match form:
+        case Read() | Write() if form.map.index:
+            return "gathered rows" if isinstance(form, Read) else "scattered rows"
+        case Reduce(op=op) if op in RANKINGS:
+            return "rankings"
+        case Reduce() | Write(combine=str()):
+            return "reductions"
+        case Read() if form.source.is_total:
+            return "reductions"
+        case Read() if not form.map.stride:
+            return "column broadcasts" if form.map.has_rows else "scalar loads"
+        case Convert():
+            return "reinterpreted bits"
+    return "views of columns" if isinstance(form, Read | View) else "outputs of another shape"

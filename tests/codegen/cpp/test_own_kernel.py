@@ -11,6 +11,7 @@ from catlass_py.blocks.call.operands import Pair
 from catlass_py.device import pack, quantize_mx
 from catlass_py.errors import UnsupportedError
 from catlass_py.scheduler import SwatScheduler
+from catlass_py.scheduler.schedule import M_OFFSET
 from catlass_py.testing import check_export
 from catlass_py.testing.exports import check_plan
 
@@ -160,3 +161,40 @@ def test_the_group_list_is_read_at_run_time():
 def test_what_it_cannot_do_is_refused_by_name(gemm, a, arguments, message):
     with pytest.raises(UnsupportedError, match=f"Cannot export.*{message}"):
         gemm.plan(a, whole(32, 32), **arguments).to_cpp()
+
+
+FP4_BY_COLUMNS = quantize_mx(whole(96, 70), "e2m1", -2).T
+FP4_BY_ROWS = quantize_mx(whole(96, 130), "e2m1", -2)
+BYTES, BYTES_IN_NZ = whole(70, 96, dtype="int8"), pack(whole(96, 400, dtype="int8"), layout="nz")
+
+
+def test_the_default_schedule_gives_way_to_a_layout():
+    gemm = Gemm(fn.relu)
+    assert (gemm.plan(FP4_BY_COLUMNS, FP4_BY_ROWS).schedule.table[:, M_OFFSET] % 2).any()
+    assert not check_export(gemm, FP4_BY_COLUMNS, FP4_BY_ROWS).unequal
+
+
+@pytest.mark.parametrize(
+    ("gemm", "a", "b", "message"),
+    [
+        (Gemm(fn.relu, scheduler="swat"), FP4_BY_COLUMNS, FP4_BY_ROWS, "within a byte of A"),
+        (Gemm(scheduler=SMALL.configure(base_n=48)), BYTES, BYTES_IN_NZ, "B.*multiples of 32"),
+        (Gemm(lambda acc: np.add(*fn.split(acc, 2))), BYTES, BYTES_IN_NZ, "second half"),
+    ],
+    ids=["fp4", "nz", "gated"],
+)
+def test_a_block_may_not_start_within_a_unit(gemm, a, b, message):
+    with pytest.raises(UnsupportedError, match=f"Cannot export.*{message}"):
+        gemm.plan(a, b).to_cpp()
+
+
+def test_groups_may_not_cut_bytes_whatever_the_planned_list():
+    b = quantize_mx(whole(2, 96, 130), "e2m1", -2)
+    with pytest.raises(UnsupportedError, match=r"groups along M.*byte of A"):
+        GroupedGemm(fn.relu).plan(FP4_BY_COLUMNS, b, groups=[32, 32]).to_cpp()
+
+
+def test_the_notes_say_what_an_export_brings():
+    plan = Gemm(lambda acc, x: fn.softmax(acc * x)).plan(whole(8, 32), whole(32, 32), x=whole(8, 1))
+    (note,) = (each.message for each in plan.findings if each.code == "upstream")
+    assert "column broadcasts, reductions" in note
