@@ -21,9 +21,11 @@ from catlass_py.errors import BudgetError
 from catlass_py.scheduler import BlockCoord, BlockScheduler
 from catlass_py.scheduler.host_rules import host_tail_split
 from catlass_py.scheduler.registry import as_scheduler
+from catlass_py.tuning import fitting
 from catlass_py.tuning.calibration import FITTED, Calibration
 from catlass_py.tuning.demand import Demand
 from catlass_py.tuning.estimates import demand_of
+from catlass_py.tuning.fitting import Observation, flatten, pairs_of, unflatten
 from catlass_py.tuning.timing import make_timeline
 from catlass_py.tuning.workload import make_workload
 
@@ -46,10 +48,6 @@ PRIOR = Calibration(
     reduction_us=2.0,
     dequant_launch_us=5.0,
 )
-PRIOR_WEIGHT = 0.04
-"""Moving a constant by a factor of e costs as much as an error of 4% on one row."""
-OUTLIER = 0.1
-"""Errors past this count linearly, not squared: some timings hold effects that nobody explains."""
 
 LEFT_OUT = {
     "A stays in L1": "keeping A in L1 is not modelled",
@@ -200,52 +198,9 @@ def read_timings():
         return [as_timing(line, row) for line, row in enumerate(csv.DictReader(stream), start=2)]
 
 
-def flatten(constants):
-    return np.hstack(constants)
-
-
-def unflatten(values):
-    numbers = iter(values.tolist())
-    return Calibration._make(
-        (next(numbers), next(numbers)) if isinstance(field, tuple) else next(numbers)
-        for field in PRIOR
-    )
-
-
-def pairs_of(timings):
-    """The places of each comparison's first row, and of each of its other rows."""
-    first = {}
-    for place, timing in enumerate(timings):
-        if first.setdefault(timing.comparison, place) != place:
-            yield first[timing.comparison], place
-
-
-def fit(timings, start=PRIOR, iterations=40):
-    """Levenberg-Marquardt on the logarithms of the constants, the times and the speed-ups."""
-    measured, prior = np.log([each.measured for each in timings]), np.log(flatten(PRIOR))
-    base, other = np.array(list(pairs_of(timings))).T
-
-    def residuals(point):
-        constants = unflatten(np.exp(point))
-        errors = np.log([each.predict(constants) for each in timings]) - measured
-        errors = np.concatenate([errors, errors[other] - errors[base]])
-        softened = errors * np.sqrt(2 / (1 + np.hypot(1, errors / OUTLIER)))
-        return np.concatenate([softened, PRIOR_WEIGHT * (point - prior)])
-
-    point, damping, nudge = np.log(flatten(start)), 0.01, 1e-3
-    now, identity = residuals(point), np.eye(len(prior))
-    for _ in range(iterations):
-        slopes = np.array([residuals(point + nudge * axis) - now for axis in identity]) / nudge
-        while damping < 100:
-            step = np.linalg.solve(slopes @ slopes.T + damping * identity, -slopes @ now)
-            trial = residuals(point + step)
-            if trial @ trial < now @ now:
-                break
-            damping *= 4
-        if now @ now - trial @ trial < 1e-6:
-            break
-        point, now, damping = point + step, trial, damping / 4
-    return unflatten(np.exp(point))
+def fit(timings, **options):
+    observed = [Observation(each.demand, each.measured, each.comparison) for each in timings]
+    return fitting.fit(observed, PRIOR, **options)
 
 
 def predict_unseen(timings, part):
@@ -270,7 +225,8 @@ def errors_of(timings, predicted, *, scheduling_only):
     ratios = [time / each.measured for each, time in zip(timings, predicted, strict=True)]
     counts = [each.is_scheduling or not scheduling_only for each in timings]
     times = [abs(ratio - 1) for ratio in itertools.compress(ratios, counts)]
-    gains = [abs(ratios[a] / ratios[b] - 1) for a, b in pairs_of(timings) if counts[a]]
+    pairs = pairs_of(each.comparison for each in timings)
+    gains = [abs(ratios[a] / ratios[b] - 1) for a, b in pairs if counts[a]]
     return Errors(
         len(times), statistics.median(times), max(times), len(gains), np.mean(gains), max(gains)
     )
@@ -302,7 +258,7 @@ def print_rows(timings, unseen):
 
 def print_constants(constants):
     print("\nThe fit, for catlass_py/tuning/calibration.py\nFITTED = Calibration(")
-    rounded = unflatten(np.array([float(f"{value:.3g}") for value in flatten(constants)]))
+    rounded = unflatten(np.array([float(f"{value:.3g}") for value in flatten(constants)]), PRIOR)
     for name, value in rounded._asdict().items():
         print(f"    {name}={value},")
     drift = np.abs(flatten(FITTED) / flatten(rounded) - 1).max()
@@ -330,7 +286,7 @@ def main():
     fitted = [each for each in timings if not each.remark]
     unseen = predict_unseen(fitted, "comparison")
     print_rows(timings, {each.line: time for each, time in zip(fitted, unseen, strict=True)})
-    print_constants(fit(fitted))
+    print_constants(fit(fitted, restarts=3))
     print_errors(fitted, unseen)
 
 

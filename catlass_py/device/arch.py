@@ -64,6 +64,8 @@ class Arch:
     """CATLASS's name for the chip, where that is not its family's."""
     assumed: tuple[str, ...] = ()
     """The fields for which the vendor gives no figure, so that the family's stands in."""
+    constants: tuple[tuple[str, float], ...] = ()
+    """The cost model's constants that were fitted to this very chip, by name."""
 
     @property
     def tag(self) -> str:

@@ -69,6 +69,15 @@ def of_chip(pair: tuple[float, float], arch: Arch) -> float:
     return pair[arch.family == A950]
 
 
+def constants_of(arch: Arch) -> Calibration:
+    """The constants to estimate with: the chip's own where it has them, and otherwise ours."""
+    own = dict(arch.constants)
+    return Calibration._make(
+        ours if name not in own else (own[name],) * 2 if isinstance(ours, tuple) else own[name]
+        for name, ours in FITTED._asdict().items()
+    )
+
+
 # Printed by benchmarks/cost_model.py. Fit again after any change to the model.
 FITTED = Calibration(
     launch_us=4.29,

@@ -17,7 +17,7 @@ from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.planning import plan_schedule
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.scheduler.schedule import CORE, Schedule
-from catlass_py.tuning.calibration import FITTED
+from catlass_py.tuning.calibration import constants_of
 from catlass_py.tuning.demand import Demand, measure, runs_of_cores
 from catlass_py.tuning.timing import Timeline, critical_path, make_timeline
 from catlass_py.tuning.workload import Workload, make_workload, refuse_unmodelled
@@ -198,7 +198,7 @@ def demand_of(workload: Workload, scheduler: ConfiguredScheduler) -> Demand:
 
 def estimate_on(workload: Workload, scheduler: ConfiguredScheduler) -> Estimate:
     demand = demand_of(workload, scheduler)
-    schedule, timeline = demand.schedule, make_timeline(demand, FITTED)
+    schedule, timeline = demand.schedule, make_timeline(demand, constants_of(workload.problem.arch))
     cores = schedule.table[:, CORE]
 
     def by_core(values: Array | None) -> tuple[Any, ...]:

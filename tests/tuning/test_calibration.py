@@ -33,7 +33,7 @@ def test_wrong_constants_miss_them(fitted):
 
 def test_the_constants_are_where_the_fit_rests(fitted):
     assert not any("grade=C" in each.row["notes"] for each in fitted)
-    again = cost_model.fit(fitted, start=FITTED, iterations=1)
+    again = cost_model.fit(fitted, start=FITTED)
     np.testing.assert_allclose(cost_model.flatten(again), cost_model.flatten(FITTED), rtol=0.03)
 
 
