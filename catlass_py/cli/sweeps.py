@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from catlass_py._support.extras import require
+from catlass_py._support.figures import picture_format, write_picture
 from catlass_py._support.files import replacing
 from catlass_py._support.text import counted, format_table
 from catlass_py.cli.options import (
@@ -125,8 +126,8 @@ def run_sweep(
         # `estimates` is the last shape's, and is shown only where that is the only shape.
         for name, stream in streams.items():
             if name in _PICTURES:
-                kind = pictures.picture_format(getattr(args, name))
-                pictures.write_picture(_draw(name, estimates), stream, kind)
+                kind = picture_format(getattr(args, name))
+                write_picture(_draw(name, estimates), stream, kind)
             elif name == "trace":
                 stream.write(format_trace(estimates[0]).encode())
             else:
@@ -160,7 +161,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
         if path == STDOUT:
             raise ArgumentError(f"{option} needs the name of a file.")
         if name in _PICTURES:
-            pictures.picture_format(path)
+            picture_format(path)
             require("matplotlib", extra="plot", feature=option)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -20,11 +20,11 @@ from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.results import Results
 from catlass_py.device import reductions
 from catlass_py.device.casts import cast, round_to_hf32, scalar_as
-from catlass_py.device.formats import Array, wide_type
+from catlass_py.device.formats import FLOAT64, Array, DType, wide_type
 from catlass_py.device.matrices import Matrix
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Read, Reduce, View, Write
-from catlass_py.epilogue.meaning.maps import ACCUMULATOR
+from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.epilogue.meaning.passes import Round, rounds_of
 from catlass_py.host.inputs import batch_item
 from catlass_py.testing import intervals
@@ -34,52 +34,77 @@ from catlass_py.testing.values import widened
 
 def bounds_of(plan: Plan, operands: Pair, arguments: Arguments) -> list[Interval]:
     """An interval for each of `plan.outputs`."""
+    sums = (accumulator_of(plan, operands, index, _product) for index in np.ndindex(*plan.batch))
+    return evaluate(plan, arguments, sums, Item)[0]
+
+
+def evaluate(
+    plan: Plan, arguments: Arguments, accumulators: Iterable[Interval], kind: Callable[..., Item]
+) -> tuple[list[Interval], list[dict[Source, Array]]]:
+    """The outputs, from each item's accumulator. Also all tensors, with low and high results."""
     # The codes and the scales of an MX output stay apart, as they are on a device.
     outputs = tuple(each._replace(mx=None) for each in plan.graph.outputs)
     plan = attrs.evolve(plan, graph=attrs.evolve(plan.graph, outputs=outputs, returns_tuple=True))
     ends = [Results(plan, Interface(plan.graph), arguments, staged=True) for _ in Interval._fields]
     with np.errstate(all="ignore"):
-        items = [_Item(plan, index, operands, ends) for index in np.ndindex(*plan.batch)]
+        pairs = zip(np.ndindex(*plan.batch), accumulators, strict=True)
+        items = [kind(plan, index, accumulator, ends) for index, accumulator in pairs]
         for round in rounds_of(plan.graph.meaning):
             for item in items:
                 item.run(round)
             for results in ends:
                 results.settle(round)
     low, high = ([widened(each) for each in results.finish()] for results in ends)
-    return list(map(Interval, low, high))
+    return list(map(Interval, low, high)), [results.tensors for results in ends]
 
 
-def _products(plan: Plan, a: Matrix, b: Matrix, index: tuple[int, ...]) -> Iterator[Interval]:
-    """The accumulator of each group of rows."""
+def factors_of(
+    plan: Plan, operands: Pair, index: tuple[int, ...], dtype: DType = FLOAT64
+) -> tuple[Array, Array]:
+    """The numbers that the cube multiplies for one item. B has an axis for groups of rows."""
 
     def values(matrix: Matrix) -> Array:
         if not isinstance(matrix, np.ndarray):
-            return widened(matrix.dequantize())
-        return widened(round_to_hf32(matrix, plan.arch) if plan.operands.hf32 else matrix)
+            matrix = matrix.dequantize()
+        return cast(round_to_hf32(matrix, plan.arch) if plan.operands.hf32 else matrix, dtype)
 
-    left, right, dtype = values(a), values(b), plan.operands.accumulator
+    left, right = (batch_item(each, index) for each in operands)
     if plan.depths is not None:
         ks = slice(sum(plan.depths[: index[0]]), sum(plan.depths[: index[0] + 1]))
         left, right = left[:, ks], right[ks]
+    return values(left), values(right)
+
+
+def accumulator_of(
+    plan: Plan,
+    operands: Pair,
+    index: tuple[int, ...],
+    multiply: Callable[[Array, Array, DType], Interval],
+) -> Interval:
+    """That of one item, from the product of each group of rows."""
+    (left, right), dtype = factors_of(plan, operands, index), plan.operands.accumulator
     tops = itertools.accumulate(plan.schedule.groups or (plan.m,), initial=0)
-    for group, (top, bottom) in enumerate(itertools.pairwise(tops)):
-        x, y = left[top:bottom], right[group] if right.ndim == 3 else right
-        total, step = x @ y, intervals.quantum(x, 1) * intervals.quantum(y, 0)
-        # Besides the K - 1 additions, the products of each sign may round.
-        error = intervals.summing_error(len(y) + 1, total, abs(x) @ abs(y), step, dtype)
-        yield Interval(total, total).padded(error).rounded(dtype)
+    products = (
+        multiply(left[top:bottom], right[group] if right.ndim == 3 else right, dtype)
+        for group, (top, bottom) in enumerate(itertools.pairwise(tops))
+    )
+    return Interval(*map(np.concatenate, zip(*products, strict=True)))
 
 
-class _Item:
+def _product(x: Array, y: Array, dtype: DType) -> Interval:
+    total, step = x @ y, intervals.quantum(x, 1) * intervals.quantum(y, 0)
+    # Besides the K - 1 additions, the products of each sign may round.
+    error = intervals.summing_error(len(y) + 1, total, abs(x) @ abs(y), step, dtype)
+    return Interval(total, total).padded(error).rounded(dtype)
+
+
+class Item:
     """One matrix of the batch. `ends` hold the call's tensors, with low and with high results."""
 
     def __init__(
-        self, plan: Plan, index: tuple[int, ...], operands: Pair, ends: Sequence[Results]
+        self, plan: Plan, index: tuple[int, ...], accumulator: Interval, ends: Sequence[Results]
     ) -> None:
-        self._plan, self._index, self._ends = plan, index, ends
-        a, b = (batch_item(each, index) for each in operands)
-        products = zip(*_products(plan, a, b, index), strict=True)
-        self._accumulator = Interval(*map(np.concatenate, products))
+        self._plan, self._index, self._accumulator, self._ends = plan, index, accumulator, ends
 
     def run(self, round: Round) -> None:
         plan, meaning = self._plan, self._plan.graph.meaning
@@ -98,21 +123,13 @@ class _Item:
         values: dict[int, Interval] = {}
         for number in meaning.needed_by(round.sinks):
             form = meaning.forms[number]
-            values[number] = self._value(form, [values[each] for each in form.operands])
+            values[number] = self.value(form, [values[each] for each in form.operands])
 
-    def _value(self, form: Form, operands: Sequence[Interval]) -> Interval:
-        match form:
-            case Read():
-                return self._read(form)
-            case Apply():
-                return _apply(form, operands)
-            case Convert():
-                return _convert(form, operands[0])
-            case View():
-                return Interval(*(_view(form, ends) for ends in zip(*operands, strict=True)))
-            case Reduce():
-                return _reduce(form, operands[0])
-        assert isinstance(form, Write)
+    def value(self, form: Form, operands: Sequence[Interval]) -> Interval:
+        if isinstance(form, Read):
+            return self._read(form)
+        if not isinstance(form, Write):
+            return value_of(form, operands)
         if form.base:
             self._scatter(form, operands[0])
         else:
@@ -164,15 +181,33 @@ class _Item:
         return max(math.prod(self._plan.batch) // matrices, 1)
 
 
-def _apply(form: Apply, inputs: Sequence[Interval]) -> Interval:
+def value_of(form: Form, operands: Sequence[Interval]) -> Interval:
+    """That of a form which reaches no tensor."""
+    match form:
+        case Apply():
+            return apply(form, operands, {})
+        case Convert():
+            return _convert(form, operands[0])
+        case View():
+            return Interval(*(_view(form, ends) for ends in zip(*operands, strict=True)))
+    assert isinstance(form, Reduce)
+    return _reduce(form, operands[0])
+
+
+def apply(form: Apply, inputs: Sequence[Interval], skipped: Mapping[int, int]) -> Interval:
+    """`skipped` has the steps that do nothing, each with the operand that it hands on."""
     program = form.program
     held = dict(zip(program.inputs, inputs, strict=True))
-    for step in program.steps:
+    for at, step in enumerate(program.steps):
         operands = [
             held[x] if isinstance(x, LocalTensor) else Interval.of([scalar_as(x, form.dtype)])
             for x in step.operands
         ]
-        held[program.dst] = intervals.execute(step.instruction, operands, form.dtype)
+        held[program.dst] = (
+            operands[skipped[at]]
+            if at in skipped
+            else intervals.execute(step.instruction, operands, form.dtype)
+        )
     return held[program.dst].each(lambda ends: np.broadcast_to(ends, inputs[0].low.shape))
 
 

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from catlass_py._support.source import warn_user
 from catlass_py._support.validate import whole_number
+from catlass_py.blocks.gemm import Gemm, GroupedGemm
+from catlass_py.blocks.plan.files import output_arrays
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.plan.walk import sub_block_rows
 from catlass_py.device.arrays import as_array
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import BFLOAT16, FLOAT8_E4M3, FLOAT8_E5M2, Array, DType
 from catlass_py.errors import ArgumentError
+from catlass_py.testing.bound_call import BoundCall
+from catlass_py.testing.diagnosis import Diagnosis, diagnose
 from catlass_py.testing.values import spell, widened
 
 _LONG_SUM = 2048
@@ -23,18 +28,33 @@ _FLOAT8_BITS = {FLOAT8_E4M3: 3, FLOAT8_E5M2: 2}
 _CLUSTER_SHARE = 0.9
 
 
-def assert_close(actual: object, golden: object, *, k: int, plan: Plan | None = None) -> None:
+def assert_close(
+    actual: object,
+    golden: object,
+    *,
+    k: int,
+    plan: Plan | None = None,
+    gemm: Gemm | GroupedGemm | None = None,
+    operands: Sequence[object] | None = None,
+    inputs: Mapping[str, object] | None = None,
+) -> None:
     """Raise an `AssertionError` unless every element meets the vendor's criterion for its type.
 
     `actual` decides the type, and `k` is the number of products in each sum. Unlike in CATLASS, a
     NaN or an infinity fails unless the golden has it too. The message says where the mismatches
     lie; with the call's `plan`, also in which tile, core or sub-block. The error's `mismatches` is
     a boolean array of the output's shape.
+
+    Given `gemm`, its `operands` as (a, b), and any other arguments of the call as `inputs`, the
+    message ends with what `diagnose` finds, which is also the error's `diagnosis`.
     """
     got, wanted = as_array(actual, "actual"), as_array(golden, "golden")
     k = whole_number("k", k)
     if plan is not None and not isinstance(plan, Plan):
         raise ArgumentError(f"plan must come from Gemm.plan, got {type(plan).__name__}.")
+    is_paired = isinstance(operands, tuple | list) and len(operands) == 2
+    if any(x is not None for x in (gemm, operands, inputs)) and not (gemm and is_paired):
+        raise ArgumentError("For a diagnosis, pass both gemm= and operands=(a, b).")
     if got.shape != wanted.shape:
         raise AssertionError(f"actual has shape {got.shape}, but golden has {wanted.shape}.")
     if got.dtype.kind in "iub":
@@ -47,12 +67,44 @@ def assert_close(actual: object, golden: object, *, k: int, plan: Plan | None = 
     if wrong.any():
         if plan is not None and wrong.shape[-2:] != (plan.m, plan.n):
             criterion += f" (plan is not used: its output is {plan.m}x{plan.n})"
-        error = AssertionError(
-            f"{wrong.sum()} of {wrong.size} {got.dtype} elements miss {criterion}.\n"
-            + describe_mismatches(got, wanted, wrong, plan)
-        )
-        vars(error).update(mismatches=wrong)
+        message = f"{wrong.sum()} of {wrong.size} {got.dtype} elements miss {criterion}.\n"
+        message += describe_mismatches(got, wanted, wrong, plan)
+        diagnosis = None
+        if gemm and operands:
+            diagnosis, words = _diagnosed(got, wanted, gemm, operands, inputs or {})
+            message += f"\n{words}"
+        error = AssertionError(message)
+        vars(error).update(mismatches=wrong, diagnosis=diagnosis)
         raise error
+
+
+def _diagnosed(
+    actual: Array,
+    golden: Array,
+    gemm: Gemm | GroupedGemm,
+    operands: Sequence[object],
+    inputs: Mapping[str, Any],
+) -> tuple[Diagnosis | None, str]:
+    """Of the output that the golden is nearest to. A fault in the call hides no mismatch."""
+    a, b = operands
+    try:
+        call = BoundCall(gemm, a, b, inputs)
+        results = output_arrays(call.plan, call.run())
+        misses = [
+            (
+                differs(
+                    x, widened(golden), _tolerance(widened(golden), x.dtype, _LONG_SUM)[0]
+                ).sum()
+                if x.shape == golden.shape
+                else golden.size + 1
+            )
+            for x in results
+        ]
+        dumps = tuple(actual if at == np.argmin(misses) else None for at in range(len(results)))
+        found = diagnose(dumps, gemm, a, b, **inputs)
+    except ArgumentError as error:
+        return None, f"There is no diagnosis. {error}"
+    return found, f"{found}" + " So the golden is not that of this call." * (found.cause is None)
 
 
 def _warn_if_drowned(actual: Array, golden: Array, allowed: Array, k: int) -> None:

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import textwrap
-import warnings
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from catlass_py._support.extras import require
-from catlass_py._support.files import replacing
+from catlass_py._support.figures import Destination, canvas, matplotlib, saved
 from catlass_py._support.text import counted, printable
-from catlass_py._support.validate import one_of
 from catlass_py.device.formats import Array
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.schedule import CORE, Schedule
@@ -26,7 +21,6 @@ from catlass_py.tuning.timing import TILE_BOUNDS
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Destination: TypeAlias = str | os.PathLike[str] | None
 
 # Told apart with any common colour blindness.
 _COLOURS = {
@@ -62,7 +56,7 @@ def plot_tile_map(source: Estimate | Schedule, path: Destination = None) -> Figu
 
     inches = 6.4, float(np.clip(6.4 * m / max(n, 1), 1.5, 6.4))
     facts = f"{counted(schedule.tile_count, 'tile')} on {counted(schedule.cores, 'core')}"
-    figure, axes = _canvas(f"{schedule.name}, {m}×{n}×{k}: {facts}", inches[1] + 0.7)
+    figure, axes = canvas(f"{schedule.name}, {m}×{n}×{k}: {facts}", inches[1] + 0.7)
     palette = _core_palette(schedule.cores)
     _add_boxes(axes, left, top, width, tiles.m, palette(tiles.core))
     for boundary in np.cumsum(schedule.groups or ())[:_MOST_LABELS]:
@@ -75,13 +69,13 @@ def plot_tile_map(source: Estimate | Schedule, path: Destination = None) -> Figu
             corner, size = (left[index], top[index]), min(8, points[index] / 3 + 1)
             placing = {"xytext": (1.5, -1.5), "textcoords": "offset points", "va": "top"}
             axes.annotate(str(tiles.core[index]), corner, fontsize=size, color=_INK, **placing)
-    key = _module("cm").ScalarMappable(cmap=palette)
+    key = matplotlib("cm").ScalarMappable(cmap=palette)
     key.set_clim(-0.5, schedule.cores - 0.5)
     figure.colorbar(key, ax=axes, label="core", ticks=_whole_ticks(), fraction=0.03, pad=0.02)
     axes.set(xlim=(0, max(n, 1)), ylim=(max(m, 1), 0), xlabel="N", ylabel="M")
     axes.xaxis.set_major_locator(_tile_ticks(n, schedule.cube_tile.n))
     axes.yaxis.set_major_locator(_tile_ticks(m, schedule.cube_tile.m))
-    return _saved(figure, path)
+    return saved(figure, path)
 
 
 def plot_timeline(estimate: Estimate, path: Destination = None) -> Figure:
@@ -89,7 +83,7 @@ def plot_timeline(estimate: Estimate, path: Destination = None) -> Figure:
     timeline, cores = timeline_of(estimate), estimate.schedule.cores
     title = f"{estimate.name}: {estimate.time_us:.1f} µs estimated, bound by {estimate.bound}"
     title += " (assumed figures)" if estimate.arch.assumed else ""
-    figure, axes = _canvas(title, float(np.clip(1.4 + 0.12 * cores, 2.4, 9)))
+    figure, axes = canvas(title, float(np.clip(1.4 + 0.12 * cores, 2.4, 9)))
     core, every_core = estimate.schedule.table[:, CORE], np.arange(cores)
     has_epilogue = timeline.epilogue_end > timeline.epilogue_start
     share = 0.55 if has_epilogue.any() or timeline.reduction or timeline.later_us else 0.84
@@ -114,7 +108,7 @@ def plot_timeline(estimate: Estimate, path: Destination = None) -> Figure:
     axes.set_ylabel("core")
     axes.yaxis.set_major_locator(_whole_ticks())
     _add_legend(figure)
-    return _saved(figure, path)
+    return saved(figure, path)
 
 
 def plot_comparison(estimates: Iterable[Estimate], path: Destination = None) -> Figure:
@@ -125,7 +119,7 @@ def plot_comparison(estimates: Iterable[Estimate], path: Destination = None) -> 
     m, n, k = shown[0]._workload.shape
     problem = shown[0]._workload.problem
     title = f"{m}×{n}×{k}, {problem.operands.type_name}, {problem.arch.caption}"
-    figure, axes = _canvas(title, min(1.4 + 0.5 * len(shown), 40))
+    figure, axes = canvas(title, min(1.4 + 0.5 * len(shown), 40))
     places, left = np.arange(len(shown)), np.zeros(len(shown))
     for name, colour in _COLOURS.items():
         times = np.array([each.breakdown[name] for each in shown])
@@ -139,45 +133,14 @@ def plot_comparison(estimates: Iterable[Estimate], path: Destination = None) -> 
     axes.set(xlim=(0, left.max() * 1.12), ylim=(len(shown) - 0.5, -0.5), xlabel="estimated µs")
     axes.spines[["top", "right"]].set_visible(False)
     _add_legend(figure)
-    return _saved(figure, path)
-
-
-def picture_format(path: str | os.PathLike[str]) -> str:
-    return one_of("picture type", Path(path).suffix, (".png", ".svg", ".pdf"))[1:]
-
-
-def write_picture(figure: Figure, stream: BinaryIO, kind: str) -> None:
-    with warnings.catch_warnings():
-        # A name in a script that the font lacks shows as boxes, which says as much.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(stream, format=kind, dpi=110)
-
-
-def _saved(figure: Figure, path: Destination) -> Figure:
-    if path is not None:
-        kind = picture_format(path)
-        with replacing(path) as stream:
-            write_picture(figure, stream, kind)
-    return figure
-
-
-def _module(name: str) -> Any:
-    return require(f"matplotlib.{name}", extra="plot", feature="Drawing")
-
-
-def _canvas(title: str, height: float) -> tuple[Figure, Any]:
-    figure = _module("figure").Figure(figsize=(7.4, height), layout="constrained")
-    axes = figure.add_subplot()
-    axes.set_title(printable(title), loc="left", fontsize=11, parse_math=False)
-    axes.tick_params(labelsize=8)
-    return figure, axes
+    return saved(figure, path)
 
 
 def _add_boxes(axes: Any, left: Any, top: Any, width: Any, height: Any, colours: Any) -> Any:
     left, top, right, bottom = np.broadcast_arrays(left, top, left + width, top + height)
     corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
     is_dense = len(left) > _MOST_OUTLINES
-    boxes = _module("collections").PolyCollection(
+    boxes = matplotlib("collections").PolyCollection(
         corners.transpose(2, 0, 1),
         facecolors=colours,
         edgecolors="white",
@@ -190,8 +153,10 @@ def _add_boxes(axes: Any, left: Any, top: Any, width: Any, height: Any, colours:
 
 def _core_palette(cores: int) -> Any:
     """Pale, so that numbers and the path stay legible on it."""
-    hues = _module("colors").hsv_to_rgb([(0.8 * core / cores, 0.42, 0.96) for core in range(cores)])
-    return _module("colors").ListedColormap(hues)
+    hues = matplotlib("colors").hsv_to_rgb(
+        [(0.8 * core / cores, 0.42, 0.96) for core in range(cores)]
+    )
+    return matplotlib("colors").ListedColormap(hues)
 
 
 def _draw_path(axes: Any, x: Array, y: Array, core: Array) -> None:
@@ -205,11 +170,11 @@ def _draw_path(axes: Any, x: Array, y: Array, core: Array) -> None:
 
 
 def _whole_ticks() -> Any:
-    return _module("ticker").MaxNLocator(integer=True, min_n_ticks=1, steps=(1, 2, 4, 8, 10))
+    return matplotlib("ticker").MaxNLocator(integer=True, min_n_ticks=1, steps=(1, 2, 4, 8, 10))
 
 
 def _tile_ticks(extent: int, side: int) -> Any:
-    return _module("ticker").MultipleLocator(side * (extent // (8 * side + 1) + 1))
+    return matplotlib("ticker").MultipleLocator(side * (extent // (8 * side + 1) + 1))
 
 
 def _add_legend(figure: Figure) -> None:

@@ -14,7 +14,8 @@ from catlass_py.codegen.cpp.spelling import INDENT
 from catlass_py.device.cube import CubeTile
 from catlass_py.epilogue.meaning.catlass import catlass_node
 from catlass_py.epilogue.meaning.forms import Read
-from catlass_py.scheduler.planning import fill_params
+from catlass_py.scheduler.planning import fill_params, plan_schedule
+from catlass_py.scheduler.schedule import Schedule
 from catlass_py.scheduler.swizzle import IdentitySwizzleScheduler
 
 _EXAMPLES_BAND = 3
@@ -78,6 +79,20 @@ def _swizzle(spec: KernelSpec) -> tuple[CubeTile, int, int]:
     tile = CubeTile(params.base_m, params.base_n, params.l1_k, params.l0_k)
     tile.check(spec.operands, spec.arch, acc_in_ub=spec.acc_in_ub)
     return tile, _EXAMPLES_BAND, 0 if spec.m > spec.n else 1
+
+
+def default_schedule(spec: KernelSpec) -> Schedule:
+    """The tiles that this kernel runs in place of those of the default scheduler."""
+    tile, band, direction = _swizzle(spec)
+    swizzle = IdentitySwizzleScheduler.configure(
+        base_m=tile.m,
+        base_n=tile.n,
+        l1_k=tile.l1_k,
+        l0_k=tile.l0_k,
+        swizzle_offset=band,
+        swizzle_direction=direction,
+    )
+    return plan_schedule(swizzle, problem_of(spec))
 
 
 def _remarks(spec: KernelSpec) -> Iterator[str]:
