@@ -30,6 +30,7 @@ from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.visitors import TreeVisitor, Visitor
 from catlass_py.epilogue.nodes import VisitorAccLoad, VisitorAuxStore, VisitorCompute
 from catlass_py.epilogue.tracing import FusedFunction
+from catlass_py.epilogue.tracing.chip.generated_ops import Copy
 from catlass_py.epilogue.tracing.fused import graph_of, run_on
 from catlass_py.epilogue.tracing.language.capture import InputSpec, check_names, parameters_of
 from catlass_py.epilogue.tracing.matmul.leaves import Target
@@ -102,6 +103,10 @@ class Planner:
         check_destinations(plan.outputs, arguments.destinations, planning=True)
         named = self._described(call, plan.graph, arguments)
         plan = attrs.evolve(plan, named=named, is_traced=self.traces)
+        if self._options.epilogue is None:
+            load, store = graph.nodes
+            copied = TreeVisitor(store, TreeVisitor(VisitorCompute(Copy(), plan.c_type), load))
+            plan = attrs.evolve(plan, graph_for_export=build_graph(copied, plan.n).bind({}))
         return with_layouts(plan, call.a, call.b, arguments)
 
     def _described(

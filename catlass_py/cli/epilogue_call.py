@@ -11,10 +11,11 @@ from typing import Any
 
 import attrs
 
+from catlass_py._support.integers import ceil_div
 from catlass_py._support.text import printable
 from catlass_py._support.validate import did_you_mean, whole_number
 from catlass_py.blocks import Gemm, GroupedGemm, Plan
-from catlass_py.blocks.call.operands import Pair
+from catlass_py.blocks.call.operands import Pair, as_matrix
 from catlass_py.blocks.plan.files import indices_of
 from catlass_py.cli import options
 from catlass_py.cli.inputs import (
@@ -30,6 +31,7 @@ from catlass_py.cli.user_code import files_of, load_object
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import FLOAT16, FLOAT32, Array, Number, as_tensor_format
 from catlass_py.device.mx import as_mx_format
+from catlass_py.device.scaled import ScaledTensor
 from catlass_py.epilogue.compute.compute_fn import with_fields
 from catlass_py.epilogue.contract import ProblemShape, VisitorImpl
 from catlass_py.epilogue.graph.building import build_graph
@@ -61,6 +63,9 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     # A .npy file knows its own type, so the default applies only where there is none.
     parser.set_defaults(dtype=None)
     parser.add_argument("--mx", action="store_true", help="A and B are random MX tensors")
+    for operand in "ab":
+        meaning = f"{operand.upper()} has a random scale for each block, applied after the cube"
+        parser.add_argument(f"--scales-{operand}", metavar="ROWS,COLUMNS", help=meaning)
     options.add_groups(parser)
     parser.add_argument(
         "--group-axis", default="m", help="what the groups divide: m (default) or k"
@@ -103,6 +108,8 @@ class EpilogueCall:
     scripts: tuple[Path, ...]
     grouping: Mapping[str, Any]
     """The keywords that only a `GroupedGemm` takes."""
+    blocks: Mapping[str, tuple[int, ...]]
+    """The rows and columns that share a scale, for `a` and `b` if they have scales."""
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -124,7 +131,9 @@ class EpilogueCall:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HazardWarning)
             a, b = self.a.laid_out(layout_a), self.b.laid_out(layout_b)
-            return self.gemm.plan(a, b, inputs=specs, **self.grouping)
+            return self.gemm.plan(
+                self._scaled("a", a), self._scaled("b", b), inputs=specs, **self.grouping
+            )
 
     def load(self, plan: Plan, seed: int) -> tuple[Pair, dict[str, Array | Number]]:
         """The operands and the inputs, read or drawn."""
@@ -134,10 +143,22 @@ class EpilogueCall:
             name: x.load(f"input {name}", seed, indices.get(name)) if isinstance(x, Tensor) else x
             for name, x in self.inputs.items()
         }
-        return Pair(self.a.load_operand("a", seed), self.b.load_operand("b", seed)), inputs
+        a, b = (
+            as_matrix(self._scaled(name, each.load_operand(name, seed), seed), name)
+            for name, each in (("a", self.a), ("b", self.b))
+        )
+        return Pair(a, b), inputs
+
+    def _scaled(self, name: str, values: Any, seed: int | None = None) -> Any:
+        """The operand with its scales, which have no data without a seed."""
+        if (block := self.blocks.get(name)) is None:
+            return values
+        spec = TensorSpec((*values.shape[:-2], *map(ceil_div, values.shape[-2:], block)), FLOAT32)
+        scales = spec if seed is None else abs(Tensor(spec).load(f"scales of {name}", seed))
+        return ScaledTensor(values, scales, block=block)
 
     def seed_of(self, args: argparse.Namespace) -> int:
-        if all(each.file for each in self.tensors):
+        if all(each.file for each in self.tensors) and not self.blocks:
             options.warn_if_given(args, "seed", "every tensor comes from a file.")
         return whole_number("--seed", args.seed)
 
@@ -175,7 +196,16 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
         a, b = _as_mx(a), _as_mx(b)
     scripts = tuple(files_of(args.epilogue, args.scheduler))
     grouping = {} if groups is None else {"groups": groups, "group_list_type": args.group_list_type}
-    return EpilogueCall(gemm, a, b, inputs, scripts, grouping)
+    texts = {"a": args.scales_a, "b": args.scales_b}
+    blocks = {name: _block(text, name) for name, text in texts.items() if text is not None}
+    return EpilogueCall(gemm, a, b, inputs, scripts, grouping, blocks)
+
+
+def _block(text: str, operand: str) -> tuple[int, ...]:
+    block = options.parse_extents(text, option := f"--scales-{operand}")
+    if len(block) != 2 or min(block) < 1:
+        raise ArgumentError(f"{option} takes ROWS,COLUMNS from 1 on, as in 1,128; got {text!r}.")
+    return block
 
 
 def _as_mx(operand: Tensor) -> Tensor:

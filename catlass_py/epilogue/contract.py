@@ -221,4 +221,4 @@ def statement_of(node: VisitorImpl, member: int) -> Statement:
 
 def is_ours(function: Callable[..., Any]) -> bool:
     """Whether a class or a method is the library's own, and not a user's."""
-    return function.__module__.startswith("catlass_py.")
+    return (function.__module__ or "").startswith("catlass_py.")

@@ -6,6 +6,7 @@ errors are carried through the forms of the meaning as intervals.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from catlass_py.device.casts import cast, round_to_hf32, scalar_as
 from catlass_py.device.formats import FLOAT64, Array, DType, wide_type
 from catlass_py.device.matrices import Matrix
 from catlass_py.device.tensors import LocalTensor
+from catlass_py.device.views import ScaledView
 from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Read, Reduce, View, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.epilogue.meaning.passes import Round, rounds_of
@@ -34,7 +36,8 @@ from catlass_py.testing.values import widened
 
 def bounds_of(plan: Plan, operands: Pair, arguments: Arguments) -> list[Interval]:
     """An interval for each of `plan.outputs`."""
-    sums = (accumulator_of(plan, operands, index, _product) for index in np.ndindex(*plan.batch))
+    multiply = functools.partial(_product, is_scaled=bool(plan.operands.scale_depth))
+    sums = (accumulator_of(plan, operands, index, multiply) for index in np.ndindex(*plan.batch))
     return evaluate(plan, arguments, sums, Item)[0]
 
 
@@ -64,6 +67,8 @@ def factors_of(
     """The numbers that the cube multiplies for one item. B has an axis for groups of rows."""
 
     def values(matrix: Matrix) -> Array:
+        if isinstance(matrix, ScaledView) and matrix.widen is None:
+            matrix = widened(matrix.dequantize()) * widened(matrix.of_each(matrix.scale))
         if not isinstance(matrix, np.ndarray):
             matrix = matrix.dequantize()
         return cast(round_to_hf32(matrix, plan.arch) if plan.operands.hf32 else matrix, dtype)
@@ -91,10 +96,10 @@ def accumulator_of(
     return Interval(*map(np.concatenate, zip(*products, strict=True)))
 
 
-def _product(x: Array, y: Array, dtype: DType) -> Interval:
+def _product(x: Array, y: Array, dtype: DType, *, is_scaled: bool) -> Interval:
     total, step = x @ y, intervals.quantum(x, 1) * intervals.quantum(y, 0)
-    # Besides the K - 1 additions, the products of each sign may round.
-    error = intervals.summing_error(len(y) + 1, total, abs(x) @ abs(y), step, dtype)
+    # Besides the K - 1 additions, the products of each sign may round, and so may two scales.
+    error = intervals.summing_error(len(y) + 1 + 2 * is_scaled, total, abs(x) @ abs(y), step, dtype)
     return Interval(total, total).padded(error).rounded(dtype)
 
 

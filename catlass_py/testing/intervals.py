@@ -110,6 +110,8 @@ def _with_error(name: str, x: Interval, exact: Interval, dtype: DType) -> Interv
         slack += (x.high - x.low) ** 2 / 4
     if name == "tanh":  # (e - 1) / (e + 1) cancels near zero.
         slack += ulp(1.0, FLOAT32)
+    if name == "erf":  # The stated error of the vendor's quotient, which is 6 ulp just below 1.
+        slack += 3.6e-7
     low, high = exact.padded(slack)
     if name in _OVER_ONE_PLUS_EXP:
         overflows = -x.low >= math.log(range_of(dtype)[1])

@@ -18,6 +18,7 @@ from catlass_py.blocks.plan.project import project_of
 from catlass_py.cli import main
 from catlass_py.cpp.compiler import build
 from catlass_py.cpp.project.folder import RECORD, write_project
+from catlass_py.device import ScaledTensor
 from catlass_py.epilogue import (
     TreeVisitor,
     VisitorAccLoad,
@@ -194,8 +195,14 @@ def test_a_failure_leaves_no_folder(tmp_path):
         (Gemm, TensorSpec((2, 5, 64), "e4m3", mx=True), TensorSpec((64, 8), "e5m2", mx=True), {}),
         (partial(GroupedGemm, group_axis="k"), A, B, {"groups": [4, 20]}),
         (partial(Gemm, hf32=True), TensorSpec((5, 9), "f32"), TensorSpec((3, 9, 8), "f32"), {}),
+        (
+            Gemm,
+            ScaledTensor(TensorSpec((5, 96), "int8"), TensorSpec((5, 3), "f16"), block=(1, 32)),
+            ScaledTensor(TensorSpec((96, 8), "int8"), 0.5),
+            {},
+        ),
     ],
-    ids=["mx", "along k", "batch"],
+    ids=["mx", "along k", "batch", "scaled"],
 )
 def test_the_readme_asks_run_for_the_files_that_main_reads(
     tmp_path, monkeypatch, gemm, a, b, groups

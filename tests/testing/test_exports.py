@@ -125,7 +125,7 @@ def test_the_vendors_formulas_raise_no_alarm(arch, dtype):
         steps = fn.tanh, fn.erf, fn.sigmoid, fn.silu, fn.exp, fn.log, fn.rsqrt, fn.sin, fn.gelu
         return acc * 1, *(step(x) for step in steps), fn.gelu(x, approximate="tanh")
 
-    sizes = np.geomspace(1e-7, 120, 35 * 130)
+    sizes = np.append(np.geomspace(1e-7, 120, 20 * 130), np.linspace(3.5, 5.6, 15 * 130))
     x = np.concatenate([sizes, -sizes]).reshape(70, 130).astype(dtype)
     assert check_export(Gemm(functions, arch=arch), A, B, x=x).unequal
 

@@ -109,6 +109,14 @@ def _scaling_of(value: object, name: str) -> _Scaling:
     return _Scaling(depth=block[_K_AXES[name]])
 
 
+def scale_block(value: object) -> tuple[int, ...] | None:
+    """The rows and columns of an operand that share a scale, if it applies after the cube."""
+    if not isinstance(value, ScaledTensor | ScaledView) or value.widen is not None:
+        return None
+    block = block_of(value) if isinstance(value, ScaledTensor) else value.block
+    return tuple(map(min, block, value.shape[-2:]))
+
+
 def _scale_depth(a: int | None, b: int | None) -> int | None:
     depths = {depth for depth in (a, b) if depth not in (None, WHOLE)}
     if len(depths) > 1:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import attrs
 
 from catlass_py.blocks.call.arguments import Arguments, Interface
-from catlass_py.blocks.call.operands import Product, spec_of
+from catlass_py.blocks.call.operands import Product, scale_block, spec_of
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.plan.block_mmad import BlockMmad
 from catlass_py.blocks.plan.plan import Plan
@@ -111,6 +111,7 @@ def with_layouts(plan: Plan, a: object, b: object, arguments: Arguments) -> Plan
         inputs={at: TensorSpec(x.shape, x.dtype) for at, x in arguments.tensors.items()},
         layout_a=layout_of(a, "a"),
         layout_b=layout_of(b, "b"),
+        scale_blocks=(scale_block(a), scale_block(b)),
         tensor_layouts={
             at: layout_of(each, plan.graph.label(at.member)) for at, each in tensors.items()
         },

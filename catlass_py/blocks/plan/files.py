@@ -12,8 +12,8 @@ from catlass_py.blocks.call.arguments import Interface, input_name
 from catlass_py.blocks.call.operands import Pair
 from catlass_py.blocks.plan.planned import Planned
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.casts import scalar_as
-from catlass_py.device.formats import Array
+from catlass_py.device.casts import cast, scalar_as
+from catlass_py.device.formats import FLOAT32, Array
 from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
 from catlass_py.device.views import PackedView, ScaledView
@@ -43,8 +43,9 @@ def _stems(plan: Planned) -> Iterator[tuple[Key, str]]:
     yield from ((Key(INPUT, name), name) for name in inputs)
     yield from ((Key(GOLDEN, at), GOLDEN + x) for at, x in enumerate(output_suffixes(plan)))
     yield from ((Key(INPUT, name), name) for name in _loaded_numbers(plan))
-    if plan.operands.mx:
-        yield from ((Key(OPERAND, name), name) for name in ("a_scales", "b_scales"))
+    for name, block in zip(("a_scales", "b_scales"), plan.scale_blocks, strict=True):
+        if block or plan.operands.mx:
+            yield Key(OPERAND, name), name
     if groups_of(plan) is not None:
         yield Key(GROUPS, GROUPS), GROUPS
     yield from ((Key(RESULT, at), RESULT + x) for at, x in enumerate(output_suffixes(plan)))
@@ -83,13 +84,16 @@ def input_arrays(plan: Planned, operands: Pair, inputs: Mapping[str, Any]) -> di
     for name, operand in zip("ab", operands, strict=True):
         if isinstance(operand, MxTensor):
             arrays[Key(OPERAND, f"{name}_scales")] = operand.scales
+        elif isinstance(operand, ScaledView):
+            arrays[Key(OPERAND, f"{name}_scales")] = cast(operand.scale, FLOAT32)
     if (groups := groups_of(plan)) is not None:
         arrays[Key(GROUPS, GROUPS)] = np.cumsum(groups, dtype=np.int64)
     return arrays
 
 
 def _elements(matrix: Matrix) -> Array:
-    assert not isinstance(matrix, ScaledView), "Neither run nor an export takes scaled operands."
+    if isinstance(matrix, ScaledView):
+        return _elements(matrix.values)
     if isinstance(matrix, PackedView):
         return matrix.elements()
     return matrix.codes if isinstance(matrix, MxTensor) else matrix

@@ -48,6 +48,8 @@ class Planned:
     """The type in which the cube hands C to the epilogue."""
     node_workspace_sizes: tuple[int, ...]
     scheduler_is_default: bool
+    graph_for_export: Graph | None = None
+    """With no epilogue, `graph` stores the buffer that it loads, which races on a device."""
     named: Mapping[str, TensorSpec | Number] = attrs.field(factory=dict)
     """The epilogue's arguments by name, as the call gave them."""
     is_traced: bool = False
@@ -55,8 +57,10 @@ class Planned:
     layout_a: Layout = DENSE
     """How A lies in memory: its `order`, and its `leading` dimension if it has gaps."""
     layout_b: Layout = DENSE
+    scale_blocks: tuple[tuple[int, ...] | None, ...] = (None, None)
+    """For A and for B, the rows and columns that share a scale which applies after the cube."""
     tensor_layouts: Mapping[Source, Layout] = attrs.field(factory=dict)
-    """The same for each tensor that the call gave a node."""
+    """The layout of each tensor that the call gave a node."""
     operand_shapes: tuple[tuple[int, ...], ...] = ()
     """Those of A and B, with their leading axes."""
     inputs: Mapping[Source, TensorSpec] = attrs.field(factory=dict)

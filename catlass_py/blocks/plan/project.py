@@ -21,6 +21,7 @@ from catlass_py.blocks.plan.files import (
 from catlass_py.blocks.plan.planned import Planned
 from catlass_py.codegen.cpp import KernelSpec, export_of
 from catlass_py.codegen.cpp.export import Buffer, Export
+from catlass_py.codegen.cpp.relayout import with_graph
 from catlass_py.cpp.project.contents import Binding, Project, Result
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import is_integer
@@ -29,7 +30,11 @@ from catlass_py.epilogue.meaning.forms import Convert, Write
 
 def export_of_plan(plan: Planned) -> Export:
     """The kernel's text, with what a host must know to launch it."""
-    return export_of(KernelSpec(**{x: getattr(plan, x) for x in attrs.fields_dict(KernelSpec)}))
+    spec = KernelSpec(**{x: getattr(plan, x) for x in attrs.fields_dict(KernelSpec)})
+    if graph := plan.graph_for_export:
+        layouts = dict(zip(graph.outputs[0].targets, spec.tensor_layouts.values(), strict=False))
+        spec = with_graph(attrs.evolve(spec, tensor_layouts=layouts), graph)
+    return export_of(spec)
 
 
 def project_of(plan: Planned, epilogue: str | None = None) -> Project:
@@ -88,6 +93,9 @@ def _run_options(plan: Planned) -> Iterator[list[str]]:
         yield ["--a", _described(a)]
     if b.ndim > 2 + (plan.schedule.groups is not None) or b.format is not a.format:
         yield ["--b", _described(b)]
+    for name, block in zip("ab", plan.scale_blocks, strict=True):
+        if block:
+            yield [f"--scales-{name}", _listed(block)]
     for name, each in plan.named.items():
         if name not in plan.graph.captured:
             yield [

@@ -120,7 +120,7 @@ def cube_types(spec: KernelSpec, parameters: Parameters, tile: CubeTile) -> str:
         tag=spec.arch.tag,
         a=type_name(operands.a),
         b=type_name(operands.b),
-        c=type_name(spec.c_type),
+        c=type_name(operands.product_type if operands.scale_depth else spec.c_type),
         policy=policy,
         copy=f"Packed{'Mx' * operands.mx}TileCopyTla{'ToUB' * spec.acc_in_ub}",
         tag_a=tags[0],

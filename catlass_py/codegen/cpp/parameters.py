@@ -14,7 +14,7 @@ from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.cube import MX_BLOCK, Operands
 from catlass_py.device.exact_casts import E8M0
 from catlass_py.device.formats import FORMATS, Format
-from catlass_py.device.layouts import COLUMN, DENSE, ROW, STRIDED, Layout
+from catlass_py.device.layouts import COLUMN, DENSE, ROW, STRIDED, ZN, Layout
 from catlass_py.epilogue.compute.scalar import Scalar
 from catlass_py.epilogue.contract import signature_of
 from catlass_py.epilogue.graph.graph import Graph
@@ -89,6 +89,8 @@ class Parameters:
         self.buffers: list[Buffer] = []
         self.to_copy: list[str] = []
         """The pointers whose tensors were planned in a layout that the kernel cannot follow."""
+        self.scales: dict[str, Buffer] = {}
+        """Those that apply after the cube, by the role of their operand."""
         self._leading: list[Parameter] = []
         self._taken: set[str] = set()
         self.a = self._add_operand("a", spec.operands.a, spec.layout_a, spec.operand_shapes[0])
@@ -153,7 +155,9 @@ class Parameters:
         can_follow = layout == operand_layout(layout, self._spec.operands)
         buffer = Buffer("", role, None, shape, format, layout)
         buffer = self._add_laid_out(name, buffer, f"Element{name} {extents}", can_follow=can_follow)
-        if is_mx:
+        if block := self._spec.scale_blocks["ab".index(role)]:
+            self._add_scales(buffer, block)
+        elif is_mx:
             *lead, rows, cols = shape
             blocks = ceil_div(self._spec.k, MX_BLOCK)
             own = (*lead, rows, blocks) if role == "a" else (*lead, blocks, cols)
@@ -161,6 +165,16 @@ class Parameters:
             scales = Buffer(f"ptrScalesOf{name}", of, None, own, E8M0, buffer.layout)
             self._add(scales, f"e8m0 {own}, {buffer.layout}, with the blocks in pairs")
         return Tensor(buffer, shape)
+
+    def _add_scales(self, operand: Buffer, block: tuple[int, ...]) -> None:
+        shape = (*operand.shape[:-2], *map(ceil_div, operand.shape[-2:], block))
+        layout = Layout(ROW if operand.layout.order in (ROW, ZN) else COLUMN)
+        role: Any = f"{operand.role}_scales"
+        name = f"ptrScalesOf{operand.role.upper()}"
+        scales = Buffer(name, role, None, shape, FORMATS["float32"], layout)
+        self.scales[operand.role] = self._add(
+            scales, f"float {shape}, {layout}, for blocks of {block}"
+        )
 
     def _add_node_tensors(self, forms: Mapping[int, Form]) -> None:
         spec, graph = self._spec, self._spec.graph

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import attrs
+
 from catlass_py.codegen.cpp.spec import KernelSpec
 from catlass_py.codegen.cpp.spelling import cannot_export
 from catlass_py.device.arch import A2
@@ -17,11 +19,13 @@ def check_exportable(spec: KernelSpec) -> None:
     schedule = spec.schedule
     if schedule.shapes is not None and spec.depths is None:
         raise cannot_export("a list of shapes", "Export each problem with Gemm.")
-    if need := spec.operands.special_need:
+    if need := attrs.evolve(spec.operands, scale_depth=None).special_need:
         raise cannot_export(need, "the CATLASS types for it have not been described to us.")
     extents = (spec.m, spec.n * spec.operands.b_panels, spec.k, *spec.batch)
-    if not all(0 < each <= _LARGEST_EXTENT for each in extents) or spec.groups == ():
+    if not all(0 < each <= _LARGEST_EXTENT for each in extents):
         raise cannot_export(f"the extents {extents}", "each must be from 1 to 2**31 - 1.")
+    if spec.groups == ():
+        raise cannot_export("an empty group list", "Plan with as many groups as the device has.")
     if schedule.splits_k and (spec.depths or spec.c_type != spec.operands.accumulator):
         what = "groups along K" if spec.depths else f"an accumulator in {spec.c_type}"
         raise cannot_export(f"a split of K with {what}", "Choose a scheduler that keeps K whole.")

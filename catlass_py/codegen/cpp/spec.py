@@ -33,6 +33,7 @@ class KernelSpec:
     layout_a: Layout
     layout_b: Layout
     operand_shapes: tuple[tuple[int, ...], ...]
+    scale_blocks: tuple[tuple[int, ...] | None, ...]
     tensor_layouts: Mapping[Source, Layout]
     inputs: Mapping[Source, TensorSpec]
     outputs: tuple[TensorSpec, ...]
@@ -59,10 +60,10 @@ class Buffer(NamedTuple):
     """`groups` is cumulative. `tables` is the text's array `kernelTables`."""
     source: Source | None
     shape: tuple[int, ...]
-    """As the plan has it. That of scales is (..., M, blocks) or (..., blocks, N)."""
+    """As the plan has it. Scales have an element for each block of their operand."""
     format: Format
     layout: Layout
-    """As the kernel takes it. Scales have the order of their operand, and pairs of blocks."""
+    """As the kernel takes it. Scales have the order of their operand, and MX's come in pairs."""
     leading: str | None = None
     """The parameter that holds its leading dimension, unless it is dense."""
     output: int | None = None

@@ -34,6 +34,7 @@ def suffices(spec: KernelSpec) -> bool:
     meaning, forms = spec.graph.meaning, forms_of(spec.graph)
     return (
         not (spec.groups or spec.batch or spec.operands.mx or meaning.b_panels > 1)
+        and not spec.operands.scale_depth
         and (spec.scheduler_is_default or spec.schedule.scheduler.cls is IdentitySwizzleScheduler)
         and meaning.is_one_loop
         and all(map(visitor_of, forms.values()))

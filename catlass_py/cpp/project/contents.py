@@ -141,7 +141,7 @@ def _quoted(word: str) -> str:
 def _layout(buffer: Buffer) -> str:
     *batch, rows, columns = (1, 1, *buffer.shape)
     name = _LAYOUTS[buffer.layout.order]
-    if buffer.role.endswith("_scales"):
+    if buffer.role.endswith("_scales") and buffer.format.bits == 8:
         name = f"ScalesOf{name}{buffer.role[0].upper()}"
     shape = f"{{{math.prod(batch)}, {rows}, {columns}, {buffer.format.bits}}}"
     leading = buffer.layout.leading

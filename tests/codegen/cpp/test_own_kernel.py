@@ -8,9 +8,10 @@ import pytest
 
 from catlass_py import Gemm, GroupedGemm, fn
 from catlass_py.blocks.call.operands import Pair
-from catlass_py.device import pack, quantize_mx
-from catlass_py.errors import UnsupportedError
-from catlass_py.scheduler import SwatScheduler
+from catlass_py.device import ScaledTensor, pack, quantize_mx
+from catlass_py.epilogue import TreeVisitor, VisitorAccLoad, VisitorAuxStore
+from catlass_py.errors import HazardWarning, UnsupportedError
+from catlass_py.scheduler import SplitKScheduler, SwatScheduler
 from catlass_py.scheduler.schedule import M_OFFSET
 from catlass_py.testing import check_export
 from catlass_py.testing.exports import check_plan
@@ -112,6 +113,17 @@ CASES = {
         quantize_mx(whole(2, 96, 72), "e2m1", axis=-2),
         {"groups": [23, 17]},
     ),
+    "block scales in groups": Case(
+        GroupedGemm(gated, arch=A2),
+        ScaledTensor(whole(40, 150, dtype="int8"), scales(40, 3), block=(1, 64)),
+        ScaledTensor(whole(3, 100, 150, dtype="int8"), scales(3, 5, 3), block=(20, 64)).T,
+        {"groups": [1, 0, 36]},
+    ),
+    "split K, across the scales of B alone and with acc_in_ub": Case(
+        Gemm(scheduler=SplitKScheduler.configure(split_k_factor=3, l1_k=96), acc_in_ub=True),
+        whole(2, 33, 700, dtype="float8_e4m3fn"),
+        ScaledTensor(whole(700, 50, dtype="float8_e4m3fn"), scales(11, 50), block=(64, 1)),
+    ),
     "rankings of a long row": Case(Gemm(ranked, compute_length=256), whole(5, 16), whole(16, 1500)),
     "runs that the vector unit cannot reduce": Case(
         Gemm(
@@ -130,7 +142,7 @@ def test_it_agrees_with_checked_mode(name):
     gemm, a, b, arguments = CASES[name]
     report = check_export(gemm, a, b, **arguments)
     assert name == "stream K" or not report.unequal
-    assert report.plan.schedule.splits_k == (name in ("split K", "stream K"))
+    assert report.plan.schedule.splits_k == name.startswith(("split K", "stream K"))
 
 
 def test_the_group_list_is_read_at_run_time():
@@ -198,3 +210,19 @@ def test_the_notes_say_what_an_export_brings():
     plan = Gemm(lambda acc, x: fn.softmax(acc * x)).plan(whole(8, 32), whole(32, 32), x=whole(8, 1))
     (note,) = (each.message for each in plan.findings if each.code == "upstream")
     assert "column broadcasts, reductions" in note
+
+
+def test_a_matmul_with_no_epilogue_does_not_store_its_load():
+    a, b, out = whole(70, 8), whole(8, 130), np.zeros((70, 160), "float32")[:, :130]
+    report = check_export(Gemm(), a, b, out=out)
+    assert np.array_equal(report.outputs[0], a @ b)
+    assert "VisitorCompute<Ops::Copy" in (text := report.plan.to_cpp())
+    assert " = 160)" in text
+
+
+@pytest.mark.parametrize("in_ub", [False, True])
+def test_it_waits_for_a_store_of_a_loaded_buffer(in_ub):
+    graph = TreeVisitor(VisitorAuxStore("float32"), VisitorAccLoad("float32"))
+    gemm = Gemm(graph, scheduler=SMALL, cores=1, acc_in_ub=in_ub)
+    with pytest.warns(HazardWarning):
+        assert not check_export(gemm, whole(70, 8), whole(8, 130)).unequal

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterator
 
 import attrs
-import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.codegen.cpp.opening import cube_types, how_to_launch, opening
@@ -16,16 +14,15 @@ from catlass_py.codegen.cpp.own.memory import ARGUMENTS, Memory
 from catlass_py.codegen.cpp.own.sweeps import FOLDS, Context, SweepText
 from catlass_py.codegen.cpp.own.tables import Tables
 from catlass_py.codegen.cpp.parameters import Parameters
+from catlass_py.codegen.cpp.relayout import blocks_of, with_graph
 from catlass_py.codegen.cpp.spec import Buffer, KernelSpec
-from catlass_py.codegen.cpp.spelling import INDENT, comment, listed
-from catlass_py.device.arch import SUB_BLOCKS
+from catlass_py.codegen.cpp.spelling import INDENT, comment, listed, type_name
 from catlass_py.device.cube import MX_BLOCK
-from catlass_py.epilogue.graph.ub_plan import BUFFER_SETS, claim_set, lay_out
+from catlass_py.device.layouts import ROW
+from catlass_py.epilogue.graph.ub_plan import BUFFER_SETS, claim_set
 from catlass_py.epilogue.meaning.forms import Form, Write
 from catlass_py.epilogue.meaning.passes import Blocks, Pass, Sweep, tile_size
 from catlass_py.epilogue.visiting import Resource
-from catlass_py.errors import BudgetError
-from catlass_py.scheduler.schedule import M_SIZE, N_OFFSET, N_SIZE
 
 _JOIN = "JoinVectorCores();"
 _ALIASES = """\
@@ -35,8 +32,7 @@ using MatmulAdapter = Catlass::Gemm::Device::DeviceGemm<MatmulKernel>;
 
 
 def write_own_kernel(spec: KernelSpec) -> tuple[str, list[Buffer]]:
-    blocks = _blocks_of(spec)
-    spec = _form_by_form(spec, blocks)
+    remarks, spec = [*_remarks(spec)], _as_it_runs(spec)
     forms = dict(spec.graph.meaning.each(Form))
     ops = Ops(spec.graph, forms, spec.arch, spec.ub.areas)
     parameters, tables = Parameters(spec, forms, ops.uses, has_tables=True), Tables(spec)
@@ -49,11 +45,11 @@ def write_own_kernel(spec: KernelSpec) -> tuple[str, list[Buffer]]:
         *_facts(context),
         *_arguments(parameters),
         *_operands(context),
-        *_passes(context, blocks),
+        *_passes(context, blocks_of(spec)),
     ]
     names = ["m", "n", "k", *(each.name for each in parameters.declared), "nullptr"]
     lines = [
-        *opening(spec, parameters, _remarks(spec), ["catlass_py/kernel.hpp"]),
+        *opening(spec, parameters, remarks, ["catlass_py/kernel.hpp"]),
         *ops.structs.lines(),
         cube_types(spec, parameters, spec.schedule.cube_tile),
         "\nnamespace CatlassPy {\n\nstruct Plan {",
@@ -70,47 +66,41 @@ def write_own_kernel(spec: KernelSpec) -> tuple[str, list[Buffer]]:
     return "\n".join(lines) + "\n", parameters.buffers
 
 
+def _needs_workspace(spec: KernelSpec) -> bool:
+    """Whether the vector cores add up C, which they do in GM."""
+    return spec.schedule.splits_k or bool(spec.operands.scale_depth)
+
+
+def _as_it_runs(spec: KernelSpec) -> KernelSpec:
+    """C++ has a node for each form, whatever stages a node has written in Python."""
+    spec = attrs.evolve(
+        spec,
+        acc_in_ub=spec.acc_in_ub and not _needs_workspace(spec),
+        # This kernel waits for a store that takes a loaded buffer.
+        findings=tuple(each for each in spec.findings if each.code not in ("H1", "H2")),
+    )
+    return with_graph(spec, attrs.evolve(spec.graph, meaning=spec.graph.meaning.form_by_form()))
+
+
 def _remarks(spec: KernelSpec) -> Iterator[str]:
     shape = spec.m, spec.n * spec.operands.b_panels, spec.k
     batch = f" and the batch {spec.batch}" if spec.batch and not spec.groups else ""
     yield f"It holds for (M, N, K) = {shape}{batch} on {spec.schedule.cores} cores, and no other."
     yield f"Its schedule is {spec.schedule}."
+    if spec.acc_in_ub and _needs_workspace(spec):
+        yield "Its vector cores add up C, so C goes through the workspace despite acc_in_ub."
     if spec.groups:
         other = "" if spec.depths else " For other groups than the planned, it deals tiles in turn."
         yield f"It reads the group list at run time.{other}"
-
-
-def _blocks_of(spec: KernelSpec) -> Blocks:
-    """Those of the schedule, and those that another group list can bring."""
-    schedule, tile = spec.schedule, spec.schedule.cube_tile
-    columns, rows = schedule.table[:, [N_OFFSET, N_SIZE]], schedule.table[:, M_SIZE].max(initial=1)
-    if schedule.groups:
-        starts = np.arange(0, spec.n, tile.n)
-        grid = np.column_stack([starts, np.minimum(tile.n, spec.n - starts)])
-        columns, rows = np.concatenate([columns, grid]), max(rows, min(tile.m, spec.m))
-    starts, widths = np.unique(columns, axis=0).T
-    share = ceil_div(spec.m, schedule.cores * SUB_BLOCKS)
-    return Blocks(starts, widths, ceil_div(int(rows), SUB_BLOCKS), share)
-
-
-def _form_by_form(spec: KernelSpec, blocks: Blocks) -> KernelSpec:
-    """C++ has a node for each form, whatever stages a node has written in Python."""
-    graph = attrs.evolve(spec.graph, meaning=spec.graph.meaning.form_by_form())
-
-    def under(length: int | None) -> KernelSpec:
-        ub = lay_out(graph, blocks, spec.arch, length, spec.acc_in_ub, spec.ub.held)
-        return attrs.evolve(spec, graph=graph, ub=ub)
-
-    with contextlib.suppress(BudgetError):
-        return under(spec.ub.compute_length)
-    return under(None)
 
 
 def _facts(context: Context) -> Iterator[str]:
     spec, tables, memory = context.spec, context.tables, context.memory
     tile, ub = spec.schedule.cube_tile, spec.ub
     groups = "NONE" if not spec.groups else "ALONG_K" if spec.depths else "ALONG_M"
-    yield from (f"using {name} = ::{name};" for name in ("ArchTag", "BlockMmad", "ElementC"))
+    yield from (f"using {name} = ::{name};" for name in ("ArchTag", "BlockMmad"))
+    yield "using Product = ::ElementC;  // what the cube gives"
+    yield f"using ElementC = {type_name(spec.c_type)};  // what the epilogue gets"
     yield f"using Handover = Through{'Ub' if spec.acc_in_ub else 'Gm'};"
     yield f"static constexpr Groups groups = Groups::{groups};"
     constants: list[tuple[str, dict[str, object]]] = [
@@ -123,6 +113,8 @@ def _facts(context: Context) -> Iterator[str]:
             {"computeLength": ub.compute_length, "setBytes": (ub.end - ub.base) // BUFFER_SETS},
         ),
         ("int64_t", {"partialsAt": memory.partials_at, "partialElements": tables.partial_elements}),
+        ("uint32_t", {"scaleDepth": min(spec.operands.scale_depth or 0, spec.k)}),
+        ("int64_t", {"productsAt": memory.products_at}),
         ("size_t", {"workspaceBytes": memory.size}),
     ]
     for kind, values in constants:
@@ -144,7 +136,9 @@ def _operands(context: Context) -> Iterator[str]:
         *batch, rows, cols = tensor.matrix
         element = f"Element{name}"
         layout = tensor.layout(element, f"{rows}u, {cols}u", ARGUMENTS)
-        yield from _operand(name, element, memory.operand(tensor), layout)
+        yield from _getter(name, f"Operand<{element}>(", memory.operand(tensor), layout)
+        if spec.operands.scale_depth:
+            yield from _getter(f"ScalesOf{name}", "Scales{", *_scales(context, name.lower()))
         if spec.operands.mx:
             blocks, side = ceil_div(spec.k, MX_BLOCK), rows if name == "A" else cols
             extents = f"false>({side}u, {blocks}u)" if name == "A" else f"true>({blocks}u, {side}u)"
@@ -152,21 +146,36 @@ def _operands(context: Context) -> Iterator[str]:
                 f"ptrScalesOf{name}", tuple(batch), side * round_up(blocks, 2)
             )
             layout = f"tla::MakeMxScaleLayout<Scale, {tensor.tag}, {extents}"
-            yield from _operand(f"ScalesOf{name}", "Scale", address, layout)
+            yield from _getter(f"ScalesOf{name}", "Operand<Scale>(", address, layout)
     yield ""
 
 
-def _operand(name: str, element: str, address: str, layout: str) -> Iterator[str]:
+def _scales(context: Context, role: str) -> tuple[str, str]:
+    """The address and the other fields of an item's `Scales`."""
+    spec = context.spec
+    if (block := spec.scale_blocks["ab".index(role)]) is None:
+        return "nullptr", f"{spec.k}, {spec.n * spec.operands.b_panels}, 0, 0"
+    scales = context.parameters.scales[role]
+    *batch, rows, cols = scales.shape
+    steps = (cols, 1) if scales.layout.order == ROW else (1, rows)
+    nbytes = scales.format.nbytes(rows * cols)
+    address = context.memory.item_address(scales.parameter, tuple(batch), nbytes)
+    return address, ", ".join(map(str, (*block, *steps)))
+
+
+def _getter(name: str, start: str, address: str, rest: str) -> Iterator[str]:
     item = "item" if "item" in address.partition(" + ")[2] else "/* item */"
-    yield f"CATLASS_DEVICE static auto {name}(Arguments const& p, uint32_t {item})"
+    own = "p" if address.startswith(ARGUMENTS) else "/* p */"
+    end = "};" if start.endswith("{") else ");"
+    yield f"CATLASS_DEVICE static auto {name}(Arguments const& {own}, uint32_t {item})"
     yield "{"
-    yield from _statement(f"return Operand<{element}>(", address, layout)
+    yield from _statement(f"return {start}", address, rest, end=end)
     yield "}"
 
 
-def _statement(start: str, *arguments: object) -> list[str]:
+def _statement(start: str, *arguments: object, end: str = ");") -> list[str]:
     """One within a function of the struct."""
-    lines = listed(start, [str(each) for each in arguments], ");", INDENT * 2)
+    lines = listed(start, [str(each) for each in arguments], end, INDENT * 2)
     return [line.removeprefix(INDENT) for line in lines]
 
 

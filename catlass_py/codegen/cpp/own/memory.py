@@ -17,6 +17,7 @@ from catlass_py.epilogue.meaning.forms import Access, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 
 ARGUMENTS = "p."
+_PRODUCTS_A_CORE = 2
 
 
 class Place(NamedTuple):
@@ -33,7 +34,7 @@ class Place(NamedTuple):
 
 
 class Memory:
-    """The workspace has C for every item, the partial sums, and then the totals and the slots."""
+    """The workspace has C for every item, partial sums, unscaled products, totals and slots."""
 
     def __init__(self, spec: KernelSpec, parameters: Parameters, partial_elements: int) -> None:
         self._spec, self._tensors = spec, parameters.tensors
@@ -43,6 +44,9 @@ class Memory:
         self.size = 0
         self._take(0 if spec.acc_in_ub else spec.m * spec.n * size)
         self.partials_at = self._take(partial_elements * size)
+        tile, is_scaled = spec.schedule.cube_tile, bool(spec.operands.scale_depth)
+        products = _PRODUCTS_A_CORE * spec.schedule.cores * tile.m * tile.n * is_scaled
+        self.products_at = self._take(products * spec.operands.product_type.itemsize)
         self._totals: dict[Source, Place] = {}
         self._slots: dict[Place, Place] = {}
         for _, write in spec.graph.meaning.each(Write):

@@ -19,7 +19,7 @@ from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.device.formats import INT32, DType
 from catlass_py.device.reductions import RANKINGS
 from catlass_py.device.tensors import LocalTensor
-from catlass_py.epilogue.meaning.forms import Apply, Convert, Read, Reduce, View, Write
+from catlass_py.epilogue.meaning.forms import Apply, Convert, Form, Read, Reduce, View, Write
 from catlass_py.epilogue.meaning.passes import Sweep
 from catlass_py.epilogue.meaning.stages import Room, reduction_lanes
 
@@ -28,6 +28,7 @@ _HEAD = """\
 struct {name} {{
     static constexpr uint32_t span = {span}, mostRows = {rows};
     static constexpr uint32_t entriesAt = {first}, entries = {entries}, entryWords = {words};
+    static constexpr bool storesALoad = {stores_a_load};
 
     template <Stage stage>
     CATLASS_DEVICE static void Visit([[maybe_unused]] Arguments const& p, Tile const& tile)
@@ -55,6 +56,7 @@ class SweepText:
         self._entries = [list(each) for each in tiles]
         self._declared: dict[str, str] = {}
         self._calls: list[str] = []
+        self._stores_a_load = False
         for unit in sweep.units:
             form = self._meaning.forms[unit.forms[0]]
             self._calls.append(comment(f"{form.member}: {context.spec.graph.nodes[form.member]}"))
@@ -71,6 +73,7 @@ class SweepText:
             first=first,
             entries=len(self._entries) if words else 0,
             words=words,
+            stores_a_load=str(self._stores_a_load).lower(),
         ).splitlines()
         declared = sorted(self._declared.items(), key=lambda each: not each[0].startswith("w"))
         yield from (f"{INDENT * 2}auto {name} = {value};" for name, value in declared)
@@ -122,6 +125,7 @@ class SweepText:
     def _add_write(self, number: int, form: Write) -> None:
         memory, (operand,) = self._context.memory, form.operands
         window, value, fold = self._window(operand), self._value(operand), [FOLDS[form.combine]]
+        self._stores_a_load |= not form.reduces and isinstance(self._origin(operand), Read)
         if self._sweep.columns.is_shared(self._frames.of[operand]):
             window = f"tile.Once({window})"
         if form.map.index:
@@ -227,6 +231,12 @@ class SweepText:
             for entry, (col, cols) in zip(self._entries, self._tiles, strict=True):
                 entry += self._sweep.columns.window(frame, col, col + cols)[:2]
         return name
+
+    def _origin(self, number: int) -> Form:
+        """The form that fills a value's buffer."""
+        form = self._meaning.forms[number]
+        is_alias = isinstance(form, Convert) and form.keeps_bits
+        return self._origin(form.operands[0]) if is_alias else form
 
     def _home(self, number: int) -> LocalTensor | None:
         """The buffer that holds a value, or None for an accumulator that stays in UB."""

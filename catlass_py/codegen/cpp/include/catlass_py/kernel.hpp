@@ -1,5 +1,5 @@
 // The kernel for what CATLASS's two visitor kernels cannot do: any schedule, groups, batches, split
-// K, MX operands, two panels of B, views, reductions, indices and later passes.
+// K, MX or scaled operands, two panels of B, views, reductions, indices and later passes.
 //
 // `Plan` is the struct that an export writes. It holds the shape, the types and the steps.
 #pragma once

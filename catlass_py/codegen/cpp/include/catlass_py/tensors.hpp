@@ -35,7 +35,8 @@ CATLASS_DEVICE uint32_t Padded(uint32_t extent, uint32_t step) {
 
 template <class T>
 CATLASS_DEVICE Local<T> InUb(uint32_t address, uint32_t lanes) {
-    return Local<T>(AscendC::TPosition::VECCALC, address, lanes);
+    Local<uint8_t> bytes(AscendC::TPosition::VECCALC, address, uint32_t(lanes * sizeof(T)));
+    return bytes.template ReinterpretCast<T>();
 }
 
 template <class T>

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "catlass_py/chores.hpp"
+#include "catlass_py/scaling.hpp"
 #include "catlass_py/schedule.hpp"
 
 namespace CatlassPy {
@@ -42,7 +43,16 @@ class VectorCore {
         typename Plan::Handover handover;
         Schedule<Plan> walk = schedule_;
         handover.VectorHasRoom();
+        [[maybe_unused]] Products<Plan> products(arguments_, number_ / 2);
+        if constexpr (Plan::scaleDepth != 0) {
+            products.VectorBegins();
+        }
         for (Block block{}; walk.Next(block);) {
+            if constexpr (Plan::scaleDepth != 0) {
+                for (uint32_t panel = 0; panel < Plan::panels; ++panel) {
+                    products.AddUp(block, Half(block), panel);
+                }
+            }
             if (walk.IsWhole(block)) {
                 handover.VectorAwaitsBlock();
                 if (block.depth == 0) {
@@ -216,6 +226,9 @@ class VectorCore {
         AscendC::WaitFlag<Event::V_MTE3>(set);
         Sweep::template Visit<Stage::STORE>(arguments_, tile);
         AscendC::SetFlag<Event::MTE3_V>(set);
+        if constexpr (Sweep::storesALoad) {
+            Drain();  // Or the next load, or the cube, could overwrite what is being stored.
+        }
     }
 
     typename Plan::Arguments const& arguments_;
