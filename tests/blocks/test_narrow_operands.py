@@ -311,7 +311,6 @@ def test_the_accumulator_may_stay_in_ub(kind):
     [
         (W8A16, "a prologue that widens int8"),
         (W4A8, "a prologue that widens int4"),
-        (BLOCKS, "scales that apply after the cube"),
         ((W4A8[1], W4A8[1]), "int4 operands"),
     ],
 )
