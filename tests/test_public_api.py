@@ -15,7 +15,8 @@ from tests.derived_files import derived_files
 
 RECORD = Path(__file__).parent / "data/public_api.txt"
 MODULES = """catlass_py catlass_py.blocks catlass_py.broadcast catlass_py.collective
-    catlass_py.device catlass_py.device.vec catlass_py.epilogue catlass_py.epilogue.fn
+    catlass_py.cpp catlass_py.device catlass_py.device.vec catlass_py.epilogue
+    catlass_py.epilogue.fn
     catlass_py.epilogue.ops catlass_py.errors catlass_py.scheduler catlass_py.testing
     catlass_py.testing.strategies catlass_py.tla catlass_py.tuning""".split()  # noqa: SIM905
 # Users read these but never make one, so their constructors are free to change.

@@ -266,7 +266,7 @@ class Planner:
 
         def build() -> Graph:
             plain = visitor or TreeVisitor(VisitorAuxStore(dtype), VisitorAccLoad(dtype))
-            return build_graph(plain, product.n)
+            return build_graph(plain, product.n).on_chip(self._options.arch)
 
         def finished(graph: Graph) -> Interface:
             return Interface(fold_chains(graph) if self._options.fold else graph)

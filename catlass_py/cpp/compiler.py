@@ -89,12 +89,17 @@ def find_compiler() -> list[str]:
     )
 
 
-def _runtime(compiler: Sequence[str]) -> Path:
+def numbers_object() -> Path:
+    """Only the part of the runtime that reads and writes the element types."""
+    return _runtime(find_compiler(), "runtime/numbers.cpp")
+
+
+def _runtime(compiler: Sequence[str], part: str = "runtime.cpp") -> Path:
     def fill(folder: Path) -> None:
-        source, target = _STANDIN / "runtime.cpp", folder / "runtime.o"
+        source, target = _STANDIN / part, folder / "runtime.o"
         run_compiler(compiler, *_RUNTIME_FLAGS, f"-I{_STANDIN}", source, "-o", target)
 
-    return cached("runtime", toolchain(), fill) / "runtime.o"
+    return cached("runtime", toolchain() + part, fill) / "runtime.o"
 
 
 def _fixed_files() -> list[Path]:

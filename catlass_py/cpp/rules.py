@@ -65,7 +65,7 @@ double {row.cpp_name}(double a, [[maybe_unused]] double b, [[maybe_unused]] doub
 }}"""
 _OVERLOAD = """\
 template <{types}>
-void {name}(LocalTensor<T> const& dst, {parameters}, uint32_t count) {{
+void {name}(LocalTensor<T> const& dst, {parameters}, Standin::Count count) {{
     Standin::Lanewise(Standin::Rules::{name}, Standin::Meanings::{name}<T>, StandinOperand(dst),
                       {sources}, {scratch}, count);
 }}"""

@@ -23,6 +23,7 @@ from catlass_py.epilogue.compute.compute_fn import (
     input_counts,
     scalar_names,
 )
+from catlass_py.epilogue.compute.cpp_fn import on_chip
 from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.errors import ArgumentError
 from catlass_py.testing import values
@@ -70,7 +71,7 @@ def check_compute_fn(
     check_callable(reference, "reference")
     types, tolerance = _as_types(dtypes), (as_limit(max_ulp, "max_ulp"), as_limit(atol, "atol"))
     op, reference = with_values(op, scalars or {}), with_keywords(reference, scalars or {})
-    name = printable(op)
+    op, name = on_chip(op, chip), printable(op)
     with _as_failure(name):
         check_aggregate(op)
         least, most = input_counts(op)

@@ -29,6 +29,7 @@ from catlass_py.device.formats import (
     is_integer,
 )
 from catlass_py.epilogue.compute.compute_fn import with_fields
+from catlass_py.epilogue.compute.cpp_fn import on_chip
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.nodes import VisitorCompute
 from catlass_py.errors import ArgumentError, BudgetError, HazardWarning, UnsupportedError
@@ -124,6 +125,7 @@ def check_node(
         whole_number("input_count", input_count, most=_MOST_INPUTS)
     if isinstance(node, VisitorCompute):
         node = with_fields(node, {"op": with_values(node.op, scalars or {})})
+        node = with_fields(node, {"op": on_chip(node.op, get_arch(arch))})
         reference = reference and with_keywords(reference, scalars or {})
     elif scalars:
         raise ArgumentError("scalars are for a VisitorCompute; give a node's own in `arguments`.")

@@ -130,7 +130,9 @@ class Evg:
         form = self._forms[number]
         element = type_name(form.dtype)
         if isinstance(form, Apply):
-            return [self.ops.names[number], element, *[element] * len(self.ops.uses[number].passed)]
+            use = self.ops.uses[number]
+            kinds = (use.types[field] for field in use.passed)
+            return [self.ops.names[number], element, *(element if x == "T" else x for x in kinds)]
         if isinstance(form, Convert):
             return [element, type_name(form.source_type), round_mode(form, self._arch)]
         if has_tensor(form):

@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from catlass_py.codegen.cpp.spelling import constant, double_literal, type_name
 from catlass_py.device.commands import Command, Step, issuing_to
-from catlass_py.device.formats import DType
+from catlass_py.device.formats import FLOAT16, FLOAT32, DType, Number
 from catlass_py.device.issuing import Sealed
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.cpp_fn import CppFn
 from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.epilogue.graph.folding import Chain
 
@@ -25,6 +27,17 @@ class FieldUse(NamedTuple):
     """For each scalar operand in step order, the direct field that it is, if any."""
     direct: tuple[bool, ...]
     """For each field, whether another value would leave the op's C++ as it is."""
+    types: tuple[str, ...]
+    """For each field its C++ type, which is `T` unless the op's own source says otherwise."""
+
+    def typed(self, field: int, value: Number, dtype: DType) -> tuple[str, str]:
+        """The field's type where `T` is `dtype`, and `value` as an expression of that type."""
+        kind = self.types[field]
+        floats = {"T": dtype, "float": FLOAT32, "half": FLOAT16}.get(kind)
+        if floats is not None:
+            return type_name(floats), constant(value, floats)
+        literal = double_literal(float(value)) if kind == "double" else int(value)
+        return kind, f"static_cast<{kind}>({literal})"
 
     @property
     def passed(self) -> list[int]:
@@ -36,6 +49,10 @@ def field_use(op: ComputeFn, dtype: DType, input_count: int) -> FieldUse:
     """`op` is bound and can be recorded."""
     if isinstance(op, Chain):
         return _joined([field_use(each, dtype, len(sources)) for each, sources in op.links])
+    if isinstance(op, CppFn):
+        # Its source is exported, and takes every field as it is.
+        types = op.shipped(dtype, input_count).fields
+        return FieldUse(tuple(range(len(types))), (True,) * len(types), types)
     program = record(op, dtype, input_count)
     sources: list[int | None] = [None] * len(_numbers(program.commands))
     direct = []
@@ -44,7 +61,7 @@ def field_use(op: ComputeFn, dtype: DType, input_count: int) -> FieldUse:
         direct.append(positions is not None)
         for position in positions or ():
             sources[position] = field
-    return FieldUse(tuple(sources), tuple(direct))
+    return FieldUse(tuple(sources), tuple(direct), ("T",) * len(direct))
 
 
 def _joined(uses: list[FieldUse]) -> FieldUse:
@@ -53,7 +70,7 @@ def _joined(uses: list[FieldUse]) -> FieldUse:
     for use in uses:
         sources += [None if each is None else len(direct) + each for each in use.sources]
         direct += use.direct
-    return FieldUse(tuple(sources), tuple(direct))
+    return FieldUse(tuple(sources), tuple(direct), tuple(x for use in uses for x in use.types))
 
 
 def _positions_of(op: ComputeFn, field: int, program: Program) -> list[int] | None:

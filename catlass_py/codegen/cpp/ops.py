@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from catlass_py.codegen.cpp.fields import FieldUse, field_use
-from catlass_py.codegen.cpp.spelling import cannot_export, constant
+from catlass_py.codegen.cpp.spelling import cannot_export
 from catlass_py.codegen.cpp.structs import Structs
 from catlass_py.device.arch import Arch
 from catlass_py.device.chip_casts import check_cast
@@ -45,7 +45,8 @@ class Ops:
         for field in self.uses[number].passed:
             value = form.op.scalars[field]
             assert not isinstance(value, Scalar)
-            values.append(passed.get((number, field)) or constant(value, form.dtype))
+            _, literal = self.uses[number].typed(field, value, form.dtype)
+            values.append(passed.get((number, field)) or literal)
         return "{" + ", ".join(values) + "}"
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeGuard
 from catlass_py._support.integers import ceil_div
 from catlass_py.codegen.cpp.fields import FieldUse
 from catlass_py.codegen.cpp.spec import Buffer, KernelSpec
-from catlass_py.codegen.cpp.spelling import INDENT, camel_case, comment, constant, type_name, unused
+from catlass_py.codegen.cpp.spelling import INDENT, camel_case, comment, type_name, unused
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.cube import MX_BLOCK, Operands
 from catlass_py.device.exact_casts import E8M0
@@ -234,7 +234,11 @@ class Parameters:
                     if type(scalar) is not Scalar or not is_direct:
                         derived.add(name)
         for name, fields in places.items():
-            values = {_typed_value(forms[at], field) for at, field in fields if name not in derived}
+            values = {
+                _typed_value(forms[at], uses[at], field)
+                for at, field in fields
+                if name not in derived
+            }
             if len(values) != 1:
                 self.fixed.append(name)
                 continue
@@ -263,8 +267,8 @@ def _name_of(graph: Graph, source: Source) -> str | None:
     return node.name if is_alone or node.name is None else f"{node.name}.{source.field}"
 
 
-def _typed_value(form: Form, field: int) -> tuple[str, str]:
+def _typed_value(form: Form, use: FieldUse, field: int) -> tuple[str, str]:
     assert isinstance(form, Apply)
     value = form.op.scalars[field]
     assert not isinstance(value, Scalar)
-    return type_name(form.dtype), constant(value, form.dtype)
+    return use.typed(field, value, form.dtype)

@@ -55,6 +55,10 @@ def constant(number: Number, dtype: DType, spelt: str | None = None) -> str:
     return text if spelt in ("float", "int32_t") else f"static_cast<{spelt}>({text})"
 
 
+def double_literal(value: float) -> str:
+    return repr(value) if math.isfinite(value) else _float_literal(value)
+
+
 def _int_literal(value: int) -> str:
     # -2147483648 would negate a literal that is too large for an int.
     return f"({value + 1} - 1)" if value == np.iinfo(INT32).min else str(value)

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
-from catlass_py.codegen.cpp.fields import FieldUse
-from catlass_py.codegen.cpp.spelling import INDENT, camel_case, comment, constant, listed, unused
+from catlass_py.codegen.cpp.fields import FieldUse, field_use
+from catlass_py.codegen.cpp.spelling import (
+    INDENT,
+    camel_case,
+    cannot_export,
+    comment,
+    constant,
+    listed,
+    unused,
+)
+from catlass_py.codegen.cpp.user_source import UserSource
 from catlass_py.device.arch import Arch
 from catlass_py.device.commands import Step
 from catlass_py.device.headroom import SCRATCH, Area
 from catlass_py.device.instruction import Instruction
 from catlass_py.device.tensors import LocalTensor
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
-from catlass_py.epilogue.compute.program import Program
+from catlass_py.epilogue.compute.cpp_fn import CppFn
+from catlass_py.epilogue.compute.program import Program, record
 from catlass_py.epilogue.graph.folding import Chain
 from catlass_py.epilogue.tracing.chip.generated_ops import Single
 
 NAMESPACE = "Ops"
 _LINKS_IN_A_NAME = 4
+_BARRIER = f"{2 * INDENT}AscendC::PipeBarrier<PIPE_V>();"
 
 
 class Structs:
@@ -32,23 +44,62 @@ class Structs:
         self._names: dict[tuple[str, ...], str] = {}
         self._taken = {"AscendC"}
         self._lines: list[str] = []
+        self._source = UserSource()
 
     def name_for(self, op: ComputeFn, program: Program, use: FieldUse) -> str:
         """The qualified name of the op's struct."""
-        self._uses_scratch |= bool(_with_scratch(program, self._arch))
-        key = wanted, *body = (_struct_name(op), *_members(program, use, self._arch))
+        if isinstance(op, CppFn):
+            return self._alias_for(op, program)
+        if isinstance(op, Chain) and _has_cpp(op):
+            statements = [*self._links(op, program)]
+            read: set[object] = {
+                program.inputs[x] for link in op.links for x in link.sources if x is not None
+            }
+        else:
+            self._uses_scratch |= bool(_with_scratch(program, self._arch))
+            statements = [*_steps(program, use, self._arch)]
+            read = {operand for step in program.steps for operand in step.operands}
+        body = _members(program, use, read, statements)
+        return self._declared(op, _struct_name(op), "struct {} {{", *body, "};")
+
+    def _declared(self, op: ComputeFn, wanted: str, head: str, *body: str) -> str:
+        key = (wanted, head, *body)
         if key not in self._names:
             name = self._names[key] = unused(wanted, self._taken)
             self._taken.add(name)
-            self._lines += [comment(op), "template <typename T>", f"struct {name} {{"]
-            self._lines += [*body, "};", ""]
+            self._lines += [comment(op), "template <typename T>", head.format(name), *body, ""]
         return f"{NAMESPACE}::{self._names[key]}"
+
+    def _alias_for(self, op: CppFn, program: Program) -> str:
+        if rows := sorted(row.cpp_name for row in _with_scratch(program, self._arch)):
+            raise cannot_export(
+                str(op),
+                f"its source calls {rows[0]}, which needs scratch UB on {self._arch}, and cannot "
+                "know where the plan keeps that. Take that step in a fused function.",
+            )
+        template, _, files = op.shipped(program.dtype, len(program.inputs))
+        self._source.add(files)
+        return self._declared(op, f"Loaded{_struct_name(op)}", f"using {{}} = {template};")
+
+    def _links(self, chain: Chain, program: Program) -> Iterator[str]:
+        """A call of each op's own struct, so that a user's source runs as it is."""
+        fields = (f"s{index}" for index in itertools.count())
+        for index, (op, sources) in enumerate(chain.links):
+            use = field_use(op, program.dtype, len(sources))
+            name = self.name_for(op, record(op, program.dtype, len(sources)), use)
+            scalars = ", ".join(itertools.islice(fields, len(use.passed)))
+            inputs = ["dst" if each is None else _input_name(each) for each in sources]
+            if index:
+                yield _BARRIER
+            arguments = ["dst", "compute_length", *inputs]
+            yield from listed(f"{name}<T>{{{scalars}}}(", arguments, ");", 2 * INDENT)
 
     def lines(self) -> list[str]:
         if not self._lines:
             return []
         inside = [*self._scratch_lines(), *self._lines]
-        return [f"namespace {NAMESPACE} {{", "", *inside, f"}}  // namespace {NAMESPACE}", ""]
+        ours = [f"namespace {NAMESPACE} {{", "", *inside, f"}}  // namespace {NAMESPACE}", ""]
+        return [*self._source.lines, *ours]
 
     def _scratch_lines(self) -> list[str]:
         if not self._uses_scratch:
@@ -77,22 +128,32 @@ def _with_scratch(program: Program, arch: Arch) -> set[Instruction]:
     return {row for row, dtype in program.uses if (arch.family, dtype) in row.scratch}
 
 
-def _members(program: Program, use: FieldUse, arch: Arch) -> Iterator[str]:
-    fields = {field: f"s{index}" for index, field in enumerate(use.passed)}
-    buffers = {each: _input_name(index) for index, each in enumerate(program.inputs)}
-    read = {operand for step in program.steps for operand in step.operands}
+def _has_cpp(op: ComputeFn) -> bool:
+    return any(_has_cpp(x.op) for x in op.links) if isinstance(op, Chain) else isinstance(op, CppFn)
+
+
+def _members(
+    program: Program, use: FieldUse, read: Container[object], statements: Sequence[str]
+) -> Iterator[str]:
     parameters = ["AscendC::LocalTensor<T>& dst", "uint32_t compute_length"] + [
         f"AscendC::LocalTensor<T> const& {name if each in read else '/* ignored */'}"
-        for each, name in buffers.items()
+        for each, name in _input_names(program).items()
     ]
-    yield from (f"{INDENT}T {name};" for name in fields.values())
-    if fields:
+    yield from (f"{INDENT}{use.types[field]} s{index};" for index, field in enumerate(use.passed))
+    if use.passed:
         yield ""
     yield from listed("CATLASS_DEVICE void operator()(", parameters, ") const", INDENT)
-    yield INDENT + "{"
+    yield from (INDENT + "{", *statements, INDENT + "}")
+
+
+def _steps(program: Program, use: FieldUse, arch: Arch) -> Iterator[str]:
+    fields = {field: f"s{index}" for index, field in enumerate(use.passed)}
     named = [None if source is None else fields[source] for source in use.sources]
-    yield from _statements(program, {**buffers, program.dst: "dst"}, iter(named), arch)
-    yield INDENT + "}"
+    return _statements(program, {**_input_names(program), program.dst: "dst"}, iter(named), arch)
+
+
+def _input_names(program: Program) -> dict[LocalTensor, str]:
+    return {each: _input_name(index) for index, each in enumerate(program.inputs)}
 
 
 def _input_name(index: int) -> str:
@@ -115,7 +176,7 @@ def _statements(
         yield from listed("AscendC::LocalTensor<uint8_t> scratch(", place, ");", indent)
     for command in program.commands:
         if not isinstance(command, Step):
-            yield f"{indent}AscendC::PipeBarrier<PIPE_V>();"
+            yield _BARRIER
             continue
         operands = [
             buffers[each]

@@ -40,6 +40,7 @@ _OPERATIONS = "catlass/epilogue/fusion/operations.hpp"
 _UNDER_TEST = {
     "catlass/gemm/block/block_swizzle.hpp": "catlass/gemm/block/block_swizzle.hpp",
     "standin/fusion/compute_fns.hpp": _OPERATIONS,
+    _OPERATIONS: _OPERATIONS,
 }
 
 
@@ -59,7 +60,7 @@ class Source:
     def __str__(self) -> str:
         return self.name.rpartition("::")[2] + self.arguments
 
-    def build(self, main: str, *flags: str) -> Path:
+    def build(self, main: str, *flags: str, objects: Sequence[Path] = ()) -> Path:
         """The program that ends in `main`, which can use no macro or include.
 
         Raises `CompileError`.
@@ -70,16 +71,24 @@ class Source:
             compiler, source, code = find_compiler(), folder / "main.ii", folder / "main.o"
             source.write_bytes(os.fsencode(text))
             checks = "-fsanitize=integer-divide-by-zero"
-            run_compiler(compiler, "-w", checks, *flags, "-c", source, "-o", code)
-            run_compiler(compiler, code, "-o", folder / "main")
+            try:
+                run_compiler(compiler, "-w", checks, *flags, "-c", source, "-o", code)
+                run_compiler(compiler, code, *objects, "-o", folder / "main")
+                code.unlink()
+            except CompileError as error:
+                # A fault of the source is kept too, but not one of the machine.
+                if not re.search(r":\d+: error: ", error.output):
+                    raise
+                (folder / "errors").write_text(error.output, "utf-8")
             source.unlink()
-            code.unlink()
 
         try:
             folder = cached("loaded", ascii((toolchain(), flags, text)), fill)
+            keep_latest(folder, 500)
+            if (errors := folder / "errors").exists():
+                raise CompileError("", output=errors.read_text("utf-8"))
         except CompileError as error:
             raise explained(error, f"{self} of {self.path}", self.files.__contains__) from None
-        keep_latest(folder, 500)
         return folder / "main"
 
 
@@ -141,10 +150,10 @@ def search_path(header: Path, include_dirs: Iterable[StrPath]) -> list[Path]:
 
 def _forwards(folders: Sequence[Path]) -> dict[str, bytes]:
     """Headers that come before the stand-in's, and lead to a checkout's."""
-    targets = {_OPERATIONS: Path("standin/fusion/compute_fns.hpp")}
+    targets = {}
     for ours, theirs in _UNDER_TEST.items():
         if found := [folder / theirs for folder in folders if (folder / theirs).is_file()]:
-            targets[ours] = targets[theirs] = found[0]
+            targets[ours] = found[0]
     return {name: b'#include "%s"\n' % bytes(target) for name, target in targets.items()}
 
 

@@ -197,9 +197,11 @@ class _Recorder:
         first, second = race.first.operation.label, race.second.operation.label
         assert isinstance(first, Step)
         assert isinstance(second, Step)
+        is_cpp = second.line.filename.endswith((".h", ".hh", ".hpp", ".hxx", ".cpp", ".inc"))
+        barrier = "AscendC::PipeBarrier<PIPE_V>()" if is_cpp else "vec.pipe_barrier()"
         raise HazardError(
             f"{self.name} has no barrier between {first.name} at {first.line} and {second.name} "
-            f"at {second.line} (rule F3). Put vec.pipe_barrier() between them.",
+            f"at {second.line} (rule F3). Put {barrier} between them.",
             rule="F3",
             line=second.line,
             race=race,

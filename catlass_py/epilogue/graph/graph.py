@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import attrs
 
+from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array, DType, Format, Number
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, bind, scalar_names, with_fields
+from catlass_py.epilogue.compute.cpp_fn import on_chip
 from catlass_py.epilogue.contract import VisitorImpl
 from catlass_py.epilogue.graph.visitors import Visitor
 from catlass_py.epilogue.meaning.forms import Write
@@ -92,6 +94,14 @@ class Graph:
     def bind(self, values: Mapping[str, Number]) -> Graph:
         """The graph with a number in place of each `Scalar`."""
         return self._with_ops(lambda _, op: bind(op, values))
+
+    def on_chip(self, arch: Arch) -> Graph:
+        """The graph with each C++ op as `arch` compiles it."""
+        meaning = self.meaning.with_ops(lambda _, op: on_chip(op, arch))
+        if all(new is old for new, old in zip(meaning.forms, self.meaning.forms, strict=True)):
+            return self
+        unbound = self.unbound.with_ops(lambda _, op: on_chip(op, arch))
+        return attrs.evolve(self._with_ops(lambda _, op: on_chip(op, arch)), unbound=unbound)
 
     def _with_ops(self, change: Callable[[int, ComputeFn], ComputeFn]) -> Graph:
         nodes = tuple(

@@ -165,7 +165,7 @@ def plan_ub(
     blocks = Blocks(np.array([0]), np.array([graph.meaning.n]), _USUAL_ROWS, _USUAL_ROWS)
     chip = get_arch(arch)
     held = (Held(RESIDENT, resident_size(chip)),) if acc_in_ub else ()
-    return lay_out(graph, blocks, chip, compute_length, acc_in_ub, held, budget)
+    return lay_out(graph.on_chip(chip), blocks, chip, compute_length, acc_in_ub, held, budget)
 
 
 def lay_out(

@@ -5,7 +5,14 @@
 
 enum pipe_t { PIPE_S, PIPE_V, PIPE_M, PIPE_MTE1, PIPE_MTE2, PIPE_MTE3, PIPE_FIX, PIPE_ALL };
 
+// The program that records a ComputeFn puts a class here, to learn the line of each call.
+#ifndef STANDIN_COUNT
+#define STANDIN_COUNT uint32_t
+#endif
+
 namespace Standin {
+
+using Count = STANDIN_COUNT;
 
 // Names the rule, the core and the call on stderr, and ends the program.
 [[noreturn, gnu::format(printf, 3, 4)]] void Fail(char const* rule, char const* call,

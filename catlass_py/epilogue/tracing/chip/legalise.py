@@ -20,6 +20,7 @@ from catlass_py.device.formats import (
 from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, rehearse, scalar_names, with_fields
+from catlass_py.epilogue.compute.cpp_fn import on_chip
 from catlass_py.epilogue.tracing.chip import generated_ops as generated
 from catlass_py.epilogue.tracing.chip.emitter import Mask
 from catlass_py.epilogue.tracing.chip.recipes import RECIPES, power
@@ -200,7 +201,7 @@ class _Legaliser(Router):
         names = scalar_names(op)
         count = len(expr.operands) - len(names)
         fields = dict(zip(names, map(as_field, expr.operands[count:]), strict=True))
-        op = with_fields(op, fields) if fields else op
+        op = on_chip(with_fields(op, fields) if fields else op, self.arch)
         program = rehearse(op, expr.dtype, count)
         types = (
             {self._work_type(step.name, expr.dtype) for step in program.steps} if program else ()

@@ -43,32 +43,32 @@ namespace AscendC {
 
 template <class T>
 void Compare(LocalTensor<uint8_t> const& mask, LocalTensor<T> const& a, LocalTensor<T> const& b,
-             CMPMODE mode, uint32_t count) {
+             CMPMODE mode, Standin::Count count) {
     Standin::Compare(StandinOperand(mask), {2, {StandinOperand(a), StandinOperand(b)}}, mode,
                      count);
 }
 template <class T>
 void Compares(LocalTensor<uint8_t> const& mask, LocalTensor<T> const& a, T b, CMPMODE mode,
-              uint32_t count) {
+              Standin::Count count) {
     Standin::Compare(StandinOperand(mask), {2, {StandinOperand(a), Standin::Scalar(b)}}, mode,
                      count);
 }
 template <class T>
 void CompareScalar(LocalTensor<uint8_t> const& mask, LocalTensor<T> const& a, T b, CMPMODE mode,
-                   uint32_t count) {
+                   Standin::Count count) {
     Compares(mask, a, b, mode, count);
 }
 
 template <class T>
 void Select(LocalTensor<T> const& dst, LocalTensor<uint8_t> const& mask, LocalTensor<T> const& a,
-            LocalTensor<T> const& b, SELMODE mode, uint32_t count) {
+            LocalTensor<T> const& b, SELMODE mode, Standin::Count count) {
     Standin::Select(Standin::Rules::Select, StandinOperand(dst), StandinOperand(mask),
                     {2, {StandinOperand(a), StandinOperand(b)}},
                     mode == SELMODE::VSEL_TENSOR_SCALAR_MODE, count);
 }
 template <class T>
 void Select(LocalTensor<T> const& dst, LocalTensor<uint8_t> const& mask, LocalTensor<T> const& a,
-            T b, SELMODE mode, uint32_t count) {
+            T b, SELMODE mode, Standin::Count count) {
     Standin::Select(Standin::Rules::Select, StandinOperand(dst), StandinOperand(mask),
                     {2, {StandinOperand(a), Standin::Scalar(b)}},
                     mode == SELMODE::VSEL_TENSOR_SCALAR_MODE, count);
@@ -78,7 +78,7 @@ inline void SetDeqScale(half scale) { Standin::SetCastScale(double(scale)); }
 
 template <class To, class From>
 void Cast(LocalTensor<To> const& dst, LocalTensor<From> const& src, RoundMode mode,
-          uint32_t count) {
+          Standin::Count count) {
     using namespace Standin;
     Standin::Cast(Rules::casts[int(typeOf<From>)][int(typeOf<To>)], Rules::CastRint,
                   StandinOperand(dst), StandinOperand(src), mode, count);
@@ -121,7 +121,7 @@ void Brcb(LocalTensor<T> const& dst, LocalTensor<T> const& src, uint32_t repeats
 
 template <class T>
 void Gather(LocalTensor<T> const& dst, LocalTensor<T> const& src,
-            LocalTensor<uint32_t> const& offsets, uint32_t base, uint32_t count) {
+            LocalTensor<uint32_t> const& offsets, uint32_t base, Standin::Count count) {
     Standin::Gather(StandinOperand(dst), StandinOperand(src), StandinOperand(offsets), base, count);
 }
 

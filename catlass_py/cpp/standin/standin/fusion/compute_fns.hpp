@@ -28,7 +28,8 @@
         }                                                                                  \
     }
 
-namespace Catlass::Epilogue::Fusion {
+// They stand one namespace aside, so that a user's own copy of one takes its place.
+namespace Catlass::Epilogue::ComputeFns {
 
 STANDIN_UNARY(Exp, Exp);
 STANDIN_UNARY(Relu, Relu);
@@ -96,7 +97,11 @@ struct Sigmoid {
 };
 #endif
 
-}  // namespace Catlass::Epilogue::Fusion
+}  // namespace Catlass::Epilogue::ComputeFns
+
+namespace Catlass::Epilogue::Fusion {
+using namespace ComputeFns;
+}
 
 #undef STANDIN_UNARY
 #undef STANDIN_WITH_SCALAR

@@ -1,0 +1,2 @@
+#pragma once
+#include "standin/fusion/compute_fns.hpp"
