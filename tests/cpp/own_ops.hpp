@@ -62,7 +62,7 @@ struct Over {
 #if CATLASS_ARCH == 3510
         AscendC::Divs(dst, top, a, n);
 #else
-        AscendC::Duplicate(dst, top, n);
+        AscendC::Duplicate(dst, -(top * T(-1)), n);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Div(dst, dst, a, n);
 #endif

@@ -79,6 +79,10 @@ def test_each_chip_runs_its_own_branch(arch, options):
             np.testing.assert_array_equal(gemm(A, B, top=top), (top / ACC).astype("float32"))
 
 
+def test_an_op_may_compute_with_a_half_scalar():
+    check_compute_fn(load("Over")(3), lambda x: 3 / x, dtypes="float16", arch=AtlasA2)
+
+
 def test_an_op_that_a_chip_lacks_is_refused_there():
     with pytest.raises(AssertionError, match=r"\[chip\].*CATLASS_ARCH=2201"):
         check_compute_fn(load("Inverse"), lambda x: 1 / x, dtypes="float32", arch=AtlasA2)

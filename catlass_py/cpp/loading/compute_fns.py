@@ -6,7 +6,7 @@ import copyreg
 import functools
 import inspect
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import attrs
 
@@ -140,8 +140,7 @@ def _class_of(loaded: _Loaded, family: Family) -> type[_LoadedFn]:
     vars(call)["__signature__"] = _signature(loaded.outline)
     body = {f"s{index}": attrs.field() for index in range(loaded.outline.fields)}
     body |= {"__call__": call, "__module__": __name__, "_loaded": loaded, "_family": family}
-    made: type[_LoadedFn] = attrs.frozen(_LoadedType(loaded.name, (_LoadedFn,), body))
-    return made
+    return cast("type[_LoadedFn]", attrs.frozen(_LoadedType(loaded.name, (_LoadedFn,), body)))
 
 
 def _signature(outline: Outline) -> inspect.Signature:
@@ -154,4 +153,8 @@ def _signature(outline: Outline) -> inspect.Signature:
     return inspect.Signature([*(make(name, kind) for name in names), *optional, *rest])
 
 
-copyreg.pickle(_LoadedType, lambda made: (_class_of, (made._loaded, made._family)))
+def _reduced(made: _LoadedType) -> tuple[Any, Any]:
+    return _class_of, (made._loaded, made._family)
+
+
+copyreg.pickle(_LoadedType, _reduced)

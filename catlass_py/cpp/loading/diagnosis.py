@@ -18,12 +18,14 @@ _LACKING_MEMBER = re.compile(
     r"((?:AscendC|Catlass|tla)::[\w:]+)[^']*'\}? has no member named '(\w+)"
 )
 _UNLINKED = re.compile(r"undefined (?:reference to|symbol:) [`']?([^('\n]+)")
+_FLOAT = re.compile(r"(?:Standin::)?Float<(?:Standin::)?Type::(B)?F16, [a-z ]+> ?")
 _MOST_ERRORS, _LONGEST = 5, 300
 
 
 def explained(error: CompileError, subject: str, is_users: Callable[[str], bool]) -> CompileError:
     """The same error, with each message at the user's line that led to it."""
     output = re.sub("[\u2018\u2019]", "'", error.output)
+    output = _FLOAT.sub(lambda found: "bfloat16_t" if found[1] else "half", output)
     messages = [(SourceLine(x, int(n)), text) for x, n, text in _MESSAGE.findall(output)]
     errors: dict[SourceLine | None, str] = {}
     for index, (line, text) in enumerate(messages):

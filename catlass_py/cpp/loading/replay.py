@@ -65,7 +65,7 @@ def replay(
         raise GraphError(f"{name} {recording.failure}{place}.", rule="crash")
     for old, new in itertools.zip_longest(first, second):
         if repr(old) != repr(new):
-            line = (new or old).line if new or old else line
+            line = next((each.line for each in (new, old) if each), line)
             problem = f"differs on its second call, at {line}, but an op keeps no state"
             raise GraphError(f"{name} {problem} (rule F1).", rule="state", line=line)
 

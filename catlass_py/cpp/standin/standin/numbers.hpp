@@ -54,11 +54,24 @@ class Float {
     static constexpr Type type = Format;
 
     Float() = default;
-    explicit Float(double value) : bits_(0) { Store(Format, &bits_, 0, value); }
+    Float(double value) : bits_(0) { Store(Format, &bits_, 0, value); }
     template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
     explicit operator T() const {
         return T(Load(Format, &bits_));
     }
+
+    // A user's op may prepare a scalar with these.
+    friend Float operator-(Float a) { return -double(a); }
+    friend Float operator+(Float a, Float b) { return double(a) + double(b); }
+    friend Float operator-(Float a, Float b) { return double(a) - double(b); }
+    friend Float operator*(Float a, Float b) { return double(a) * double(b); }
+    friend Float operator/(Float a, Float b) { return double(a) / double(b); }
+    friend bool operator==(Float a, Float b) { return double(a) == double(b); }
+    friend bool operator!=(Float a, Float b) { return double(a) != double(b); }
+    friend bool operator<(Float a, Float b) { return double(a) < double(b); }
+    friend bool operator<=(Float a, Float b) { return double(a) <= double(b); }
+    friend bool operator>(Float a, Float b) { return double(a) > double(b); }
+    friend bool operator>=(Float a, Float b) { return double(a) >= double(b); }
 
    private:
     Bits bits_;
