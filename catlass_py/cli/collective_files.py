@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from catlass_py import collective
-from catlass_py.cli.inputs import Tensor, check_sizes
 from catlass_py.collective.kinds import ALL_GATHER, ALL_TO_ALL
 from catlass_py.device import MxTensor, TensorSpec, quantize_mx
 from catlass_py.device.formats import Array
 from catlass_py.device.matrices import Matrix
+from catlass_py.errors import ArgumentError
+from catlass_py.testing.goldens.draws import check_sizes, draw
 
 
 def golden_files(
@@ -30,17 +31,20 @@ def golden_files(
     copies = (a_spec, ranks), (b_spec, ranks if own_b else 1), (output, ranks)
     check_sizes([TensorSpec((count, *spec.shape), spec.format) for spec, count in copies])
 
-    def draw(name: str, spec: TensorSpec) -> Matrix:
+    def operand(name: str, spec: TensorSpec) -> Matrix:
+        if spec.format.needs_packing:
+            raise ArgumentError(
+                f"{name} is {spec.format}, which no file holds as a device does. Make its "
+                "bytes in Python, with catlass_py.device.pack."
+            )
         if not is_mx:
-            return Tensor(spec).load(name, seed)
-        stored = quantize_mx(
-            Tensor(TensorSpec(spec.shape, "float32")).load(name, seed), spec.format
-        )
+            return draw(name, spec, seed)
+        stored = quantize_mx(draw(name, TensorSpec(spec.shape, "float32"), seed), spec.format)
         return stored.T if spec is b_spec else stored
 
-    a = {name: draw(name, a_spec) for name in (f"rank{rank}_a" for rank in range(ranks))}
+    a = {name: operand(name, a_spec) for name in (f"rank{rank}_a" for rank in range(ranks))}
     b_names = [f"rank{rank}_b" for rank in range(ranks)] if own_b else ["b"]
-    b = {name: draw(name, b_spec) for name in b_names}
+    b = {name: operand(name, b_spec) for name in b_names}
     mode = {"accumulate": facts["accumulate"]} if operator == ALL_TO_ALL.name else {}
     goldens = getattr(collective, operator)(
         [*a.values()], [*b.values()] if own_b else b["b"], rounds=design.rounds, **mode, **options

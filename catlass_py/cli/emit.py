@@ -11,11 +11,11 @@ from pathlib import Path
 from catlass_py._support.files import as_folder
 from catlass_py._support.text import printable
 from catlass_py.blocks import Plan
+from catlass_py.blocks.call.operands import Pair, as_matrix
 from catlass_py.blocks.plan.project import project_of
 from catlass_py.cli.epilogue_call import (
     EpilogueCall,
     add_call_arguments,
-    add_layouts,
     read_call,
     tell_warnings,
 )
@@ -30,7 +30,6 @@ _FAILED = 1
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_call_arguments(parser)
-    add_layouts(parser)
     add = parser.add_mutually_exclusive_group().add_argument
     add("-o", "--out", metavar="FILE", help="default: standard output")
     add("--project", metavar="FOLDER", help="write a folder that builds, with a main and CMake")
@@ -41,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     call = read_call(args)
-    plan = call.plan(args.layout_a, args.layout_b)
+    plan = call.plan()
     folder = None if args.project is None else as_folder(args.project)
     if not args.check:
         warn_if_given(args, "seed", "only --check draws data.")
@@ -58,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _passes(call: EpilogueCall, plan: Plan, args: argparse.Namespace) -> bool:
-    operands, inputs = call.load(plan, call.seed_of(args))
+    a, b, inputs, _ = call.drawing(plan, args).run()
+    operands = Pair(as_matrix(a, "a"), as_matrix(b, "b"))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HazardWarning)

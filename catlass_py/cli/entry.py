@@ -25,6 +25,7 @@ SUBCOMMANDS = {
     "explain": "show the graph, UB map, schedule and findings of an epilogue",
     "emit": "write an epilogue as CATLASS C++ or as a folder that builds, and check it",
     "run": "run an epilogue and write inputs and golden outputs",
+    "diff": "compare a device's dump with those goldens, and say why it differs",
     "compare": "rank schedulers for a shape by estimated time",
     "tune": "search for the best scheduler and tile for a shape",
     "broadcast": "plan the tiling of an element-wise operator",

@@ -6,20 +6,19 @@ import argparse
 
 from catlass_py._support.validate import warn_unused
 from catlass_py.blocks.plan.report import as_text
-from catlass_py.cli.epilogue_call import add_call_arguments, add_layouts, read_call, tell_warnings
+from catlass_py.cli.epilogue_call import add_call_arguments, read_call, tell_warnings
 from catlass_py.cli.reports import STDOUT, add_report, put
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_call_arguments(parser)
-    add_layouts(parser)
     add_report(parser, "--dot", "the graph for Graphviz")
     parser.add_argument("--all", action="store_true", help="leave no row of a long table out")
 
 
 def run(args: argparse.Namespace) -> int:
     call = read_call(args)
-    plan = call.plan(args.layout_a, args.layout_b)
+    plan = call.plan()
     if args.dot is not None:
         put(plan.to_dot(), args.dot, call.sources)
     if args.dot == STDOUT:

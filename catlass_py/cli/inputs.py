@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from catlass_py._support.limits import MAX_FILE_ELEMENTS
-from catlass_py._support.validate import whole_number
-from catlass_py.blocks.plan.files import Index
 from catlass_py.cli.options import parse_extents
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.casts import cast
-from catlass_py.device.formats import MASK, Array, DTypeLike, Number, as_tensor_format
+from catlass_py.device.formats import Array, DTypeLike, Number, as_tensor_format
 from catlass_py.device.layouts import COLUMN, ROW
-from catlass_py.device.mx import MxTensor, quantize_mx
-from catlass_py.errors import ArgumentError, BudgetError
+from catlass_py.device.stored import Stored
+from catlass_py.errors import ArgumentError
 from catlass_py.host.tensor_files import READABLE, TensorFile, is_raw, open_tensor
 
 _FILE = re.compile(r"(.*\.(?:npy|bin))(?::([^/\\]*))?", re.IGNORECASE | re.DOTALL)
@@ -120,76 +112,21 @@ class Tensor(NamedTuple):
 
     spec: TensorSpec
     file: TensorFile | None = None
+    stored: Stored | None = None
+    """How the file holds an operand."""
 
     @property
     def layout(self) -> str:
         """A `.npy` file keeps the order of a matrix such as `weight.T`."""
         return COLUMN if self.file and self.file.order == "F" and self.spec.ndim == 2 else ROW
 
-    def laid_out(self, layout: str | None = None) -> TensorSpec:
-        spec = self.spec
-        return TensorSpec(spec.shape, spec.format, mx=spec.mx, layout=layout or self.layout)
-
-    def load(self, name: str, seed: int, index: Index | None = None) -> Array:
-        """The file's data, or random data that depends on nothing but the name and the seed."""
-        if self.file:
-            return self.file.read()
-        if self.spec.format.needs_packing:
-            raise ArgumentError(
-                f"{name} is {self.spec.format}, which no file holds as a device does. Make its "
-                "bytes in Python, with catlass_py.device.pack."
+    def taken(self, *, read: bool) -> Array | TensorSpec:
+        """With `read`, the elements of its file if it has one. Otherwise its spec."""
+        if not (read and self.file):
+            return TensorSpec(
+                self.spec.shape, self.spec.format, mx=self.spec.mx, layout=self.layout
             )
-        random, spec = np.random.default_rng([seed, *name.encode(errors="replace")]), self.spec
-        if spec.format is MASK:
-            return random.integers(0, 2, spec.shape, np.bool_)
-        if index:
-            return (
-                _random_rows(random, index, math.prod(spec.shape))
-                .reshape(spec.shape)
-                .astype(spec.dtype)
-            )
-        if spec.format.is_integer:
-            return random.integers(-128, 128, spec.shape, np.int8).astype(spec.dtype)
-        values = 2 * random.random(spec.shape, np.float32) - 1
-        return values if spec.mx else cast(values, spec.format)
-
-    def load_operand(self, name: str, seed: int) -> Array | MxTensor:
-        values = self.load(f"operand {name}", seed)
-        axis = -1 if name == "a" else -2
-        return quantize_mx(values, self.spec.format, axis) if self.spec.mx else values
-
-
-def _random_rows(random: np.random.Generator, index: Index, count: int) -> Array:
-    """Where each row needs a place of its own and places run out, the rest are skipped."""
-    if not index.is_distinct and index.rows:
-        return random.integers(0, index.rows, count)
-    rows = random.permutation(max(index.rows, count))[:count]
-    return np.where(rows < index.rows, rows, -1)
-
-
-def check_sizes(specs: Sequence[TensorSpec]) -> None:
-    """Refuse tensors that cannot all be held, before the system would kill the process for it."""
-    needed = 0
-    for spec in specs:
-        count = math.prod(spec.shape)
-        whole_number(f"The size of a tensor of shape {spec.shape}", count, most=MAX_FILE_ELEMENTS)
-        needed += count * spec.dtype.itemsize
-    available = _physical_memory()
-    if available and needed > available:
-        raise BudgetError(
-            f"The tensors take {needed / 2**30:.1f} GiB, and this machine has "
-            f"{available / 2**30:.1f} GiB of memory. Use a smaller shape.",
-            memory="host",
-            needed=needed,
-            available=available,
-        )
-
-
-def _physical_memory() -> int | None:
-    try:
-        return max(os.sysconf("SC_PHYS_PAGES"), 0) * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):  # Not every system tells.
-        return None
+        return self.stored.elements_of(self.file.read()) if self.stored else self.file.read()
 
 
 def resolve(given: Description, letters: Mapping[str, int], default: TensorSpec) -> Tensor:

@@ -7,6 +7,7 @@ from catlass_py.testing.closeness import assert_close
 from catlass_py.testing.compute_fns import check_compute_fn
 from catlass_py.testing.diagnosis import diagnose
 from catlass_py.testing.exports import check_export
+from catlass_py.testing.goldens.folder import write_golden
 from catlass_py.testing.nodes import check_node
 from catlass_py.testing.non_finite import find_non_finite
 from catlass_py.testing.ratios import assert_error_ratios
@@ -24,4 +25,5 @@ __all__ = [
     "find_non_finite",
     "float64_truth",
     "same_precision_reference",
+    "write_golden",
 ]

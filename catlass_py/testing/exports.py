@@ -16,13 +16,14 @@ from catlass_py._support.text import counted, printable
 from catlass_py.blocks.call.arguments import input_name
 from catlass_py.blocks.call.operands import Pair, as_matrix
 from catlass_py.blocks.gemm import Gemm, GroupedGemm
-from catlass_py.blocks.plan.files import Key, file_names, input_arrays, output_arrays
+from catlass_py.blocks.plan.files import RESULT, Key, file_names, input_files, output_arrays
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.plan.project import project_of
 from catlass_py.cpp.compiler import CompileError
 from catlass_py.cpp.project.contents import Project
 from catlass_py.cpp.project.programs import program_of
 from catlass_py.device.formats import Array
+from catlass_py.device.stored import Stored
 from catlass_py.errors import ArgumentError
 from catlass_py.testing.bounds import bounds_of
 from catlass_py.testing.closeness import describe_mismatches
@@ -76,7 +77,7 @@ def check_plan(
     goldens = output_arrays(plan, runner(operands, bound))
     inputs = {input_name(plan.graph, source): x for source, x in bound.tensors.items()}
     plan = attrs.evolve(plan, schedule=runner.plan.schedule, depths=runner.plan.depths)
-    outputs = _run(plan, project, input_arrays(plan, operands, inputs))
+    outputs = _run(plan, project, input_files(plan, operands, inputs))
     unequal = [_unequal(*pair) for pair in zip(outputs, goldens, strict=True)]
     if any(each.any() for each in unequal):
         parts = zip(outputs, goldens, unequal, bounds_of(plan, operands, bound), strict=True)
@@ -86,7 +87,7 @@ def check_plan(
     return ExportReport(plan, tuple(outputs), sum(int(each.sum()) for each in unequal))
 
 
-def _run(plan: Plan, project: Project, arrays: Mapping[Key, Array]) -> list[Array]:
+def _run(plan: Plan, project: Project, files: Mapping[Key, tuple[Stored, Array]]) -> list[Array]:
     names = file_names(plan, "bin")
     try:
         program = program_of(project)
@@ -94,13 +95,16 @@ def _run(plan: Plan, project: Project, arrays: Mapping[Key, Array]) -> list[Arra
         raise AssertionError(f"The C++ does not compile against the stand-in. {error}") from None
     with tempfile.TemporaryDirectory(prefix="catlass-py-") as scratch:
         folder = Path(scratch)
-        write_files(folder, {names[key]: array.tobytes() for key, array in arrays.items()})
+        write_files(folder, {names[key]: x.lay_out(y).tobytes() for key, (x, y) in files.items()})
         command = [program, folder, folder]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             cause = done.stderr.strip() or f"It ended with status {done.returncode}."
             raise AssertionError(f"The C++ stopped on the stand-in.\n{cause}")
-        return [np.fromfile(folder / x.file, x.dtype).reshape(x.shape) for x in project.outputs]
+        return [
+            np.fromfile(folder / names[Key(RESULT, at)], spec.dtype).reshape(spec.shape)
+            for at, spec in enumerate(plan.outputs)
+        ]
 
 
 def _unequal(actual: Array, golden: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from catlass_py import Gemm
-from catlass_py.cli import inputs
+from catlass_py.testing.goldens import draws
 
 SOURCE = r"""
 from catlass_py import fn
@@ -92,9 +92,9 @@ def test_a_read_only_place_is_refused_by_its_own_name(cli, monkeypatch):
 
 @pytest.mark.parametrize("line", [f"run {MASKED}", COLLECTIVE])
 def test_what_cannot_be_saved_or_held_is_refused_before_the_work(cli, line, monkeypatch):
-    monkeypatch.setattr(inputs.Tensor, "load", lambda *_: pytest.fail("It drew data."))
+    monkeypatch.setattr(np.random, "default_rng", lambda *_: pytest.fail("It drew data."))
     assert "e.py is a file" in cli(f"{line} -o e.py/inside", 2).err
-    monkeypatch.setattr(inputs, "_physical_memory", lambda: 100)
+    monkeypatch.setattr(draws, "_physical_memory", lambda: 100)
     assert "GiB of memory" in cli(f"{line} -o there", 2).err
 
 

@@ -127,7 +127,7 @@ def test_a_file_by_columns_is_pointed_out_where_its_order_is_not_kept(cli):
     np.save("r.npy", np.ones((5, 3), "float32").T)
     call = "e.py:layer --a a.npy --b bt.npy --input bias=N residual=r.npy"
     assert "NOT column-major" in cli(f"emit {call}").out
-    assert "--layout-b row" in cli(f"run {call} --format bin").err
+    assert "--layout-b column" in cli(f"run {call} --format bin").err
     assert Path("golden/b.bin").read_bytes() == Path("b.bin").read_bytes()
 
 
@@ -221,7 +221,7 @@ def test_inputs_in_their_own_place_stay_untouched(cli):
         ("run e.py:layer --shape 3,4,2 --input residual=a.npy -o .", "overwrite an input"),
         ("run e.py:both --shape 3,5,4 --groups 2,2", "hold 4 rows, but M is 3"),
         ("run e.py:both --shape 3,5,4 --a 3,9", "but K is 4"),
-        ("run e.py:both --a a.npy --b b.npy --mx", "cannot read a.npy"),
+        ("run e.py:both --a a.npy --b b.npy --mx", "cannot be float16"),
         ("emit e.py:layer --project e.py", "it is a file"),
         ("emit e.py:layer --project out -o out.hpp", "not allowed with"),
         ("run e.py:scaled", "--input s=0.5"),
@@ -283,7 +283,9 @@ def test_mx_tensors_are_codes_and_scales(cli):
     )
     cli("run f.py:f --shape 3,40,96 --a 2,M,K:e2m1 --b K,N:e2m1 --mx")
     x = {path.stem: np.load(path) for path in Path("golden").glob("*.npy")}
-    a, b = (MxTensor(x[n], x[f"{n}_scales"], "e2m1", axis) for n, axis in (("a", -1), ("b", -2)))
+    a = MxTensor.from_packed(x["a"], x["a_scales"], "e2m1", (2, 3, 96))
+    codes = np.stack([x["b"] & 15, x["b"] >> 4], -1).reshape(96, 40)
+    b = MxTensor(codes, x["b_scales"].swapaxes(1, 2).reshape(4, 40)[:3], "e2m1", -2)
     np.testing.assert_array_equal(x["golden0"], a.dequantize() @ b.dequantize())
     assert (x["golden1"].shape, x["golden2"].shape) == ((2, 3, 40), (2, 3, 2))
 

@@ -28,7 +28,7 @@ from catlass_py.epilogue import (
     ops,
 )
 from catlass_py.errors import ArgumentError, UnsupportedError
-from catlass_py.testing import check_export
+from catlass_py.testing import check_export, write_golden
 from tests.graphs import operands, whole_numbers
 
 ROOT = Path(__file__).parents[2]
@@ -78,13 +78,13 @@ def test_the_readme_of_a_plan_builds_runs_and_compares(tmp_path):
     a, b = (np.fromfile(folder / f"golden/{x}.bin", "float16").astype("float64") for x in "ab")
     result = np.fromfile(folder / "result/result1.bin", "float32")
     np.testing.assert_allclose(
-        result, 2 * (a.reshape(A.shape) @ b.reshape(B.shape)).ravel(), atol=1e-5
+        result, 2 * (a.reshape(A.shape) @ b.reshape(B.shape[::-1]).T).ravel(), atol=1e-5
     )
 
     (result + (np.arange(result.size) == 77)).astype("float32").tofile(
         folder / "result/result1.bin"
     )
-    compared = shell("python3 compare.py golden result", folder)
+    compared = shell("catlass-py diff golden result", folder)
     assert (compared.returncode, "first at (1, 27)" in compared.stdout) == (1, True)
     (folder / "golden/bias.bin").write_bytes(b"1234")
     assert "bias.bin has 4 bytes" in shell("build/matmul golden again", folder).stderr
@@ -108,9 +108,9 @@ def test_one_build_runs_any_groups(tmp_path):
     )
     assert " matches " in shell(commands_of(folder)[-1], folder).stdout
     again = f"""catlass-py run ../e.py:combine {call} --groups 1,20,5 --format bin -o other
-        build/matmul other result; python3 compare.py other result"""
+        build/matmul other result; catlass-py diff other result"""
     assert shell(again, folder).returncode == 0
-    assert shell("python3 compare.py golden result", folder).returncode == 1
+    assert shell("catlass-py diff golden result", folder).returncode == 1
 
     np.full(40, 9).tofile(folder / "other/token.bin")
     assert "run from -1 to 8" in shell("build/matmul other result", folder).stderr
@@ -130,7 +130,6 @@ def test_names_stay_text(tmp_path):
     readme = (folder / "README.md").read_text("utf-8")
     assert "$(x) @m@" in readme
     assert len(re.findall("^```", readme, re.MULTILINE)) == 6
-    compile((folder / "compare.py").read_text("utf-8"), "compare.py", "exec")
 
 
 def test_a_new_export_replaces_only_our_unchanged_files(tmp_path):
@@ -224,14 +223,13 @@ def test_the_readme_asks_run_for_the_files_that_main_reads(
 
 
 def test_only_quantised_integers_may_be_off_by_one(tmp_path):
-    Gemm(lambda acc: (fn.cast(acc, "int8", "rint"), acc.argmax(-1))).plan(A, B).export(tmp_path)
+    gemm = Gemm(lambda acc: (fn.cast(acc, "int8", "rint"), acc.argmax(-1)))
+    write_golden(tmp_path, gemm, A, B, format="bin")
 
     def differing(error):
         for index, zeros in enumerate((np.zeros(2000, "int8"), np.zeros(40, "int32"))):
             zeros.tofile(tmp_path / f"golden{index}.bin")
             (zeros + error).tofile(tmp_path / f"result{index}.bin")
-        return re.findall(
-            r"result(.).bin differs", shell("python3 compare.py . .", tmp_path).stdout
-        )
+        return re.findall(r"differs from golden(.)", shell("catlass-py diff . .", tmp_path).stdout)
 
     assert (differing(1), differing(2)) == (["1"], ["0", "1"])

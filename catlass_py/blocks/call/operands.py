@@ -21,7 +21,7 @@ from catlass_py.device.scaled import ScaledTensor, block_of, check_along_k
 from catlass_py.device.views import WHOLE, PackedView, ScaledView
 from catlass_py.errors import ArgumentError, UnsupportedError
 
-_K_AXES = {"a": -1, "b": -2}
+K_AXES = {"a": -1, "b": -2}
 _DEPTH_MULTIPLE = 32
 
 
@@ -51,7 +51,7 @@ def as_matrix(value: object, name: str) -> Matrix:
         return _scaled_view(value, name)
     if not isinstance(value, MxTensor):
         return as_array(value, name)
-    if value.axis != (k_axis := _K_AXES[name]):
+    if value.axis != (k_axis := K_AXES[name]):
         raise ArgumentError(
             f"The MX scales of {name} must run along K: use quantize_mx(x, dtype, axis={k_axis})."
         )
@@ -59,7 +59,7 @@ def as_matrix(value: object, name: str) -> Matrix:
 
 
 def _scaled_view(scaled: ScaledTensor, name: str) -> ScaledView:
-    check_along_k(scaled, name, _K_AXES[name])
+    check_along_k(scaled, name, K_AXES[name])
     values, widen = as_matrix(scaled.values, name), scaled.widen.dtype if scaled.widen else None
     assert isinstance(values, np.ndarray | PackedView)
     shape = (*scaled.shape[:-2], *(1, 1, *scaled.scale.shape)[-2:])
@@ -100,13 +100,13 @@ class _Scaling(NamedTuple):
 
 def _scaling_of(value: object, name: str) -> _Scaling:
     if isinstance(value, ScaledTensor):
-        check_along_k(value, name, _K_AXES[name])
+        check_along_k(value, name, K_AXES[name])
     elif not isinstance(value, ScaledView):
         return _Scaling()
     if value.widen is not None:
         return _Scaling(wide=as_format(value.widen))
     block = block_of(value) if isinstance(value, ScaledTensor) else value.block
-    return _Scaling(depth=block[_K_AXES[name]])
+    return _Scaling(depth=block[K_AXES[name]])
 
 
 def scale_block(value: object) -> tuple[int, ...] | None:

@@ -1,25 +1,31 @@
-"""The tensors of a call as dense, row-major files: what `run` writes and an exported main reads."""
+"""The tensors of a call as files: what `run` writes and an exported main reads."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import attrs
 import numpy as np
 
 from catlass_py._support.files import file_name
+from catlass_py._support.validate import one_of
 from catlass_py.blocks.call.arguments import Interface, input_name
-from catlass_py.blocks.call.operands import Pair
+from catlass_py.blocks.call.operands import K_AXES, Pair
 from catlass_py.blocks.plan.planned import Planned
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast, scalar_as
-from catlass_py.device.formats import FLOAT32, Array
+from catlass_py.device.formats import FLOAT32, Array, as_tensor_format, is_integer
+from catlass_py.device.layouts import COLUMN, ROW, Layout
 from catlass_py.device.matrices import Matrix
 from catlass_py.device.mx import MxTensor
+from catlass_py.device.stored import ORDERS, Stored, mx_scales_of, stored_layout
 from catlass_py.device.views import PackedView, ScaledView
-from catlass_py.epilogue.meaning.forms import Read, Write
+from catlass_py.epilogue.meaning.forms import Apply, Convert, Read, Write
+from catlass_py.errors import ArgumentError
 
 OPERAND, INPUT, GOLDEN, GROUPS, RESULT = "operand", "input", "golden", "groups", "result"
+AnyPlan = TypeVar("AnyPlan", bound=Planned)
 
 
 class Key(NamedTuple):
@@ -43,12 +49,11 @@ def _stems(plan: Planned) -> Iterator[tuple[Key, str]]:
     yield from ((Key(INPUT, name), name) for name in inputs)
     yield from ((Key(GOLDEN, at), GOLDEN + x) for at, x in enumerate(output_suffixes(plan)))
     yield from ((Key(INPUT, name), name) for name in _loaded_numbers(plan))
-    for name, block in zip(("a_scales", "b_scales"), plan.scale_blocks, strict=True):
-        if block or plan.operands.mx:
-            yield Key(OPERAND, name), name
     if groups_of(plan) is not None:
         yield Key(GROUPS, GROUPS), GROUPS
     yield from ((Key(RESULT, at), RESULT + x) for at, x in enumerate(output_suffixes(plan)))
+    parts = (f"{name}_{part}" for part in ("scales", "offset") for name in "ab")
+    yield from ((Key(OPERAND, name), name) for name in parts)
 
 
 def groups_of(plan: Planned) -> tuple[int, ...] | None:
@@ -76,27 +81,55 @@ def output_suffixes(plan: Planned) -> list[str]:
     ]
 
 
-def input_arrays(plan: Planned, operands: Pair, inputs: Mapping[str, Any]) -> dict[Key, Array]:
-    """What a kernel reads. An MX operand is its codes, one byte each, and its scales."""
-    arrays = {Key(OPERAND, name): _elements(x) for name, x in zip("ab", operands, strict=True)}
+def laid_out(plan: AnyPlan, layout_a: str | None, layout_b: str | None) -> AnyPlan:
+    """The plan for operands in these layouts, where they are given."""
+    given = {"layout_a": layout_a, "layout_b": layout_b}
+    orders = {key: ORDERS[one_of(key, x, ORDERS)] for key, x in given.items() if x is not None}
+    if plan.operands.mx and not set(orders.values()) <= {ROW, COLUMN}:
+        raise ArgumentError("An MX operand lies by rows or by columns, and never in NZ.")
+    layouts: dict[str, Any] = {key: Layout(order) for key, order in orders.items()}
+    return attrs.evolve(plan, **layouts)
+
+
+def operand_layouts(plan: Planned) -> dict[str, str]:
+    """Those of the files of `a` and `b`."""
+    layouts = {"a": plan.layout_a, "b": plan.layout_b}
+    return {name: stored_layout(each, is_mx=plan.operands.mx) for name, each in layouts.items()}
+
+
+def input_files(
+    plan: Planned, operands: Pair, inputs: Mapping[str, Any]
+) -> dict[Key, tuple[Stored, Array]]:
+    """What a kernel reads: how each tensor is stored, and its elements."""
+    files: dict[Key, tuple[Stored, Array]] = {}
+    for (name, layout), matrix in zip(operand_layouts(plan).items(), operands, strict=True):
+        parts = _parts(matrix, layout, K_AXES[name])
+        files |= {Key(OPERAND, name + suffix): part for suffix, part in parts.items()}
     named = {**plan.graph.captured, **inputs, **_loaded_numbers(plan)}
-    arrays |= {Key(INPUT, name): x for name, x in named.items() if isinstance(x, np.ndarray)}
-    for name, operand in zip("ab", operands, strict=True):
-        if isinstance(operand, MxTensor):
-            arrays[Key(OPERAND, f"{name}_scales")] = operand.scales
-        elif isinstance(operand, ScaledView):
-            arrays[Key(OPERAND, f"{name}_scales")] = cast(operand.scale, FLOAT32)
+    files |= {Key(INPUT, name): _plain(x) for name, x in named.items() if isinstance(x, np.ndarray)}
     if (groups := groups_of(plan)) is not None:
-        arrays[Key(GROUPS, GROUPS)] = np.cumsum(groups, dtype=np.int64)
-    return arrays
+        files[Key(GROUPS, GROUPS)] = _plain(np.cumsum(groups, dtype=np.int64))
+    return files
 
 
-def _elements(matrix: Matrix) -> Array:
-    if isinstance(matrix, ScaledView):
-        return _elements(matrix.values)
+def _plain(array: Array, layout: str = ROW) -> tuple[Stored, Array]:
+    return Stored(array.shape, as_tensor_format(array.dtype), layout), array
+
+
+def _parts(matrix: Matrix, layout: str, k_axis: int) -> dict[str, tuple[Stored, Array]]:
+    """By what each adds to the operand's name. Scales are turned with their operand."""
+    if isinstance(matrix, MxTensor):
+        codes = Stored(matrix.shape, matrix.format, layout)
+        return {"": (codes, matrix.codes), "_scales": (mx_scales_of(codes, k_axis), matrix.scales)}
     if isinstance(matrix, PackedView):
-        return matrix.elements()
-    return matrix.codes if isinstance(matrix, MxTensor) else matrix
+        return {"": (Stored(matrix.shape, matrix.format, layout), matrix.elements())}
+    if not isinstance(matrix, ScaledView):
+        return {"": _plain(matrix, layout)}
+    parts = _parts(matrix.values, layout, k_axis)
+    own = COLUMN if parts[""][0].is_turned else ROW
+    scale = cast(matrix.scale, FLOAT32) if matrix.widen is None else matrix.scale
+    others = {"_scales": scale, "_offset": matrix.offset}
+    return parts | {suffix: _plain(x, own) for suffix, x in others.items() if x is not None}
 
 
 def output_arrays(plan: Planned, results: Any) -> list[Array]:
@@ -105,6 +138,35 @@ def output_arrays(plan: Planned, results: Any) -> list[Array]:
     for each in results if plan.graph.returns_tuple else [results]:
         arrays += (each.codes, each.scales) if isinstance(each, MxTensor) else (np.asarray(each),)
     return [array.view(spec.dtype) for array, spec in zip(arrays, plan.outputs, strict=True)]
+
+
+def is_quantised(plan: Planned, output: int) -> bool:
+    """Whether the output holds integers that were rounded from floats."""
+    meaning, targets = plan.graph.meaning, plan.graph.outputs[output].targets
+    writes = [number for number, form in meaning.each(Write) if form.source in targets]
+    return plan.outputs[output].format.is_integer and any(
+        isinstance(form, Convert) and is_integer(form.dtype) and not is_integer(form.source_type)
+        for form in (meaning.forms[number] for number in meaning.needed_by(writes))
+    )
+
+
+def scales_of(plan: Planned) -> set[str]:
+    """The inputs that are called scales, and the rows and columns that scale a low-bit product."""
+    names = {name for name in plan.named if "scale" in name.lower()}
+    if plan.operands.stored[1].bits > 8:
+        return names
+    forms = plan.graph.meaning.forms
+    uses: dict[str, set[str]] = {}
+    for _, form in plan.graph.meaning.each(Apply):
+        for buffer, number in zip(form.program.inputs, form.operands, strict=True):
+            while isinstance(read := forms[number], Convert):
+                number = read.operands[0]
+            if not isinstance(read, Read) or read.source.member < 0 or read.source.is_total:
+                continue
+            if not (read.map.has_rows and read.map.stride):
+                steps = (x.name for x in form.program.steps if any(y is buffer for y in x.operands))
+                uses.setdefault(input_name(plan.graph, read.source), set()).update(steps)
+    return names | {name for name, steps in uses.items() if steps and steps <= {"mul", "div"}}
 
 
 class Index(NamedTuple):

@@ -8,7 +8,6 @@ import attrs
 
 from catlass_py.blocks.call.arguments import input_name
 from catlass_py.blocks.plan.files import (
-    GOLDEN,
     GROUPS,
     INPUT,
     OPERAND,
@@ -17,15 +16,15 @@ from catlass_py.blocks.plan.files import (
     file_names,
     groups_of,
     indices_of,
+    operand_layouts,
 )
 from catlass_py.blocks.plan.planned import Planned
 from catlass_py.codegen.cpp import KernelSpec, export_of
 from catlass_py.codegen.cpp.export import Buffer, Export
 from catlass_py.codegen.cpp.relayout import with_graph
-from catlass_py.cpp.project.contents import Binding, Project, Result
+from catlass_py.cpp.project.contents import Binding, Project
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.formats import is_integer
-from catlass_py.epilogue.meaning.forms import Convert, Write
+from catlass_py.device.layouts import ROW
 
 
 def export_of_plan(plan: Planned) -> Export:
@@ -42,17 +41,7 @@ def project_of(plan: Planned, epilogue: str | None = None) -> Project:
     export = export_of_plan(plan)
     names = file_names(plan, "bin")
     bindings = [_bind(plan, buffer, names) for buffer in export.buffers]
-    outputs = [
-        Result(
-            names[Key(GOLDEN, at)],
-            names[Key(RESULT, at)],
-            x.shape,
-            x.dtype.name,
-            _is_quantised(plan, at),
-        )
-        for at, x in enumerate(plan.outputs)
-    ]
-    return Project(export, plan.arch, bindings, outputs, epilogue, list(_run_options(plan)))
+    return Project(export, plan.arch, bindings, epilogue, list(_run_options(plan)))
 
 
 def _bind(plan: Planned, buffer: Buffer, names: dict[Key, str]) -> Binding:
@@ -71,22 +60,15 @@ def _bind(plan: Planned, buffer: Buffer, names: dict[Key, str]) -> Binding:
     return Binding(buffer, names[Key(INPUT, name)], written, limits)
 
 
-def _is_quantised(plan: Planned, output: int) -> bool:
-    """Whether the output holds integers that were rounded from floats."""
-    meaning, targets = plan.graph.meaning, plan.graph.outputs[output].targets
-    writes = [number for number, form in meaning.each(Write) if form.source in targets]
-    return plan.outputs[output].format.is_integer and any(
-        isinstance(form, Convert) and is_integer(form.dtype) and not is_integer(form.source_type)
-        for form in (meaning.forms[number] for number in meaning.needed_by(writes))
-    )
-
-
 def _run_options(plan: Planned) -> Iterator[list[str]]:
     """The options with which `catlass-py run` makes this call, a line at a time."""
     (a, b), groups = map(TensorSpec, plan.operand_shapes, plan.operands.stored), groups_of(plan)
     shape = plan.m, plan.n * plan.operands.b_panels, plan.k
     flags = ["--mx"] * plan.operands.mx + ["--hf32"] * plan.operands.hf32
     yield ["--arch", plan.arch.name, "--shape", _listed(shape), "--dtype", a.format.name, *flags]
+    for name, layout in operand_layouts(plan).items():
+        if layout != ROW:
+            yield [f"--layout-{name}", layout]
     if groups is not None:
         yield ["--groups", _listed(groups), *["--group-axis", "k"] * (plan.depths is not None)]
     if a.ndim > 2:
@@ -95,7 +77,7 @@ def _run_options(plan: Planned) -> Iterator[list[str]]:
         yield ["--b", _described(b)]
     for name, block in zip("ab", plan.scale_blocks, strict=True):
         if block:
-            yield [f"--scales-{name}", _listed(block)]
+            yield [f"--block-{name}", _listed(block)]
     for name, each in plan.named.items():
         if name not in plan.graph.captured:
             yield [

@@ -15,13 +15,13 @@ from catlass_py.codegen.cpp.export import Buffer, Export
 from catlass_py.codegen.cpp.spelling import INDENT, listed
 from catlass_py.cpp.compiler import FLAGS, standin_files
 from catlass_py.device.arch import A2, Arch
+from catlass_py.device.exact_casts import E8M0
 from catlass_py.device.formats import INT32
-from catlass_py.device.layouts import COLUMN, ROW, TRANSPOSED_ZN, ZN
+from catlass_py.device.stored import Stored, stored_layout
 
 MAIN, INCLUDE = "main.cpp", "include"
 _TEMPLATES = Path(__file__).parent / "templates"
 _PLACEHOLDER = re.compile(r"@(\w+)@")
-_LAYOUTS = {ROW: "RowMajor", COLUMN: "ColumnMajor", ZN: "zN", TRANSPOSED_ZN: "nZ"}
 _ASK_FOR_EPILOGUE = "\nFirst set `EPILOGUE` to the `FILE.py:NAME` of the function or visitor.\n"
 
 
@@ -37,23 +37,12 @@ class Binding(NamedTuple):
     """What a group list divides: `m` or `k`."""
 
 
-class Result(NamedTuple):
-    """An output, with the file of its golden and the file that the program writes."""
-
-    golden: str
-    file: str
-    shape: tuple[int, ...]
-    dtype: str
-    is_quantised: bool
-
-
 class Project(NamedTuple):
     """What a folder is made from. File names hold only letters, digits, `_`, `-` and a suffix."""
 
     export: Export
     arch: Arch
     bindings: Sequence[Binding]
-    outputs: Sequence[Result]
     epilogue: str | None
     run_options: Sequence[Sequence[str]]
 
@@ -70,11 +59,9 @@ class Project(NamedTuple):
 
     def files(self) -> dict[str, bytes]:
         """The whole folder."""
-        outputs = [f"{INDENT}{tuple(each)!r}," for each in self.outputs]
         return {
             **self.sources(),
             "CMakeLists.txt": self._filled("CMakeLists.txt", standin_flags=[" ".join(FLAGS)]),
-            "compare.py": self._filled("compare.py", outputs=outputs),
             "README.md": self._readme(),
             **{f"standin/{name}": text for name, text in standin_files(self.arch).items()},
         }
@@ -108,7 +95,7 @@ class Project(NamedTuple):
             return ["Upload", "kernelTables", "sizeof(kernelTables)"]
         if axis:
             return ["RowGroups" if axis == "m" else "Groups", f'"{read}"', str(*buffer.shape), axis]
-        layout = _layout(buffer)
+        layout = _lines(buffer)
         if written and read:
             return ["InPlace", f'"{read}"', f'"{written}"', layout]
         if written:
@@ -128,21 +115,26 @@ class Project(NamedTuple):
 
     def _table_rows(self) -> Iterator[str]:
         for buffer, read, written, _, _ in self.bindings:
-            kind = f"{buffer.format}" + ", one code a byte" * (buffer.format.bits == 4)
+            kind = f"{buffer.format}" + ", two to a byte" * (buffer.format.bits == 4)
+            kind += ", in pairs along K" * bool(_stored(buffer).k_axis)
             kind += ", where each group ends" * (buffer.role == "groups")
+            layout = _stored(buffer).layout
             for file in filter(None, (read, written)):
-                yield f"| `{file}` | `{buffer.parameter}` | {buffer.shape} | {kind} |"
+                yield f"| `{file}` | `{buffer.parameter}` | {buffer.shape} | {kind} | {layout} |"
 
 
 def _quoted(word: str) -> str:
     return shlex.quote(printable(word))
 
 
-def _layout(buffer: Buffer) -> str:
-    *batch, rows, columns = (1, 1, *buffer.shape)
-    name = _LAYOUTS[buffer.layout.order]
-    if buffer.role.endswith("_scales") and buffer.format.bits == 8:
-        name = f"ScalesOf{name}{buffer.role[0].upper()}"
-    shape = f"{{{math.prod(batch)}, {rows}, {columns}, {buffer.format.bits}}}"
-    leading = buffer.layout.leading
-    return f"Host::{name}({shape}{f', {leading}' if leading else ''})"
+def _stored(buffer: Buffer) -> Stored:
+    k_axis = {"a_scales": -1, "b_scales": -2}.get(buffer.role) if buffer.format is E8M0 else None
+    return Stored(buffer.shape, buffer.format, stored_layout(buffer.layout, is_mx=False), k_axis)
+
+
+def _lines(buffer: Buffer) -> str:
+    """A `Host::Lines` for what the buffer's file holds."""
+    spec, leading = _stored(buffer).spec, buffer.layout.leading
+    *others, length = (1, *spec.shape)
+    figures = math.prod(others), length, spec.dtype.itemsize, *filter(None, [leading])
+    return f"{{{', '.join(map(str, figures))}}}"

@@ -1,7 +1,6 @@
 // What the main of every exported kernel needs: a device, and tensors moved between files and GM.
 //
-// A file is dense, row-major and little-endian, with one byte for each 4-bit element. Its Layout
-// says how the kernel wants it in GM. A batch is matrices one after another in both.
+// A file holds a tensor in the kernel's own layout, little-endian and with no gaps between lines.
 #pragma once
 
 #include <acl/acl.h>
@@ -41,88 +40,25 @@ inline void RequireCores(uint32_t cores) {
     }
 }
 
-constexpr size_t RoundUp(size_t count, size_t step) { return (count + step - 1) / step * step; }
+struct Lines {
+    size_t count, length;
+    size_t elementBytes;
+    size_t leading = 0;  // Elements from one line to the next in GM, if it has gaps.
 
-struct Shape {
-    size_t matrices, rows, columns;
-    size_t bits;  // of an element
+    size_t Elements() const { return count * length; }
+    size_t LineBytes() const { return length * elementBytes; }
+    size_t Pitch() const { return (leading ? leading : length) * elementBytes; }
+    size_t DeviceBytes() const { return count * Pitch(); }
 };
 
-// Every layout is strips of `width` columns, each row-major with room for `height` rows.
-struct Layout {
-    Shape shape;
-    size_t width, height;
-    bool transposed = false;  // The strips are those of the transpose.
-    uint8_t padding = 0;
-
-    size_t PerMatrix() const {
-        return width ? RoundUp(transposed ? shape.rows : shape.columns, width) * height : 0;
+// The same lines, `to` bytes apart and not `from`.
+inline Bytes Spaced(const Bytes& content, const Lines& lines, size_t from, size_t to) {
+    if (from == to) return content;
+    Bytes spaced(lines.count * to);
+    for (size_t line = 0; line < lines.count; ++line) {
+        std::memcpy(&spaced[line * to], &content[line * from], lines.LineBytes());
     }
-    size_t Place(size_t matrix, size_t row, size_t column) const {
-        size_t i = transposed ? column : row, j = transposed ? row : column;
-        return matrix * PerMatrix() + (j / width * height + i) * width + j % width;
-    }
-    size_t Elements() const { return shape.matrices * shape.rows * shape.columns; }
-    size_t ElementBytes() const { return (shape.bits + 7) / 8; }
-    size_t DeviceBytes() const { return shape.matrices * PerMatrix() * shape.bits / 8; }
-
-    // Calls visit(number in the file, place in GM) for each element.
-    template <class Visit>
-    void ForEach(Visit visit) const {
-        size_t number = 0;
-        for (size_t matrix = 0; matrix < shape.matrices; ++matrix)
-            for (size_t row = 0; row < shape.rows; ++row)
-                for (size_t column = 0; column < shape.columns; ++column)
-                    visit(number++, Place(matrix, row, column));
-    }
-};
-
-// `leading` is the number of elements from one row to the next. A row starts on a whole byte.
-inline Layout RowMajor(Shape shape, size_t leading = 0) {
-    size_t dense = RoundUp(shape.columns, shape.bits == 4 ? 2 : 1);
-    return {shape, leading ? leading : dense, shape.rows};
-}
-
-inline Layout ColumnMajor(Shape shape, size_t leading = 0) {
-    size_t dense = RoundUp(shape.rows, shape.bits == 4 ? 2 : 1);
-    return {shape, leading ? leading : dense, shape.columns, true};
-}
-
-inline Layout zN(Shape shape) { return {shape, 256 / shape.bits, RoundUp(shape.rows, 16)}; }
-
-inline Layout nZ(Shape shape) {
-    return {shape, 256 / shape.bits, RoundUp(shape.columns, 16), true};
-}
-
-// MX scales come in pairs along K, and a spare one is 127, the scale 1. The pairs run in the
-// direction of their operand's elements.
-inline Layout ScalesOfRowMajorA(Shape s) { return {s, RoundUp(s.columns, 2), s.rows, false, 127}; }
-inline Layout ScalesOfColumnMajorA(Shape s) { return {s, 2, s.rows, false, 127}; }
-inline Layout ScalesOfRowMajorB(Shape s) { return {s, 2, s.columns, true, 127}; }
-inline Layout ScalesOfColumnMajorB(Shape s) {
-    return {s, RoundUp(s.rows, 2), s.columns, true, 127};
-}
-
-inline Bytes ToDevice(const Bytes& dense, const Layout& layout) {
-    Bytes laid(layout.DeviceBytes(), layout.padding);
-    size_t size = layout.ElementBytes();
-    layout.ForEach([&](size_t number, size_t place) {
-        if (layout.shape.bits == 4) {
-            laid[place / 2] |= (dense[number] & 0xF) << (place % 2 * 4);
-        } else {
-            std::memcpy(&laid[place * size], &dense[number * size], size);
-        }
-    });
-    return laid;
-}
-
-inline Bytes FromDevice(const Bytes& laid, const Layout& layout) {
-    size_t size = layout.ElementBytes();
-    Bytes dense(layout.Elements() * size);
-    layout.ForEach([&](size_t number, size_t place) {
-        std::memcpy(&dense[number * size], &laid[place * size], size);
-    });
-    return dense;
+    return spaced;
 }
 
 inline Bytes ReadFile(const std::string& path) {
@@ -191,25 +127,25 @@ class Run {
         return memory;
     }
 
-    uint8_t* Input(const std::string& file, const Layout& layout) {
-        return Upload(inputs_ + file, ReadFile(inputs_ + file), layout);
+    uint8_t* Input(const std::string& file, const Lines& lines) {
+        return Upload(inputs_ + file, ReadFile(inputs_ + file), lines);
     }
 
     // An input of int32 or int64 from `least` to `most`. Its file may hold either type.
-    uint8_t* Integers(const std::string& file, const Layout& layout, int64_t least = INT32_MIN,
+    uint8_t* Integers(const std::string& file, const Lines& lines, int64_t least = INT32_MIN,
                       int64_t most = INT32_MAX) {
         Bytes dense;
-        for (int64_t value : ReadIntegers(inputs_ + file, layout.Elements())) {
-            bool counts = dense.size() / layout.ElementBytes() < groupedRows_ || least == INT32_MIN;
+        for (int64_t value : ReadIntegers(inputs_ + file, lines.Elements())) {
+            bool counts = dense.size() / lines.elementBytes < groupedRows_ || least == INT32_MIN;
             if (counts && (value < least || value > most)) {
                 Fail(inputs_ + file + " holds " + std::to_string(value) +
                      ", but its values run from " + std::to_string(least) + " to " +
                      std::to_string(most) + ".");
             }
             auto bytes = reinterpret_cast<const uint8_t*>(&value);
-            dense.insert(dense.end(), bytes, bytes + layout.ElementBytes());
+            dense.insert(dense.end(), bytes, bytes + lines.elementBytes);
         }
-        return Upload(inputs_ + file, dense, layout);
+        return Upload(inputs_ + file, dense, lines);
     }
 
     // Where each of `count` groups ends, along an axis of that extent.
@@ -232,14 +168,14 @@ class Run {
         return memory;
     }
 
-    uint8_t* Output(const std::string& file, const Layout& layout) {
-        size_t bytes = layout.DeviceBytes();
+    uint8_t* Output(const std::string& file, const Lines& lines) {
+        size_t bytes = lines.DeviceBytes();
         bool isCovered = groupedRows_ == SIZE_MAX;
-        return Keep(file, layout, isCovered ? Allocate(bytes) : Upload(Bytes(bytes).data(), bytes));
+        return Keep(file, lines, isCovered ? Allocate(bytes) : Upload(Bytes(bytes).data(), bytes));
     }
 
-    uint8_t* InPlace(const std::string& input, const std::string& output, const Layout& layout) {
-        return Keep(output, layout, Input(input, layout));
+    uint8_t* InPlace(const std::string& input, const std::string& output, const Lines& lines) {
+        return Keep(output, lines, Input(input, lines));
     }
 
     // Waits for the kernel, writes the outputs and gives the device back.
@@ -249,12 +185,13 @@ class Run {
             Fail("cannot make " + outputs_ + ": " + std::strerror(errno));
         }
         for (const Result& result : results_) {
-            Bytes laid(result.layout.DeviceBytes());
+            const Lines& lines = result.lines;
+            Bytes laid(lines.DeviceBytes());
             if (!laid.empty()) {
                 ACL_CHECK(aclrtMemcpy(laid.data(), laid.size(), result.memory, laid.size(),
                                       ACL_MEMCPY_DEVICE_TO_HOST));
             }
-            WriteFile(result.path, FromDevice(laid, result.layout));
+            WriteFile(result.path, Spaced(laid, lines, lines.Pitch(), lines.LineBytes()));
         }
         for (void* memory : allocated_) ACL_CHECK(aclrtFree(memory));
         ACL_CHECK(aclrtDestroyStream(stream_));
@@ -265,7 +202,7 @@ class Run {
    private:
     struct Result {
         std::string path;
-        Layout layout;
+        Lines lines;
         uint8_t* memory;
     };
 
@@ -283,14 +220,14 @@ class Run {
         return Host::Integers<int32_t>(content);
     }
 
-    uint8_t* Upload(const std::string& path, const Bytes& dense, const Layout& layout) {
-        CheckSize(path, dense.size(), layout.Elements(), layout.ElementBytes());
-        Bytes laid = ToDevice(dense, layout);
+    uint8_t* Upload(const std::string& path, const Bytes& dense, const Lines& lines) {
+        CheckSize(path, dense.size(), lines.Elements(), lines.elementBytes);
+        Bytes laid = Spaced(dense, lines, lines.LineBytes(), lines.Pitch());
         return Upload(laid.data(), laid.size());
     }
 
-    uint8_t* Keep(const std::string& file, const Layout& layout, uint8_t* memory) {
-        results_.push_back({outputs_ + file, layout, memory});
+    uint8_t* Keep(const std::string& file, const Lines& lines, uint8_t* memory) {
+        results_.push_back({outputs_ + file, lines, memory});
         return memory;
     }
 
