@@ -16,7 +16,7 @@ from catlass_py.cli.user_code import describe_user_error
 from catlass_py.device.formats import Array
 from catlass_py.errors import ArgumentError, CatlassError
 from catlass_py.testing.diagnosis import diagnose
-from catlass_py.testing.diagnosis.verdict import Diagnosis
+from catlass_py.testing.diagnosis.report import Diagnosis
 from catlass_py.testing.goldens.manifest import MANIFEST, Manifest, bare_manifest, read_manifest
 from catlass_py.testing.goldens.verdicts import Recalled, ratio_verdicts, verdict_on
 
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     call = diagnosis = None
     if args.ratio is not None:
         call = recall(manifest, args)
-        verdicts |= (judged := ratio_verdicts(call, dumps, args.ratio))
+        verdicts |= (judged := ratio_verdicts(manifest, call, dumps, args.ratio))
         if not judged:
             warn_unused("--ratio", "it is for floats, and no dump holds any.")
     is_wrong = not all(each.matches for each in verdicts.values())

@@ -54,7 +54,7 @@ def _described(manifest: Manifest, args: argparse.Namespace) -> Recalled:
     settings = {name: call[name] for name in (*OPTIONS, "group_axis") if name in call}
     settings["arch"] = manifest.arch
     if chip := call.get("chip"):
-        settings["arch"] = Arch(**{**chip, "assumed": tuple(chip["assumed"])})
+        settings["arch"] = Arch(**chip)
     settings |= {x: getattr(args, x) for x in (*OPTIONS, "arch") if getattr(args, x) is not None}
     epilogue = None
     if args.epilogue or call.get("has_epilogue", True):

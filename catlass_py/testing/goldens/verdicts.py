@@ -39,13 +39,16 @@ def verdict_on(manifest: Manifest, dumps: Mapping[int, Array], index: int) -> Ve
     return Verdict(fault is None, fault)
 
 
-def ratio_verdicts(call: Recalled, dumps: Mapping[int, Array], level: int) -> dict[int, Verdict]:
-    """On those outputs that are floats."""
+def ratio_verdicts(
+    manifest: Manifest, call: Recalled, dumps: Mapping[int, Array], level: int
+) -> dict[int, Verdict]:
+    """On those outputs that are floats, and no part of an MX tensor."""
     gemm, a, b, keywords = call
     both = (each(gemm, a, b, **keywords) for each in (float64_truth, same_precision_reference))
     truths, references = (_as_outputs(each) for each in both)
     verdicts = {}
-    for at in (at for at, dump in dumps.items() if dump.dtype.kind not in "iub"):
+    of_mx = {at + part for at, each in enumerate(manifest.goldens) if each.mx for part in (0, 1)}
+    for at in (at for at in dumps.keys() - of_mx if dumps[at].dtype.kind not in "iub"):
         try:
             ratios = assert_error_ratios(dumps[at], truths[at], references[at], level=level)
             verdicts[at] = Verdict(True, str(ratios))
@@ -66,10 +69,10 @@ def _mismatch(manifest: Manifest, dumps: Mapping[int, Array], index: int) -> str
     if entry.mx:
         scales = manifest.read(entries[index + 1])
         return _mx_mismatch(entry.mx, (actual, dumps.get(index + 1, scales)), (golden, scales))
-    if index and entries[index - 1].mx:
+    if is_scales := index > 0 and entries[index - 1].mx is not None:
         actual, golden = actual.view(np.uint8), golden.view(np.uint8)
     # The vendor lets an integer that was rounded from a float be off by 1.
-    if entry.is_quantised or (index and entries[index - 1].mx):
+    if entry.is_quantised or is_scales:
         actual = np.where(abs(actual.astype(np.int64) - golden) <= 1, golden, actual)
     try:
         assert_close(actual, golden, k=manifest.shape[2])
