@@ -13,7 +13,7 @@ from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, MX_BLOCK
 from catlass_py.device.exact_casts import E8M0
 from catlass_py.device.formats import FORMATS, HIFLOAT8, INT4, Array, Format
 from catlass_py.device.fractals import Fractals, zn_layout
-from catlass_py.device.layouts import COLUMN, ROW, STRIDED, TRANSPOSED_ZN, ZN, Layout
+from catlass_py.device.layouts import COLUMN, ROW, TRANSPOSED_ZN, ZN, Layout
 from catlass_py.device.packed import NZ, PackedTensor
 from catlass_py.device.views import swapped
 
@@ -24,10 +24,8 @@ _BYTE = FORMATS["uint8"]
 _SCALE_ONE = 127
 
 
-def stored_layout(layout: Layout, *, is_mx: bool) -> str:
-    """A file has no gaps between its lines. What no kernel can follow, it takes by rows."""
-    if layout.order == STRIDED or (is_mx and layout.leading):
-        return ROW
+def stored_layout(layout: Layout) -> str:
+    """That of the file, which has no gaps between its lines."""
     return next(name for name, order in ORDERS.items() if order == layout.order)
 
 

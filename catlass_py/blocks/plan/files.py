@@ -13,6 +13,7 @@ from catlass_py._support.validate import one_of
 from catlass_py.blocks.call.arguments import Interface, input_name
 from catlass_py.blocks.call.operands import K_AXES, Pair
 from catlass_py.blocks.plan.planned import Planned
+from catlass_py.codegen.cpp.parameters import operand_layout
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.casts import cast, scalar_as
 from catlass_py.device.formats import FLOAT32, Array, as_tensor_format, is_integer
@@ -94,7 +95,9 @@ def laid_out(plan: AnyPlan, layout_a: str | None, layout_b: str | None) -> AnyPl
 def operand_layouts(plan: Planned) -> dict[str, str]:
     """Those of the files of `a` and `b`."""
     layouts = {"a": plan.layout_a, "b": plan.layout_b}
-    return {name: stored_layout(each, is_mx=plan.operands.mx) for name, each in layouts.items()}
+    return {
+        name: stored_layout(operand_layout(each, plan.operands)) for name, each in layouts.items()
+    }
 
 
 def input_files(

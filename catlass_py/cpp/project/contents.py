@@ -129,7 +129,7 @@ def _quoted(word: str) -> str:
 
 def _stored(buffer: Buffer) -> Stored:
     k_axis = {"a_scales": -1, "b_scales": -2}.get(buffer.role) if buffer.format is E8M0 else None
-    return Stored(buffer.shape, buffer.format, stored_layout(buffer.layout, is_mx=False), k_axis)
+    return Stored(buffer.shape, buffer.format, stored_layout(buffer.layout), k_axis)
 
 
 def _lines(buffer: Buffer) -> str:
