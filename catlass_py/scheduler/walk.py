@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import numbers
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from catlass_py.device.cube import CubeTile
 from catlass_py.errors import ScheduleError
 from catlass_py.scheduler.base import BlockCoord, BlockScheduler
 from catlass_py.scheduler.dealt import DealtScheduler
+from catlass_py.scheduler.listed import Launch, ListedScheduler, is_listed
 from catlass_py.scheduler.problem import Problem
 from catlass_py.scheduler.registry import is_built_in
 from catlass_py.scheduler.schedule import CORE, K_SIZE, M_SIZE, N_SIZE, Table
@@ -50,11 +51,14 @@ class _Log:
         runs = np.array(self.runs, np.int64).reshape(-1, 3)
         pieces = np.frombuffer(self.fields, np.int64).reshape(-1, _COORD_FIELDS)
         table = np.hstack([pieces[:, 2:], np.repeat(runs[:, :2], runs[:, 2], axis=0)])
-        rounds = np.bincount(table[:, CORE], minlength=cores)
-        order = np.argsort(table[:, CORE], kind="stable")
-        filled = (table[:, M_SIZE] != 0) & (table[:, N_SIZE] != 0) & (table[:, K_SIZE] != 0)
-        tile = CubeTile(*self.l1_shape, self.l0_k)
-        return Walk(table[order[filled[order]]], tuple(rounds.tolist()), tile)
+        return _by_core(table, cores, CubeTile(*self.l1_shape, self.l0_k))
+
+
+def _by_core(table: Table, cores: int, tile: CubeTile) -> Walk:
+    rounds = np.bincount(table[:, CORE], minlength=cores)
+    order = np.argsort(table[:, CORE], kind="stable")
+    filled = (table[:, M_SIZE] != 0) & (table[:, N_SIZE] != 0) & (table[:, K_SIZE] != 0)
+    return Walk(table[order[filled[order]]], tuple(rounds.tolist()), tile)
 
 
 def _l1_shape_of(scheduler: BlockScheduler) -> tuple[int, int, int]:
@@ -96,12 +100,21 @@ def _takes(cls: type[BlockScheduler], arguments: tuple[Any, ...]) -> bool:
 def walk(cls: type[BlockScheduler], params: Any, problem: Problem) -> Walk:
     """Every round of every core. K must not be 0."""
     _check_count(cls.name, cls._count_tiles(problem, params))
+    if is_listed(cls):
+        return next(walk_listed(cls, [(params, problem)]))
     log = _Log(params)
     if is_built_in(cls):
         _walk_built_in(cls, params, problem, log)
     else:
         _walk_cursors(cls, params, problem, log)
     return log.finish(problem.cores)
+
+
+def walk_listed(cls: type[ListedScheduler], launches: Sequence[Launch]) -> Iterator[Walk]:
+    """The walk of each launch, for the price of one run of the scheduler."""
+    for (params, problem), table in zip(launches, cls._list_rounds(launches), strict=True):
+        tile = CubeTile(params.base_m, params.base_n, params.l1_k, params.l0_k)
+        yield _by_core(table, problem.cores, tile)
 
 
 def _check_count(name: str, tiles: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import random
@@ -16,6 +17,9 @@ from catlass_py.device.arch import CHIPS, Arch, Ascend950
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError, CatlassError, ScheduleError
 from catlass_py.scheduler.base import ConfiguredScheduler
+from catlass_py.scheduler.coverage import prove_coverage
+from catlass_py.scheduler.listed import ListedScheduler, is_listed
+from catlass_py.scheduler.walk import walk_listed
 from catlass_py.scheduler.planning import fill_params, plan_schedule
 from catlass_py.scheduler.problem import Problem, make_problem
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler, is_built_in
@@ -79,14 +83,18 @@ def check_scheduler(
     piece leaves the grid or outgrows the L1 tile, `get_tile_num` disagrees with `get_tile_idx`, the
     tiles depend on chance or on the order of the cores, or the scheduler raises or spends more
     than `timeout` seconds. The error has the attributes `shape`, `cores` and `groups`. Cases that
-    `check_params` refuses are counted and left out.
+    `check_params` refuses are counted and left out. A C++ scheduler has its own limit of time.
     """
     configured = as_scheduler(scheduler)
     large = make_problem(_LARGE_SHAPE, dtype=dtype, arch=arch)
     cases, refusals = 0, []
-    with Watchdog(timeout) as watchdog:
-        for case in _sweep(configured, large):
-            outcome = _attempt(case, watchdog)
+    watchdog = Watchdog(timeout)
+    # C++ runs in a child process, which has its own limit and can name the core.
+    with contextlib.nullcontext() if is_listed(configured.cls) else watchdog:
+        sweep = list(_sweep(configured, large))
+        known = _attempt_together(configured.cls, sweep) if is_listed(configured.cls) else {}
+        for index, case in enumerate(sweep):
+            outcome = known[index] if index in known else _attempt(case, watchdog)
             if isinstance(outcome, _Refusal):
                 refusals.append(outcome.error)
             elif outcome is None:
@@ -160,6 +168,24 @@ def _attempt(case: _Case, watchdog: Watchdog) -> BaseException | _Refusal | None
     return None
 
 
+def _attempt_together(
+    cls: type[ListedScheduler], cases: Sequence[_Case]
+) -> dict[int, _Refusal | None]:
+    """The outcomes of one run for all cases, up to the first fault, which is left to try alone."""
+    outcomes: dict[int, _Refusal | None] = {}
+    launches = {}
+    with contextlib.suppress(Exception):
+        for index, case in enumerate(cases):
+            try:
+                launches[index] = fill_params(case.scheduler, case.problem), case.problem
+            except (ArgumentError, ScheduleError) as error:
+                outcomes[index] = _Refusal(error)
+        for index, walk in zip(launches, walk_listed(cls, [*launches.values()]), strict=True):
+            prove_coverage(cls.name, walk.table, cases[index].problem, walk.cube_tile)
+            outcomes[index] = None
+    return outcomes
+
+
 def _check_independence(case: _Case, schedule: Schedule) -> None:
     """The proof runs the cores one after another, which a device does not."""
     cls, problem = case.scheduler.cls, case.problem
@@ -168,7 +194,7 @@ def _check_independence(case: _Case, schedule: Schedule) -> None:
         scheduler = cls(problem.shape, schedule.params, core, problem.cores)
         return [scheduler.get_tile_idx() for _ in range(scheduler.get_tile_num())]
 
-    if is_built_in(cls) or cls._always_grouped:
+    if is_built_in(cls) or is_listed(cls) or cls._always_grouped:
         return
     cores = range(problem.cores)
     if [tiles(core) for core in cores] != [tiles(core) for core in reversed(cores)][::-1]:
@@ -180,7 +206,7 @@ def _check_independence(case: _Case, schedule: Schedule) -> None:
 
 def _shrink(case: _Case, fault: BaseException, watchdog: Watchdog) -> tuple[_Case, BaseException]:
     """Go down to a case of which no simpler form fails. A stall is too slow to try again."""
-    while not isinstance(fault, Stalled):
+    while not (isinstance(fault, Stalled) or getattr(fault, "stalled", False)):
         for simpler in _simpler_cases(case):
             outcome = _attempt(simpler, watchdog)
             if isinstance(outcome, BaseException):

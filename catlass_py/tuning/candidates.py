@@ -99,7 +99,7 @@ def variations(
         for factor in (*_SPLIT_FACTORS, problem.cores // max(cells, 1)):
             if factor > 1 and cells < 4 * problem.cores:
                 yield sides | {"split_k_factor": factor}
-    elif issubclass(cls, IdentitySwizzleScheduler):
+    elif issubclass(cls.Params, IdentitySwizzleScheduler.Params):
         for offset, direction in itertools.product(_SWIZZLE_OFFSETS, (0, 1)):
             yield sides | {"swizzle_offset": offset, "swizzle_direction": direction}
 
