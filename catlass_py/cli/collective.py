@@ -17,7 +17,9 @@ from catlass_py.cli.options import (
     add_chip,
     add_dtype,
     add_golden_folder,
+    add_include_dirs,
     add_list,
+    warn_of_idle_includes,
     add_settings,
     add_shape,
     load_scheduler,
@@ -58,7 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tail", type=str.lower, choices=("direct", "padded"), help="default: whichever is legal")
     add("--accumulate", help="for all_to_all: remote_only (default), atomic_add or deferred_sync")
     add_chip(parser)
-    add("--scheduler", help="a name or FILE.py:CLASS (default: swat)")
+    add("--scheduler", help="a name, FILE.py:CLASS or FILE.hpp:CLASS (default: swat)")
+    add_include_dirs(parser)
     add_settings(parser)
     add("--l0c-double-buffer", action="store_true", help="L0C holds two blocks")
     add("--window-size", type=int, metavar="BYTES", help="what each rank has registered")
@@ -83,7 +86,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     seed = whole_number("--seed", args.seed)
     shape = parse_shape(args.shape)
-    scheduler = as_scheduler(load_scheduler(args.scheduler or "swat"))
+    scheduler = as_scheduler(load_scheduler(args.scheduler or "swat", args))
+    warn_of_idle_includes(args, args.scheduler)
     options: dict[str, Any] = {
         "out_dtype": args.out_dtype,
         "arch": args.arch,

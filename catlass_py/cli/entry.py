@@ -26,15 +26,16 @@ SUBCOMMANDS = {
     "emit": "write an epilogue as CATLASS C++ or as a folder that builds, and check it",
     "run": "run an epilogue and write inputs and golden outputs",
     "diff": "compare a device's dump with those goldens, and say why it differs",
+    "check": "check an op or a scheduler, in Python or C++",
     "compare": "rank schedulers for a shape by estimated time",
     "tune": "search for the best scheduler and tile for a shape",
     "broadcast": "plan the tiling of an element-wise operator",
     "collective": "check the design of a matmul fused with a collective",
     "tla": "run and race-check a TLA DSL script",
 }
-_TAKE_A_FUNCTION = ("explain", "emit", "run", "broadcast")
-_REFERENCE = re.compile(r"[^-=][^=]*\.py:\w+")
-_OPTIONS_WITH_REFERENCES = ("--scheduler", "--profile")
+_TAKE_A_FUNCTION = ("explain", "emit", "run", "broadcast", "check")
+_REFERENCE = re.compile(r"[^-=][^=]*\.(?:py:\w+|h(?:pp)?:.+)")
+_OPTIONS_WITH_REFERENCES = ("--scheduler", "--profile", "--reference")
 _MISTAKE = 2
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141

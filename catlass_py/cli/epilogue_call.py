@@ -61,7 +61,8 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
         "--group-axis", default="m", help="what the groups divide: m (default) or k"
     )
     options.add_chip(parser)
-    parser.add_argument("--scheduler", help="a name or FILE.py:CLASS")
+    parser.add_argument("--scheduler", help="a name, FILE.py:CLASS or FILE.hpp:CLASS")
+    options.add_include_dirs(parser)
     parser.add_argument(
         "--compute-length", type=int, metavar="L", help="default: the most that fits"
     )
@@ -141,6 +142,7 @@ def load_epilogue(reference: str) -> Any:
 def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
     given = parse_inputs(args.input)
     epilogue = load_epilogue(args.epilogue)
+    options.warn_of_idle_includes(args, args.scheduler)
     groups = None if args.groups is None else options.parse_extents(args.groups, "groups")
     if groups is None:
         for name in ("group_list_type", "group_axis"):
@@ -151,7 +153,7 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
         epilogue,
         arch=args.arch,
         cores=args.cores,
-        scheduler=options.load_scheduler(args.scheduler),
+        scheduler=options.load_scheduler(args.scheduler, args),
         compute_length=args.compute_length,
         acc_in_ub=args.acc_in_ub,
         fold=args.fold,

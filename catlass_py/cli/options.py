@@ -8,8 +8,9 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from catlass_py import cpp
 from catlass_py._support.validate import warn_unused
-from catlass_py.cli.user_code import load_object
+from catlass_py.cli.user_code import is_cpp, load_cpp, load_object
 from catlass_py.errors import ArgumentError
 from catlass_py.host.tensor_files import FILE_FORMATS
 
@@ -45,11 +46,26 @@ def parse_shape(text: str | Sequence[str]) -> tuple[int, int, int]:
 
 def is_own_scheduler(text: str | None) -> bool:
     """Whether `--scheduler` names a file of the user's, and not a built-in."""
-    return text is not None and (":" in text or text.endswith(".py"))
+    return text is not None and (":" in text or text.endswith(".py") or is_cpp(text))
 
 
-def load_scheduler(text: str | None) -> Any:
-    """`--scheduler NAME|FILE.py:CLASS`, in a form that every `scheduler=` takes."""
+def add_include_dirs(parser: argparse.ArgumentParser) -> None:
+    """`-I`, for `load_scheduler`."""
+    summary = "look there for the headers that your C++ includes; can be repeated"
+    parser.add_argument(
+        "-I", "--include-dir", action="append", default=[], metavar="FOLDER", help=summary
+    )
+
+
+def warn_of_idle_includes(args: argparse.Namespace, *references: str | None) -> None:
+    if args.include_dir and not any(map(is_cpp, filter(None, references))):
+        warn_unused("--include-dir", "no C++ file is named.")
+
+
+def load_scheduler(text: str | None, args: argparse.Namespace) -> Any:
+    """`--scheduler NAME|FILE:CLASS`, in a form that every `scheduler=` takes."""
+    if text and is_cpp(text):
+        return load_cpp(cpp.load_scheduler, text, args.include_dir, arch=args.arch)
     return load_object(text) if text and is_own_scheduler(text) else text
 
 

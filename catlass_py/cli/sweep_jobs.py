@@ -19,6 +19,7 @@ from catlass_py.cli.options import (
     warn_if_given,
 )
 from catlass_py.cli.shapes_table import Layer, Readers, read_number, read_shapes
+from catlass_py.cli.user_code import split_reference
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import as_format
@@ -30,7 +31,7 @@ from catlass_py.tuning.ranking import WORKLOAD_OPTIONS, built_in_schedulers, par
 from catlass_py.tuning.workload import LAYOUTS
 
 OwnSchedulers: TypeAlias = Mapping[str, ConfiguredScheduler]
-"""The user's schedulers, by their `FILE.py:NAME`."""
+"""The user's schedulers, by their `FILE:NAME`."""
 
 _RESERVED = frozenset({*WORKLOAD_OPTIONS, "schedulers", "progress", "executor", "top"})
 # `--csv` writes the settings under the second title.
@@ -128,8 +129,16 @@ def _read_settings(cell: str) -> dict[str, Any] | None:
 def _read_schedulers(own: OwnSchedulers, cell: str) -> list[ConfiguredScheduler] | None:
     """None for a cell such as `cosine`, since training has a `scheduler` too."""
     known = {each.name: each for each in own.values() if each.name not in SCHEDULERS}
-    known |= {text.rpartition(":")[2]: each for text, each in own.items()} | dict(own)
-    names = re.findall(r"[^\s,;|]+", cell) or [cell]
+    known |= {split_reference(text)[1]: each for text, each in own.items()} | dict(own)
+    # Commas and spaces part the names, except among a C++ template's arguments.
+    known = {"".join(name.split()): each for name, each in known.items()}
+    names = [""]
+    for part in re.split(r"([\s,;|]+)", cell):
+        if names[-1].count("<") > names[-1].count(">"):
+            names[-1] += "".join(part.split())
+        elif part.strip(" \t\n,;|").strip():
+            names.append(part)
+    names = names[1:] or [cell]
     for name in names:
         if name not in known and is_own_scheduler(name):
             raise ArgumentError(f"a table runs no code by itself. Add --scheduler {name}.")

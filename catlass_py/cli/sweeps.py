@@ -18,7 +18,9 @@ from catlass_py.cli.options import (
     add_chip,
     add_dtype,
     add_groups,
+    add_include_dirs,
     add_list,
+    warn_of_idle_includes,
     add_settings,
     add_shape,
     is_own_scheduler,
@@ -74,8 +76,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="DTYPE",
         help="type of C (default: float32, or float16 from 8 bits or fewer)",
     )
-    summary = "use only the named built-in schedulers, or add your own as FILE.py:CLASS"
+    summary = "use only the named built-in schedulers, or add your own as FILE:CLASS, in Python or C++"
     add_list(parser, "--scheduler", "SCHEDULER", summary)
+    add_include_dirs(parser)
     add_settings(parser)
     add_report(parser, "--json", "the estimates as JSON")
     add_report(parser, "--csv", "the estimates as CSV")
@@ -86,8 +89,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def load_own_schedulers(args: argparse.Namespace) -> OwnSchedulers:
+    warn_of_idle_includes(args, *args.scheduler)
     references = filter(is_own_scheduler, args.scheduler)
-    return {reference: as_scheduler(load_scheduler(reference)) for reference in references}
+    return {reference: as_scheduler(load_scheduler(reference, args)) for reference in references}
 
 
 def run_sweep(

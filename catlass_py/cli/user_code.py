@@ -1,11 +1,13 @@
-"""Loads `FILE.py:NAME`, and points errors inside that file at their line."""
+"""Loads `FILE:NAME`, and points errors inside a Python file at their line."""
 
 from __future__ import annotations
 
 import linecache
+import re
 import sys
 import traceback
 import types
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,38 @@ from catlass_py._support.validate import did_you_mean
 from catlass_py.errors import ArgumentError, CatlassError
 
 _MODULE_PREFIX = "_catlass_py_user_"
+_CPP_REFERENCE = re.compile(r"(.+?\.(?:h|hh|hpp|hxx|cuh|inc|inl|cc|cpp|cxx|asc))(?::([^/\\]*))?", re.IGNORECASE)
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """The file and the name. A C++ name may hold colons, and so may any path."""
+    if found := _CPP_REFERENCE.fullmatch(reference):
+        return found[1], found[2] or ""
+    filename, _, name = reference.rpartition(":")
+    return filename, name
+
+
+def is_cpp(reference: str) -> bool:
+    """Whether the file of `FILE:NAME` is C++, by its suffix."""
+    return _CPP_REFERENCE.fullmatch(reference) is not None
+
+
+def load_cpp(load: Callable[..., Any], reference: str, include_dirs: Sequence[str], **options: Any) -> Any:
+    """What `load` makes of `FILE.hpp:NAME`."""
+    filename, name = split_reference(reference)
+    if not name:
+        raise ArgumentError(f"Expected FILE.hpp:NAME, as in my.hpp:MySwizzle; got {reference!r}.")
+    return load(filename, name, include_dirs=include_dirs, **options)
 
 
 def load_object(reference: str) -> Any:
     """The object that `FILE.py:NAME` names. The file can import its siblings."""
-    filename, _, name = reference.rpartition(":")
+    filename, name = split_reference(reference)
+    if is_cpp(reference):
+        raise ArgumentError(
+            f"{filename} is C++, which can give only a scheduler or an op. To use an op here, "
+            "load it in a Python file with catlass_py.cpp.load_compute_fn."
+        )
     if not filename or not name.isidentifier():
         raise ArgumentError(f"Expected FILE.py:NAME, as in model.py:epilogue; got {reference!r}.")
     path = Path(filename)
@@ -47,8 +76,8 @@ def load_object(reference: str) -> Any:
 
 
 def files_of(*references: str | None) -> list[Path]:
-    """The files of those that have the form `FILE.py:NAME`."""
-    return [Path(each.rpartition(":")[0]) for each in references if each and ":" in each]
+    """The files of those that have the form `FILE:NAME`."""
+    return [Path(split_reference(each)[0]) for each in references if each and ":" in each]
 
 
 def describe_user_error(error: Exception) -> str | None:

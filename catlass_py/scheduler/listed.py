@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
-
-from typing_extensions import TypeIs
+from typing import Any, TypeAlias, TypeGuard
 
 from catlass_py.scheduler.base import BlockScheduler
 from catlass_py.scheduler.dealt import DealtScheduler, Piece
@@ -36,7 +34,7 @@ class ListedScheduler(DealtScheduler):
         return [(m // self.base_m, n // self.params.base_n, m, n, *rest) for m, n, *rest in rows]
 
 
-def is_listed(cls: type[BlockScheduler]) -> TypeIs[type[ListedScheduler]]:
+def is_listed(cls: type[BlockScheduler]) -> TypeGuard[type[ListedScheduler]]:
     """False for a subclass with a cursor of its own."""
     cursor = "get_tile_idx", "get_tile_num", "get_block_shape"
     return issubclass(cls, ListedScheduler) and all(

@@ -88,6 +88,21 @@ def check_compute_fn(
     return OpReport(str(op), tuple(results))
 
 
+def check_rules(
+    op: ComputeFn, *, dtypes: Iterable[DTypeLike], arch: Arch | str, input_count: int | None
+) -> str:
+    """The part of `check_compute_fn` that needs no reference. Returns a sentence on what held."""
+    chip, types, name = get_arch(arch), _as_types(dtypes), printable(op)
+    with _as_failure(name):
+        check_aggregate(op)
+        input_counts(op)
+    for dtype in types:
+        for count in _counts(op, lambda *inputs: None, input_count):
+            with _as_failure(f"{name} on {dtype}"):
+                record_soundly(op, dtype, count, chip)
+    return f"{name} keeps the rules of a ComputeFn on {', '.join(map(str, types))}."
+
+
 @contextmanager
 def _as_failure(subject: str) -> Iterator[None]:
     try:

@@ -12,8 +12,10 @@
 namespace Child {
 
 inline FILE* answers;
+inline void (*lastWords)();  // May add to the answers where the code was.
 
 inline void Stop(int number) {
+    if (lastWords) lastWords();
     fflush(answers);
     raise(number);
 }

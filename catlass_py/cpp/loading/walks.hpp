@@ -264,6 +264,9 @@ int Main(S*) {
     if constexpr (kind == Kind::none) {
         DescribeLacks<S>();
     } else {
+        atexit([] {
+            if (Child::lastWords) Child::lastWords();
+        });
         while (fread(&launch, sizeof launch, 1, stdin)) {
             Child::lastWords = [] { WritePlace(stopped); };
             shapes = static_cast<int64_t(*)[3]>(realloc(shapes, sizeof *shapes * launch.groups + 1));

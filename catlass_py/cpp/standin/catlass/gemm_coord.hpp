@@ -15,6 +15,16 @@ struct GemmCoord : Coord<3, uint32_t> {
     constexpr uint32_t const& n() const { return (*this)[1]; }
     constexpr uint32_t const& k() const { return (*this)[2]; }
     constexpr Coord<2, uint32_t> GetCoordMN() const { return MakeCoord(m(), n()); }
+    constexpr Coord<2, uint32_t> GetCoordMK() const { return MakeCoord(m(), k()); }
+    constexpr Coord<2, uint32_t> GetCoordKN() const { return MakeCoord(k(), n()); }
+};
+
+template <uint32_t Rows = 1, uint32_t Columns = 1, uint32_t Depth = 1>
+struct GemmShape {
+    static constexpr uint32_t M = Rows, N = Columns, K = Depth;
+
+    static constexpr Coord<3, uint32_t> ToCoord() { return MakeCoord(M, N, K); }
+    static constexpr Coord<2, uint32_t> ToCoordMN() { return MakeCoord(M, N); }
 };
 
 }  // namespace Catlass
