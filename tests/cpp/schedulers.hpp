@@ -89,6 +89,12 @@ struct TailSlices {
     }
 };
 
+// It has every member of Slices.
+struct TailSlicesWithIndex : TailSlices {
+    using TailSlices::TailSlices;
+    uint32_t GetSplitkSliceIdx(uint32_t i) const { return i < whole ? 0 : (i - whole) % factor; }
+};
+
 struct StreamkBlockDec {
     GemmCoord blockCoord, actualBlockShape, streamkBlockCoord, streamkActualBlockShape;
     bool isCrossBlock;

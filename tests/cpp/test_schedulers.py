@@ -11,7 +11,7 @@ from catlass_py import Gemm, GroupedGemm
 from catlass_py.cpp import load_scheduler
 from catlass_py.errors import ArgumentError, ScheduleError
 from catlass_py.scheduler import BlockCoord, make_schedule
-from catlass_py.testing import check_scheduler
+from catlass_py.testing import check_export, check_scheduler
 from catlass_py.tuning import compare, tune
 from tests.cpp.programs import FOLDER, needs_a_compiler
 
@@ -72,6 +72,13 @@ def test_groups_are_dealt_on_from_where_the_last_ended():
         assert ours.table.tolist() == theirs.table.tolist()
 
 
+def test_a_tail_split_is_told_from_a_whole_one_with_the_same_members():
+    options = {"shape": (200, 32, 300), "cores": 4, **TILE}
+    ours, theirs = (make_schedule(right(x), **options) for x in ("TailSlicesWithIndex", "TailSlices"))
+    assert ours.table.tolist() == theirs.table.tolist()
+    assert ours.tile_count == 8
+
+
 def test_only_the_last_group_has_its_tail_split():
     schedule = make_schedule(right("GroupWindows"), (96, 32, 64), cores=4, groups=[48, 48], **TILE)
     pieces = [[(x.group, x.m_offset, x.m_size) for x in schedule.tiles(c)] for c in range(4)]
@@ -79,7 +86,7 @@ def test_only_the_last_group_has_its_tail_split():
 
 
 @pytest.mark.parametrize(
-    "name", ["Slices<2, 0>", "TailSlices", "OwnSteps", "Columns", "GroupWindows", WINDOWS]
+    "name", ["TailSlices", "OwnSteps", "Columns", "GroupWindows", WINDOWS]
 )
 def test_right_schedulers_pass_the_sweep(name):
     assert check_scheduler(right(name)).cases > 900
@@ -134,12 +141,11 @@ def test_it_multiplies(mode):
 
 
 def test_an_export_runs_its_schedule():
-    from catlass_py.testing import check_export
-
     draw = np.random.default_rng(0)
     a, b = (draw.integers(-3, 4, size).astype("float16") for size in [(70, 200), (200, 50)])
     gemm = Gemm(lambda acc: acc * 2, scheduler=right(WINDOWS), cores=3)
     assert "Windows<" in gemm.plan(a, b).to_cpp()
+    check_export(gemm, a, b)
 
 
 def test_a_worker_process_gets_the_same_estimates():

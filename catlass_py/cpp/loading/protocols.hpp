@@ -33,16 +33,16 @@ struct Member {
     bool isThere;
 };
 
-#define MEMBER(name, ...)                                                                  \
-    template <class S, class = void>                                                       \
-    constexpr Member name{#__VA_ARGS__, false};                                            \
-    template <class S>                                                                     \
-    constexpr Member name<S, std::void_t<decltype(std::declval<S&>().__VA_ARGS__)>> {      \
-        #__VA_ARGS__, true                                                                 \
+#define MEMBER(name, ...)                                                             \
+    template <class S, class = void>                                                  \
+    constexpr Member name{#__VA_ARGS__, false};                                       \
+    template <class S>                                                                \
+    constexpr Member name<S, std::void_t<decltype(std::declval<S&>().__VA_ARGS__)>> { \
+        #__VA_ARGS__, true                                                            \
     }
-#define CONSTRUCTOR(name, ...)                                              \
-    template <class S>                                                      \
-    constexpr Member name {                                                 \
+#define CONSTRUCTOR(name, ...)                                                     \
+    template <class S>                                                             \
+    constexpr Member name {                                                        \
         "a constructor (" #__VA_ARGS__ ")", decltype(Takes<S>(__VA_ARGS__))::value \
     }
 
@@ -83,7 +83,7 @@ enum Kind { groupedAswt, aswt, streamK, singleCore, column, splitK, tailSplitK, 
 
 struct Protocol {
     char const* name;
-    Member members[8];  // The first tells it from the protocols that follow.
+    Member members[8];  // The first two tell it from the protocols that follow.
 
     constexpr bool IsMet() const {
         for (Member member : members)
@@ -117,7 +117,7 @@ constexpr Protocol protocols[] = {
 template <class S>
 constexpr Kind KindOf() {
     for (int kind = 0; kind < none; ++kind)
-        if (protocols<S>[kind].members[0].isThere)
+        if (protocols<S>[kind].members[0].isThere && protocols<S>[kind].members[1].isThere)
             return protocols<S>[kind].IsMet() ? Kind(kind) : none;
     return none;
 }

@@ -121,8 +121,8 @@ class CppScheduler(ListedScheduler, metaclass=_Loaded):
 
 
 def _settings(params: Any) -> tuple[int, ...]:
-    """As in the driver's `Launch`."""
-    more = (getattr(params, x, 1) for x in ("split_k_factor", "swizzle_offset", "swizzle_direction"))
+    """As in the driver's `Launch`, with 0 for a parameter that the class lacks."""
+    more = (getattr(params, x, 0) for x in ("split_k_factor", "swizzle_offset", "swizzle_direction"))
     return params.base_m, params.base_n, params.l1_k, *more
 
 
@@ -163,9 +163,10 @@ def _build(source: Source) -> Path:
 def _class_of(source: Source) -> type[BlockScheduler]:
     program = _build(source)
     answers, failure = child.run(program, b"", seconds=_SECONDS)
-    if failure:
-        raise ScheduleError(f"{source} {failure}, as it is loaded.")
     facts = dict(line.split("=") for line in answers.decode().splitlines())
+    # Any other failure comes again in a walk, which can name a shape.
+    if failure and facts.get("protocol") in (None, "BlockSchedulerAswt"):
+        raise ScheduleError(f"{source} {failure}, as it is loaded.")
     if "protocol" not in facts:
         raise _no_protocol(source, facts)
     kin = _KIN.get(facts["protocol"], ListedScheduler)

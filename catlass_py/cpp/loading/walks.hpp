@@ -74,9 +74,11 @@ int64_t Lane(Catlass::GemmShape<M, N, K> const&) {
 
 // The type of a method's last parameter.
 template <class Result, class S, class... Parameters>
-auto LastOf(Result (S::*)(Parameters...)) -> std::decay_t<decltype((std::declval<Parameters>(), ...))>;
+auto LastOf(Result (S::*)(Parameters...))
+    -> std::decay_t<decltype((std::declval<Parameters>(), ...))>;
 template <class Result, class S, class... Parameters>
-auto LastOf(Result (S::*)(Parameters...) const) -> std::decay_t<decltype((std::declval<Parameters>(), ...))>;
+auto LastOf(Result (S::*)(Parameters...) const)
+    -> std::decay_t<decltype((std::declval<Parameters>(), ...))>;
 
 inline GemmCoord Problem() {
     return {uint32_t(shapes[group][0]), uint32_t(shapes[group][1]), uint32_t(shapes[group][2])};
@@ -148,7 +150,8 @@ void WalkAswt(S& s) {
 template <class S>
 void WalkStreamK(S& s) {
     int64_t count = Counted(uint32_t(s.GetCoreLoops())), cores = launch.cores;
-    int64_t cells = CeilDiv(shapes[group][0], launch.baseM) * CeilDiv(shapes[group][1], launch.baseN);
+    int64_t cells =
+        CeilDiv(shapes[group][0], launch.baseM) * CeilDiv(shapes[group][1], launch.baseN);
     int64_t share = RoundDown(cells, cores) + rank, before = share - cores;
     // The kernel runs a core's share before its last whole tile.
     bool swaps = before >= 0 && share < count;
@@ -256,6 +259,16 @@ void Describe() {
     fprintf(Child::answers, "protocol=%s\n", Protocols::protocols<S>[kind].name);
     if (IsDynamic<S, kind>()) fputs("dynamic=1\n", Child::answers);
     if constexpr (kind == Kind::aswt) DescribeTile(static_cast<S*>(nullptr), 0);
+    // One that splits only its tail may have the same members, but counts far fewer tasks.
+    if constexpr (kind == Kind::splitK) {
+        launch.baseM = launch.baseN = launch.l1K = 1 << 12;
+        launch.cores = launch.factor = 3;
+        WithScheduler<S, kind>([](S& s) {
+            if (s.GetCoreLoops() < 2 * 16)  // The grid has 16 cells.
+                fprintf(Child::answers, "protocol=%s\n",
+                        Protocols::protocols<S>[Kind::tailSplitK].name);
+        });
+    }
 }
 
 template <class S>
@@ -269,9 +282,12 @@ int Main(S*) {
         });
         while (fread(&launch, sizeof launch, 1, stdin)) {
             Child::lastWords = [] { WritePlace(stopped); };
-            shapes = static_cast<int64_t(*)[3]>(realloc(shapes, sizeof *shapes * launch.groups + 1));
-            if (fread(shapes, sizeof *shapes, launch.groups, stdin) != size_t(launch.groups)) return 1;
-            WalkLaunch<S, kind>();
+            shapes =
+                static_cast<int64_t (*)[3]>(realloc(shapes, sizeof *shapes * launch.groups + 1));
+            if (fread(shapes, sizeof *shapes, launch.groups, stdin) != size_t(launch.groups))
+                return 1;
+            constexpr Kind unsliced = kind == Kind::splitK ? Kind::tailSplitK : kind;
+            launch.factor ? WalkLaunch<S, kind>() : WalkLaunch<S, unsliced>();
         }
         if (!Child::lastWords) Describe<S, kind>();
         Child::lastWords = nullptr;
