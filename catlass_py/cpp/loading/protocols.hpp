@@ -93,7 +93,7 @@ struct Protocol {
 };
 
 template <class S>
-constexpr Protocol protocols[] = {
+constexpr Protocol protocols[none] = {
     {"GemmGroupedAswtTailSplitSwizzle",
      {tileIdx<S>, fromSizes<S>, nextProblem<S>, needTailSplit<S>, updateTail<S>, shapeOfTile<S>}},
     {"BlockSchedulerAswt",
