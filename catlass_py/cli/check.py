@@ -93,19 +93,21 @@ def _has_call_operator(filename: str, name: str) -> bool:
     return re.search(r"operator\s*\(\s*\)", body[1] if body else text) is not None
 
 
-def _check_scheduler(scheduler: Any, args: argparse.Namespace) -> str:
+def _check_scheduler(code: Any, args: argparse.Namespace) -> str:
     for name in _FOR_OPS:
         options.warn_if_given(args, name, "it is for an op.")
     settings = options.parse_settings(args.set, reserved=["self"])
-    configured = as_scheduler(scheduler).configure(**settings)
-    reports = [check_scheduler(configured, dtype=x, arch=args.arch) for x in args.dtype or ["float16"]]
+    configured = as_scheduler(code).configure(**settings)
+    reports = [
+        check_scheduler(configured, dtype=x, arch=args.arch) for x in args.dtype or ["float16"]
+    ]
     return "\n".join(dict.fromkeys(map(str, reports)))
 
 
-def _check_op(op: Any, args: argparse.Namespace) -> str:
+def _check_op(code: Any, args: argparse.Namespace) -> str:
     if args.set:
         raise ArgumentError("--set is for a scheduler. Give an op's scalars with --scalars.")
-    op = _with_scalars(op, args)
+    op = _with_scalars(code, args)
     common = {
         "dtypes": args.dtype or ["float16", "float32"],
         "arch": args.arch,
@@ -116,7 +118,9 @@ def _check_op(op: Any, args: argparse.Namespace) -> str:
             options.warn_if_given(args, name, "no value is checked without --reference.")
         return f"{check_rules(op, **common)} Give --reference to check its values too."
     # A name alone is looked up beside the op.
-    beside = "" if ":" in args.reference or is_cpp(args.code) else f"{split_reference(args.code)[0]}:"
+    beside = (
+        "" if ":" in args.reference or is_cpp(args.code) else f"{split_reference(args.code)[0]}:"
+    )
     reference = load_object(beside + args.reference)
     if callable(reference) and attrs.has(type(op)):
         reference = with_keywords(reference, attrs.asdict(op, recurse=False))
@@ -132,7 +136,9 @@ def _with_scalars(op: Any, args: argparse.Namespace) -> ComputeFn:
     try:
         made: ComputeFn = op(*scalars)
     except TypeError as error:
-        raise ArgumentError(f"{error}. Give the op's scalars in order, as in --scalars 0.5.") from None
+        raise ArgumentError(
+            f"{error}. Give the op's scalars in order, as in --scalars 0.5."
+        ) from None
     return made
 
 

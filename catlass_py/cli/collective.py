@@ -19,7 +19,6 @@ from catlass_py.cli.options import (
     add_golden_folder,
     add_include_dirs,
     add_list,
-    warn_of_idle_includes,
     add_settings,
     add_shape,
     load_scheduler,
@@ -27,6 +26,7 @@ from catlass_py.cli.options import (
     parse_settings,
     parse_shape,
     warn_if_given,
+    warn_of_idle_includes,
 )
 from catlass_py.cli.reports import STDOUT, add_report, put
 from catlass_py.cli.user_code import files_of

@@ -20,11 +20,11 @@ from catlass_py.cli.options import (
     add_groups,
     add_include_dirs,
     add_list,
-    warn_of_idle_includes,
     add_settings,
     add_shape,
     is_own_scheduler,
     load_scheduler,
+    warn_of_idle_includes,
 )
 from catlass_py.cli.reports import STDOUT, add_report, spare
 from catlass_py.cli.shapes_table import Layer
@@ -76,7 +76,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="DTYPE",
         help="type of C (default: float32, or float16 from 8 bits or fewer)",
     )
-    summary = "use only the named built-in schedulers, or add your own as FILE:CLASS, in Python or C++"
+    summary = (
+        "use only the named built-in schedulers, or add your own as FILE:CLASS, in Python or C++"
+    )
     add_list(parser, "--scheduler", "SCHEDULER", summary)
     add_include_dirs(parser)
     add_settings(parser)

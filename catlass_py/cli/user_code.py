@@ -16,7 +16,9 @@ from catlass_py._support.validate import did_you_mean
 from catlass_py.errors import ArgumentError, CatlassError
 
 _MODULE_PREFIX = "_catlass_py_user_"
-_CPP_REFERENCE = re.compile(r"(.+?\.(?:h|hh|hpp|hxx|cuh|inc|inl|cc|cpp|cxx|asc))(?::([^/\\]*))?", re.IGNORECASE)
+_CPP_REFERENCE = re.compile(
+    r"(.+?\.(?:h|hh|hpp|hxx|cuh|inc|inl|cc|cpp|cxx|asc))(?::([^/\\]*))?", re.IGNORECASE
+)
 
 
 def split_reference(reference: str) -> tuple[str, str]:
@@ -32,7 +34,9 @@ def is_cpp(reference: str) -> bool:
     return _CPP_REFERENCE.fullmatch(reference) is not None
 
 
-def load_cpp(load: Callable[..., Any], reference: str, include_dirs: Sequence[str], **options: Any) -> Any:
+def load_cpp(
+    load: Callable[..., Any], reference: str, include_dirs: Sequence[str], **options: Any
+) -> Any:
     """What `load` makes of `FILE.hpp:NAME`."""
     filename, name = split_reference(reference)
     if not name:

@@ -19,12 +19,12 @@ from catlass_py.errors import ArgumentError, CatlassError, ScheduleError
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.coverage import prove_coverage
 from catlass_py.scheduler.listed import ListedScheduler, is_listed
-from catlass_py.scheduler.walk import walk_listed
 from catlass_py.scheduler.planning import fill_params, plan_schedule
 from catlass_py.scheduler.problem import Problem, make_problem
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler, is_built_in
 from catlass_py.scheduler.schedule import Schedule
 from catlass_py.scheduler.tile_choice import choose_tile
+from catlass_py.scheduler.walk import walk_listed
 from catlass_py.testing.faults import place_of
 from catlass_py.testing.watchdog import Stalled, Watchdog
 

@@ -38,18 +38,19 @@ def halve(x):
     return x / 2
 """
 OPS = """#include "catlass/catlass.hpp"
+using namespace AscendC;
 template <class T>
 struct Scale {
     T factor;
-    void operator()(AscendC::LocalTensor<T>& dst, uint32_t n, AscendC::LocalTensor<T> const& x) const {
-        AscendC::Muls(dst, x, factor, n);
+    void operator()(LocalTensor<T>& dst, uint32_t n, LocalTensor<T> const& x) const {
+        Muls(dst, x, factor, n);
     }
 };
 template <class T>
 struct Hasty {
-    void operator()(AscendC::LocalTensor<T>& dst, uint32_t n, AscendC::LocalTensor<T> const& x) const {
-        AscendC::Exp(dst, x, n);
-        AscendC::Adds(dst, dst, T(1), n);
+    void operator()(LocalTensor<T>& dst, uint32_t n, LocalTensor<T> const& x) const {
+        Exp(dst, x, n);
+        Adds(dst, dst, T(1), n);
     }
 };
 """
@@ -110,7 +111,7 @@ def test_bad_input_is_neither_a_pass_nor_a_fault(cli, line, message):
 @needs_a_compiler
 def test_a_cpp_op_passes_or_fails_at_its_line(cli):
     cli("check ops.hpp:Scale --scalars 0.5 --reference my.py:halve --dtype fp32")
-    assert "ops.hpp:13" in cli("check ops.hpp:Hasty --dtype fp32", 1).out
+    assert "ops.hpp:14" in cli("check ops.hpp:Hasty --dtype fp32", 1).out
 
 
 @needs_a_compiler

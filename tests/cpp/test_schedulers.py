@@ -19,7 +19,18 @@ pytestmark = needs_a_compiler
 
 WINDOWS = "Windows<Shape<Int<48>, Int<32>, Int<64>>, tla::Shape<Int<48>, Int<32>, Int<32>>>"
 TILE = {"base_m": 48, "base_n": 32, "l1_k": 64, "l0_k": 32}
-FAULTS = ["none", "drops", "tail", "divides", "crashes", "spins", "wraps", "shares", "quits", "asserts"]
+FAULTS = [
+    "none",
+    "drops",
+    "tail",
+    "divides",
+    "crashes",
+    "spins",
+    "wraps",
+    "shares",
+    "quits",
+    "asserts",
+]
 
 
 @functools.cache
@@ -74,7 +85,9 @@ def test_groups_are_dealt_on_from_where_the_last_ended():
 
 def test_a_tail_split_is_told_from_a_whole_one_with_the_same_members():
     options = {"shape": (200, 32, 300), "cores": 4, **TILE}
-    ours, theirs = (make_schedule(right(x), **options) for x in ("TailSlicesWithIndex", "TailSlices"))
+    ours, theirs = (
+        make_schedule(right(x), **options) for x in ("TailSlicesWithIndex", "TailSlices")
+    )
     assert ours.table.tolist() == theirs.table.tolist()
     assert ours.tile_count == 8
 
@@ -85,9 +98,7 @@ def test_only_the_last_group_has_its_tail_split():
     assert pieces == [[(0, 0, 48)], [(1, 24, 24)], [(1, 0, 24)], []]
 
 
-@pytest.mark.parametrize(
-    "name", ["TailSlices", "OwnSteps", "Columns", "GroupWindows", WINDOWS]
-)
+@pytest.mark.parametrize("name", ["TailSlices", "OwnSteps", "Columns", "GroupWindows", WINDOWS])
 def test_right_schedulers_pass_the_sweep(name):
     assert check_scheduler(right(name)).cases > 900
 
@@ -137,7 +148,9 @@ def test_it_multiplies(mode):
     exact = a.astype("float64") @ b.astype("float64")
     options = {"scheduler": right("TailSlices").configure(**TILE), "cores": 3, "mode": mode}
     np.testing.assert_array_equal(Gemm(**options)(a, b), exact)
-    np.testing.assert_array_equal(GroupedGemm(**options)(a, np.stack([b, b]), groups=[9, 61]), exact)
+    np.testing.assert_array_equal(
+        GroupedGemm(**options)(a, np.stack([b, b]), groups=[9, 61]), exact
+    )
 
 
 def test_an_export_runs_its_schedule():

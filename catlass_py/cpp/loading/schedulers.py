@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import attrs
 import numpy as np
@@ -53,7 +53,9 @@ def load_scheduler(
     Raises `ArgumentError` for a class that is missing or follows no protocol, `CompileError` for
     a header that does not compile, and `UnsupportedError` if there is no compiler.
     """
-    return _class_of(read_source(path, name, _DRIVER, arch=get_arch(arch), include_dirs=include_dirs))
+    return _class_of(
+        read_source(path, name, _DRIVER, arch=get_arch(arch), include_dirs=include_dirs)
+    )
 
 
 @attrs.frozen(kw_only=True)
@@ -65,9 +67,12 @@ class _Loaded(abc.ABCMeta):
     """Such a class is pickled as its source, since another process cannot import it."""
 
 
-copyreg.pickle(
-    _Loaded, lambda cls: (_class_of, (x,)) if (x := vars(cls).get("_source")) else cls.__qualname__
-)
+def _pickled(cls: _Loaded) -> Any:
+    """A subclass in Python goes by its name, as usual."""
+    return (_class_of, (vars(cls)["_source"],)) if "_source" in vars(cls) else cls.__qualname__
+
+
+copyreg.pickle(_Loaded, _pickled)
 
 
 class CppScheduler(ListedScheduler, metaclass=_Loaded):
@@ -122,7 +127,9 @@ class CppScheduler(ListedScheduler, metaclass=_Loaded):
 
 def _settings(params: Any) -> tuple[int, ...]:
     """As in the driver's `Launch`, with 0 for a parameter that the class lacks."""
-    more = (getattr(params, x, 0) for x in ("split_k_factor", "swizzle_offset", "swizzle_direction"))
+    more = (
+        getattr(params, x, 0) for x in ("split_k_factor", "swizzle_offset", "swizzle_direction")
+    )
     return params.base_m, params.base_n, params.l1_k, *more
 
 
@@ -170,6 +177,7 @@ def _class_of(source: Source) -> type[BlockScheduler]:
     if "protocol" not in facts:
         raise _no_protocol(source, facts)
     kin = _KIN.get(facts["protocol"], ListedScheduler)
+    params: type
     if kin is SplitKScheduler:
         params = kin.Params if "dynamic" in facts else _SliceParams
     else:
@@ -183,7 +191,8 @@ def _class_of(source: Source) -> type[BlockScheduler]:
         "_program": program,
         "_own_tile": {size: int(facts[size]) for size in TILE_SIZES if size in facts},
     }
-    return _Loaded(source.name.rpartition("::")[2], (CppScheduler, kin), members)
+    made = _Loaded(source.name.rpartition("::")[2], (CppScheduler, kin), members)
+    return cast(type[BlockScheduler], made)
 
 
 def _no_protocol(source: Source, facts: Mapping[str, str]) -> ArgumentError:
