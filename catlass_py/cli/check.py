@@ -13,7 +13,6 @@ from catlass_py import cpp
 from catlass_py._support.text import printable
 from catlass_py.cli import options
 from catlass_py.cli.user_code import is_cpp, load_cpp, load_object, split_reference
-from catlass_py.cpp.compiler import CompileError
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
 from catlass_py.errors import ArgumentError, GraphError
 from catlass_py.scheduler.base import BlockScheduler, ConfiguredScheduler
@@ -79,10 +78,10 @@ def _load_cpp(args: argparse.Namespace) -> Any:
     first, second = (as_op, as_scheduler) if is_op else (as_scheduler, as_op)
     try:
         return first()
-    except (ArgumentError, CompileError, GraphError) as error:
+    except (ArgumentError, cpp.CompileError, GraphError) as error:
         try:
             return second()
-        except (ArgumentError, CompileError, GraphError):
+        except (ArgumentError, cpp.CompileError, GraphError):
             raise error from None
 
 
