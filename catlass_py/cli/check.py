@@ -7,18 +7,16 @@ import re
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from catlass_py import cpp
 from catlass_py._support.text import printable
 from catlass_py.cli import options
 from catlass_py.cli.user_code import is_cpp, load_cpp, load_object, split_reference
-from catlass_py.epilogue.compute.compute_fn import ComputeFn
+from catlass_py.epilogue.compute.compute_fn import ComputeFn, fields_of, input_counts
 from catlass_py.errors import ArgumentError, GraphError
 from catlass_py.scheduler.base import BlockScheduler, ConfiguredScheduler
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.testing.compute_fns import check_compute_fn, check_rules
-from catlass_py.testing.reference import with_keywords
+from catlass_py.testing.reference import Reference, arity, with_keywords
 from catlass_py.testing.schedulers import check_scheduler
 
 _FAULT = 1
@@ -121,10 +119,19 @@ def _check_op(code: Any, args: argparse.Namespace) -> str:
         "" if ":" in args.reference or is_cpp(args.code) else f"{split_reference(args.code)[0]}:"
     )
     reference = load_object(beside + args.reference)
-    if callable(reference) and attrs.has(type(op)):
-        reference = with_keywords(reference, attrs.asdict(op, recurse=False))
+    if callable(reference):
+        reference = _given_scalars(reference, op)
     limits = {name: getattr(args, name) for name in _FOR_VALUES}
     return str(check_compute_fn(op, reference, **common, **limits))
+
+
+def _given_scalars(reference: Reference, op: ComputeFn) -> Reference:
+    """A reference may take the op's scalars too: by name, or in order after the inputs."""
+    scalars, (least, most) = fields_of(op), input_counts(op)
+    named = with_keywords(reference, scalars)
+    if scalars and least == most and arity(named) == least + len(scalars):
+        return lambda *inputs: reference(*inputs, *scalars.values())
+    return named
 
 
 def _with_scalars(op: Any, args: argparse.Namespace) -> ComputeFn:

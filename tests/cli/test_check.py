@@ -110,7 +110,7 @@ def test_bad_input_is_neither_a_pass_nor_a_fault(cli, line, message):
 
 @needs_a_compiler
 def test_a_cpp_op_passes_or_fails_at_its_line(cli):
-    cli("check ops.hpp:Scale --scalars 0.5 --reference my.py:halve --dtype fp32")
+    cli("check ops.hpp:Scale --scalars 0.5 --reference my.py:scale --dtype fp32")
     assert "ops.hpp:14" in cli("check ops.hpp:Hasty --dtype fp32", 1).out
 
 
