@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from catlass_py import cpp
+from catlass_py._support.references import is_cpp, split_reference
 from catlass_py._support.text import printable
 from catlass_py.cli import options
-from catlass_py.cli.user_code import is_cpp, load_cpp, load_object, split_reference
+from catlass_py.cli.user_code import load_cpp, load_object
 from catlass_py.epilogue.compute.compute_fn import ComputeFn, fields_of, input_counts
 from catlass_py.errors import ArgumentError, GraphError
 from catlass_py.scheduler.base import BlockScheduler, ConfiguredScheduler

@@ -9,8 +9,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from catlass_py import cpp
+from catlass_py._support.references import is_cpp
 from catlass_py._support.validate import warn_unused
-from catlass_py.cli.user_code import is_cpp, load_cpp, load_object
+from catlass_py.cli.user_code import load_cpp, load_object
+from catlass_py.device.arch import Arch
 from catlass_py.errors import ArgumentError
 from catlass_py.host.tensor_files import FILE_FORMATS
 
@@ -62,10 +64,12 @@ def warn_of_idle_includes(args: argparse.Namespace, *references: str | None) -> 
         warn_unused("--include-dir", "no C++ file is named.")
 
 
-def load_scheduler(text: str | None, args: argparse.Namespace) -> Any:
+def load_scheduler(
+    text: str | None, args: argparse.Namespace, arch: Arch | str | None = None
+) -> Any:
     """`--scheduler NAME|FILE:CLASS`, in a form that every `scheduler=` takes."""
     if text and is_cpp(text):
-        return load_cpp(cpp.load_scheduler, text, args.include_dir, arch=args.arch)
+        return load_cpp(cpp.load_scheduler, text, args.include_dir, arch=arch or args.arch)
     return load_object(text) if text and is_own_scheduler(text) else text
 
 

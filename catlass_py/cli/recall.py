@@ -22,7 +22,8 @@ from catlass_py.testing.goldens.verdicts import Recalled, verdict_on
 def add_recall_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the call, in place of what the manifest says").add_argument
     add("--epilogue", metavar="FILE.py:NAME", help="run this file to look for a cause")
-    add("--scheduler", help="a name or FILE.py:CLASS")
+    add("--scheduler", help="a name, FILE.py:CLASS or FILE.hpp:CLASS")
+    options.add_include_dirs(parser)
     add("--arch", help="chip, such as 910B3")
     add("--cores", type=int, help="cube cores that the kernel used")
     add("--compute-length", type=int, metavar="L", help="lanes in each UB buffer")
@@ -60,11 +61,11 @@ def _described(manifest: Manifest, args: argparse.Namespace) -> Recalled:
     if args.epilogue or call.get("has_epilogue", True):
         epilogue = load_epilogue(args.epilogue or _reference(manifest, "epilogue"))
     if args.scheduler:
-        settings["scheduler"] = options.load_scheduler(args.scheduler)
+        settings["scheduler"] = options.load_scheduler(args.scheduler, args, settings["arch"])
     elif "settings" in call:
         # A name from the manifest goes to the registry alone, never to a loader of files.
         named = call.get("scheduler_name") or options.load_scheduler(
-            _reference(manifest, "scheduler")
+            _reference(manifest, "scheduler"), args, settings["arch"]
         )
         settings["scheduler"] = as_scheduler(named).configure(**call["settings"])
     keywords = {"inputs": manifest.inputs()} | {x: call[x] for x in ("groups",) if x in call}

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from catlass_py._support.references import split_reference
 from catlass_py._support.validate import did_you_mean, one_of, warn_unused
 from catlass_py.cli.options import (
     is_own_scheduler,
@@ -19,7 +20,6 @@ from catlass_py.cli.options import (
     warn_if_given,
 )
 from catlass_py.cli.shapes_table import Layer, Readers, read_number, read_shapes
-from catlass_py.cli.user_code import split_reference
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import as_format

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import linecache
-import re
 import sys
 import traceback
 import types
@@ -11,27 +10,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from catlass_py._support.references import is_cpp, split_reference
 from catlass_py._support.source import SourceLine
 from catlass_py._support.validate import did_you_mean
 from catlass_py.errors import ArgumentError, CatlassError
 
 _MODULE_PREFIX = "_catlass_py_user_"
-_CPP_REFERENCE = re.compile(
-    r"(.+?\.(?:h|hh|hpp|hxx|cuh|inc|inl|cc|cpp|cxx|asc))(?::([^/\\]*))?", re.IGNORECASE
-)
-
-
-def split_reference(reference: str) -> tuple[str, str]:
-    """The file and the name. A C++ name may hold colons, and so may any path."""
-    if found := _CPP_REFERENCE.fullmatch(reference):
-        return found[1], found[2] or ""
-    filename, _, name = reference.rpartition(":")
-    return filename, name
-
-
-def is_cpp(reference: str) -> bool:
-    """Whether the file of `FILE:NAME` is C++, by its suffix."""
-    return _CPP_REFERENCE.fullmatch(reference) is not None
 
 
 def load_cpp(

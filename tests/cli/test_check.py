@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from catlass_py.cli.user_code import split_reference
+from catlass_py._support.references import split_reference
 from tests.cpp.programs import needs_a_compiler
 
 EXAMPLE = Path(__file__).parents[2] / "examples/my_swizzle.hpp"
@@ -122,6 +122,11 @@ def test_a_cpp_scheduler_is_checked_and_ranked_and_never_stale(cli):
     Path("shapes.csv").write_text('M,N,K,scheduler\n512,512,64,"A::B<2,1>, swat"\n')
     records = json.loads(cli(f"compare --shapes shapes.csv --json --scheduler {own}").out)
     assert {each["scheduler"] for each in records} == {"B<2, 1>", "swat"}
+
+    Path("f.py").write_text("def double(acc):\n    return acc * 2\n")
+    cli(f"run f.py:double --shape 40,40,16 --format bin -o gold --scheduler {own}")
+    Path("dump.bin").write_bytes(Path("gold/golden.bin").read_bytes()[:-400] + bytes(400))
+    assert "core 0" in cli("diff gold dump.bin -I 'my headers'", 1).out
 
     header = Path("my headers/my_swizzle.hpp")
     header.write_text(header.read_text().replace("Min(Band, grid.row() - top)", "Band"))

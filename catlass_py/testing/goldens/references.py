@@ -12,6 +12,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from catlass_py._support.references import split_reference
 from catlass_py.errors import ArgumentError
 
 
@@ -27,7 +28,7 @@ def reference_to(thing: object) -> str | None:
 
 
 def record(reference: str, folder: Path) -> dict[str, str]:
-    file, _, name = reference.rpartition(":")
+    file, name = split_reference(reference)
     path = Path(file).resolve()
     return {
         "file": os.path.relpath(path, folder.resolve()),
