@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -88,8 +89,11 @@ class Operands:
     def of_one_type(cls, dtype: DTypeLike) -> Operands:
         """A and B for planning alone, where a kind such as `fp8` or `mxfp8` says enough.
 
-        A pair gives each its own type. Beside a 16-bit a, a narrower b is widened to it.
+        A pair, or text such as `float16,int4`, gives each its own type. Beside a 16-bit a, a
+        narrower b is widened to it.
         """
+        if isinstance(dtype, str) and len(pair := re.split(r"\s+x\s+|,", dtype.strip())) == 2:
+            dtype = pair[0].strip(), pair[1].strip()  # type: ignore[assignment]
         if isinstance(dtype, tuple) and len(dtype) == 2:
             first, second = map(cls.of_one_type, dtype)
             a, b = first.a, second.a

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import attrs
@@ -161,6 +161,7 @@ class BlockScheduler(abc.ABC):
         self.n_cnt = ceil_div(shape[1], self.params.base_n)
         self._dealt_count: int = self.m_cnt * self.n_cnt
         self._issued_coord = None
+        self._part: Any = None
 
     def _origin_of(self, coord: BlockCoord) -> tuple[int, int]:
         return (
@@ -182,6 +183,11 @@ class BlockScheduler(abc.ABC):
     def _group_base_m(cls, params: Any, rows: int) -> int | None:
         """The height that the kernel passes to `update_base_m` before a group, if it does."""
         return None
+
+    @classmethod
+    def _parts_of_launch(cls, problem: Problem, params: Any) -> Sequence[object]:
+        """If a group's tiles depend on the other groups, the `_part` that the walk gives each."""
+        return ()
 
     @classmethod
     def _count_tiles(cls, problem: Problem, params: Any) -> int:

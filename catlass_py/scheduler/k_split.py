@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import attrs
 
-from catlass_py._support.integers import ceil_div
+from catlass_py._support.integers import ceil_div, round_down
 from catlass_py._support.text import counted
 from catlass_py.errors import ScheduleError
 from catlass_py.scheduler.dealt import Piece
@@ -75,41 +75,71 @@ class SplitKScheduler(IdentitySwizzleScheduler):
         return _over_steps(self._whole_cell(number), start, stop, self.params.l1_k)
 
 
+class _Stream(NamedTuple):
+    """One group's part of a launch, whose streamed steps lie end to end on one line."""
+
+    whole: int
+    """How many of its cells are dealt whole. The others are streamed."""
+    start: int
+    stop: int
+    """Where its steps lie on the line."""
+    length: int
+    """Of the line."""
+
+
 class StreamKScheduler(IdentitySwizzleScheduler):
-    """`stream_k`: whole tiles while they fill a round; the K steps of the rest shared evenly."""
+    """`stream_k`: whole tiles while they fill a round; the K steps of the rest shared evenly.
+
+    The tiles of all groups count as one sequence, so only the launch's last round is shared. Only
+    the ends of a share can be partial, so two slots of workspace a core still suffice.
+    """
 
     name = "stream_k"
-
-    @classmethod
-    def check_params(cls, problem: Problem, params: Any) -> None:
-        """Refuse groups: each would need the same two workspace slots of a core."""
-        if problem.is_grouped:
-            raise ScheduleError(
-                f"{cls.name} does not run groups, since a core has workspace for one share only. "
-                "Use group_split_m, grouped_slice_m or split_k."
-            )
 
     @classmethod
     def _partial_elements(cls, problem: Problem, params: Any, partial_area: int) -> int:
         return int(2 * problem.cores * params.base_m * params.base_n)
 
+    @classmethod
+    def _parts_of_launch(cls, problem: Problem, params: Any) -> Sequence[object]:
+        return _streams(problem.group_shapes, params, problem.cores)
+
+    @property
+    def _stream(self) -> _Stream:
+        """A cursor that is driven by hand knows of no other group."""
+        stream: _Stream = self._part or _streams([self.shape], self.params, self.block_num)[0]
+        return stream
+
     def _busy_cores(self) -> Iterator[int]:
-        return iter(range(self.block_num))
+        is_streamed = self._stream.whole < self._task_count
+        return iter(range(self.block_num)) if is_streamed else super()._busy_cores()
 
     def _pieces_of(self, core: int) -> list[Piece]:
-        streamed = self._task_count % self.block_num
-        whole = self._task_count - streamed
-        steps = max(1, ceil_div(self.shape[2], self.params.l1_k))
-        start, stop = _share(streamed * steps, self.block_num, core)
+        stream, l1_k = self._stream, self.params.l1_k
+        steps = max(1, ceil_div(self.shape[2], l1_k))
+        start, stop = _share(stream.length, self.block_num, core)
+        start, stop = max(start, stream.start), min(stop, stream.stop)
         share = []
         while start < stop:
-            tile, first = divmod(start, steps)
+            tile, first = divmod(start - stream.start, steps)
             end = min(steps, first + stop - start)
-            share.append(_over_steps(self._whole_cell(whole + tile), first, end, self.params.l1_k))
+            share.append(_over_steps(self._whole_cell(stream.whole + tile), first, end, l1_k))
             start += end - first
-        pieces = list(map(self._whole_cell, range(core, whole, self.block_num)))
+        turn = (core - self.start_core) % self.block_num
+        pieces = list(map(self._whole_cell, range(turn, stream.whole, self.block_num)))
         # The share comes before the last whole tile, so that summing overlaps the last round.
         return pieces[:-1] + share + pieces[-1:]
+
+
+def _streams(shapes: Sequence[Shape], params: Any, cores: int) -> list[_Stream]:
+    cells = [ceil_div(m, params.base_m) * ceil_div(n, params.base_n) for m, n, _ in shapes]
+    left, at, parts = round_down(sum(cells), cores), 0, []
+    for count, (_, _, k) in zip(cells, shapes, strict=True):
+        whole = min(count, left)
+        stop = at + (count - whole) * max(1, ceil_div(k, params.l1_k))
+        parts.append((whole, at, stop))
+        left, at = left - whole, stop
+    return [_Stream(*part, at) for part in parts]
 
 
 def _slice_count(k: int, params: Any) -> int:

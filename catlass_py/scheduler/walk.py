@@ -131,7 +131,7 @@ def _each_group(
     cls: type[BlockScheduler], params: Any, problem: Problem, instances: int
 ) -> Iterator[tuple[int, list[Any]]]:
     """Each non-empty group's index, with the schedulers of the first cores set up for it."""
-    shapes = problem.group_shapes
+    shapes, parts = problem.group_shapes, cls._parts_of_launch(problem, params)
     schedulers: list[BlockScheduler] = []
     for group, (rows, n, k) in enumerate(shapes):
         if rows == 0 or n == 0:
@@ -147,6 +147,7 @@ def _each_group(
                 if height is not None:
                     scheduler.update_base_m(height)
                 scheduler.update_next_problem((rows, n, k))
+                scheduler._part = parts[group] if parts else None
         yield group, schedulers
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,7 +30,7 @@ _TAIL_CUTS = (1, 2, 3, 4, 8)
 def promising_sides(problem: Problem, given: Settings) -> list[Settings]:
     """Tile sides that fit, picked by the vendor's formula from all that are aligned."""
     unit, (_, n, _) = side_unit(problem), problem.shape
-    operands, arch = problem.operands, problem.arch
+    operands, arch, shapes = problem.operands, problem.arch, problem.group_shapes
 
     def sizes(name: str, extent: int) -> list[int]:
         largest = min(round_up(max(extent, 1), unit), _LARGEST_SIDE)
@@ -38,12 +39,14 @@ def promising_sides(problem: Problem, given: Settings) -> list[Settings]:
     heights, widths = sizes("base_m", max(problem.row_counts, default=0)), sizes("base_n", n)
     cycles, cells = {}, {}  # For one tile and one element of K.
     for height in heights:
-        grid_rows = sum(ceil_div(rows, height) for rows in problem.row_counts)
+        grid_rows = Counter[int]()
+        for rows, own_n, _ in shapes:
+            grid_rows[own_n] += ceil_div(rows, height)
         for width in widths:
             if not sides_fit(problem, height, width, given):
                 break
             columns = width * operands.b_panels
-            cells[height, width] = grid_rows * ceil_div(n, width)
+            cells[height, width] = sum(count * ceil_div(x, width) for x, count in grid_rows.items())
             cycles[height, width] = max(
                 height * columns / operands.macs_per_cycle(arch),
                 operands.a.nbytes(height + columns) / arch.l2_read_rate,
@@ -72,7 +75,7 @@ def promising_sides(problem: Problem, given: Settings) -> list[Settings]:
 
 def usual_settings(scheduler: ConfiguredScheduler, problem: Problem, sides: Settings) -> Settings:
     """The sides, with the tail policy that the host would give them."""
-    if issubclass(scheduler.cls, SwatScheduler) and problem.groups is None:
+    if issubclass(scheduler.cls, SwatScheduler) and not problem.is_grouped:
         return sides | _merge(scheduler, problem, sides) | host_tail_split(problem, **sides)
     return sides
 
@@ -88,7 +91,7 @@ def variations(
 ) -> Iterator[Settings]:
     """The sides with other orders, tail policies and splits."""
     cls, cells = scheduler.cls, problem.count_cells(**sides)
-    if issubclass(cls, SwatScheduler) and problem.groups is None:
+    if issubclass(cls, SwatScheduler) and not problem.is_grouped:
         for merge in ({}, _merge(scheduler, problem, sides)):
             for m_cuts, n_cuts in itertools.product(_TAIL_CUTS, repeat=2):
                 if m_cuts * n_cuts <= problem.cores // (cells % problem.cores or problem.cores):

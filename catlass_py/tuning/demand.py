@@ -15,9 +15,10 @@ from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, MX_BLOCK
 from catlass_py.device.formats import Array, Format
 from catlass_py.scheduler.schedule import CORE, Schedule
 from catlass_py.tuning.calibration import A2_PITCH_LIMIT, MX_SCALE_RATE, PATHS, ROW_LOAD_CYCLES
+from catlass_py.tuning.dequant import Dequant, dequant_of
 from catlass_py.tuning.l2 import Reads, Replay, replay
 from catlass_py.tuning.transfers import Transfer, alignment, contiguous, strided
-from catlass_py.tuning.workload import Workload
+from catlass_py.tuning.workload import Extents, Workload
 
 
 class Tiles(NamedTuple):
@@ -55,6 +56,7 @@ class Demand:
     vector_cycles: Array
     vector_loaded: Array
     """Bytes of the epilogue's own inputs, which come from GM."""
+    dequant: Dequant
     l2: Replay
     reduction_cycles: float
 
@@ -97,9 +99,10 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
         Reads(tiles.group, tiles.n_offset, tiles.n, b_bytes * panels),
     )
     loaded = np.array([each.size * each.element_bytes * tiles.k for each in reads])
-    transfers = _loads(tiles, schedule, workload)
+    extents = workload.extents(tiles.group)
+    transfers = _loads(tiles, extents, schedule, workload)
 
-    is_partial = tiles.k != problem.shape[2]
+    is_partial = tiles.k != extents.k
     area, whole_area = tiles.m * tiles.n, tiles.m * tiles.n * ~is_partial
     c_size = workload.out.bits / 8 if stage is None else stage.c_size
     partial_size = operands.accumulator.itemsize * panels
@@ -109,7 +112,7 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
         through_l2 = written + whole_area * (stage.stored_size - c_size + stage.workspace_size)
         vector_cycles = stage.cycles(tiles.m, tiles.n, arch) * ~is_partial
         vector_loaded = whole_area * stage.loaded_size
-    pitch, step = (int(np.ceil(n * c_size)) for n in (problem.shape[1], schedule.cube_tile.n))
+    pitch, step = (np.ceil(n * c_size).astype(int) for n in (extents.n, schedule.cube_tile.n))
     ragged = 0 if problem.acc_in_ub else 1 - alignment(pitch, step, paths.line) / paths.line
 
     # The order of the loads needs only a rough time, which keeps it free of fitted constants.
@@ -129,6 +132,7 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
         ragged_share=np.where(tiles.m > 1, ragged, 0),
         vector_cycles=vector_cycles,
         vector_loaded=vector_loaded,
+        dequant=dequant_of(problem, tiles.m, tiles.n, tiles.k),
         l2=replay(
             reads,
             tiles.k_offset,
@@ -142,32 +146,31 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
     )
 
 
-def _loads(tiles: Tiles, schedule: Schedule, workload: Workload) -> tuple[Transfer, Transfer]:
-    operands, tile, (m, n, k) = workload.problem.operands, schedule.cube_tile, workload.shape
+def _loads(tiles: Tiles, extents: Extents, schedule: Schedule, workload: Workload) -> tuple[Transfer, Transfer]:
+    operands, tile = workload.problem.operands, schedule.cube_tile
     arch, (stored_a, stored_b) = workload.problem.arch, operands.stored
 
-    def in_rows(format: Format, rows: Array, cols: Array, step: int, pitch: int) -> Transfer:
+    def in_rows(format: Format, rows: Array, cols: Array, step: int, pitch: Array) -> Transfer:
         line, nbytes, size = PATHS[arch.family].line, format.nbytes, format.bits / 8
-        moved = strided(rows, cols * size, step=nbytes(step), pitch=nbytes(pitch), line=line)
-        if arch.family != A2 or pitch < A2_PITCH_LIMIT:
-            return moved
-        issuing = moved.runs * (ROW_LOAD_CYCLES * arch.l2_read_rate)  # As bytes' worth of time.
+        moved = strided(rows, cols * size, step=nbytes(step), pitch=ceil_div(pitch * format.bits, 8), line=line)
+        by_row = (arch.family == A2) & (pitch >= A2_PITCH_LIMIT)
+        issuing = moved.runs * by_row * (ROW_LOAD_CYCLES * arch.l2_read_rate)  # As bytes' worth.
         return moved._replace(line_bytes=np.maximum(moved.line_bytes, issuing))
 
     def load(
-        format: Format, layout: str, along_k: str, side: Array, base: int, extent: int
+        format: Format, layout: str, along_k: str, side: Array, base: int, pitch: Array
     ) -> Transfer:
         if layout == "nz":
             moved = contiguous(side * (format.bits / 8) * tiles.k)
         elif layout == along_k:
-            moved = in_rows(format, side, tiles.k, tile.l1_k, k)
+            moved = in_rows(format, side, tiles.k, tile.l1_k, pitch)
         else:
-            moved = in_rows(format, tiles.k, side, base, extent)
+            moved = in_rows(format, tiles.k, side, base, pitch)
         scales = side * tiles.k * (operands.mx / MX_BLOCK)
         return moved._replace(line_bytes=moved.line_bytes + scales)
 
-    a = load(stored_a, workload.layout_a, "row", tiles.m, tile.m, m)
-    b = load(stored_b, workload.layout_b, "column", tiles.n, tile.n, n)
+    a = load(stored_a, workload.layout_a, "row", tiles.m, tile.m, extents.pitch_a)
+    b = load(stored_b, workload.layout_b, "column", tiles.n, tile.n, extents.pitch_b)
     panels = operands.b_panels
     return a, b._replace(line_bytes=b.line_bytes * panels, straddles=b.straddles * panels)
 

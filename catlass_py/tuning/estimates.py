@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
-from catlass_py._support.text import printable
 from catlass_py.blocks.call.options import Epilogue
+from catlass_py.blocks.plan.planned import Planned
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array, DTypeLike
 from catlass_py.errors import ArgumentError
@@ -20,7 +20,7 @@ from catlass_py.scheduler.schedule import CORE, Schedule
 from catlass_py.tuning.calibration import constants_of
 from catlass_py.tuning.demand import Demand, measure, runs_of_cores
 from catlass_py.tuning.timing import Timeline, critical_path, make_timeline
-from catlass_py.tuning.workload import Workload, make_workload, refuse_unmodelled
+from catlass_py.tuning.workload import Shapes, Workload, make_workload, notes_on, workload_of
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -31,7 +31,8 @@ class Estimate:
     time_us: float
     breakdown: Mapping[str, float] = attrs.field(hash=False)
     """`time_us` by what the last core waits for: `cube`, `load` (its own path from L2), `write`,
-    `memory` (the chip's GM bandwidth), `epilogue`, `reduction` and `launch`."""
+    `dequant` (a prologue, or scales after the cube), `memory` (the chip's GM bandwidth),
+    `epilogue`, `reduction` and `launch`."""
     tiles_per_core: tuple[int, ...]
     macs_per_core: tuple[int, ...]
     padding_waste: float
@@ -41,7 +42,8 @@ class Estimate:
     gm_bytes: int
     """The part of `loaded_bytes` that misses L2."""
     workspace_bytes: int
-    """Written to the workspace and read back: partial sums, and C on its way to an epilogue."""
+    """Written to the workspace and read back: partial sums, C on its way to an epilogue, and on
+    Atlas A2 what a prologue or the scales after the cube hand over."""
     busy_us: Mapping[str, tuple[float, ...]] = attrs.field(hash=False)
     """For `cube`, `load`, `write` and `epilogue`, how long that pipe works on each core."""
     rank: int = 1
@@ -67,20 +69,7 @@ class Estimate:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the time rests on or leaves out."""
-        stage = self._workload.stage
-        unpriced = (
-            f"Could not price {printable(node)}, which states no meaning: it counts as one "
-            "instruction that moves no data, so the time may be too low."
-            for node in (stage.unpriced if stage else ())
-        )
-        notes = [*(note.message for note in self.arch.notes), *unpriced]
-        if (operands := self._workload.problem.operands).narrow_b:
-            notes.append(
-                f"B is loaded as {operands.narrow_b} and multiplied as {operands.b}. Could not "
-                "price the prologue between: its instructions, its scales and, on A2, its trip "
-                "through the workspace. So the time may be too low."
-            )
-        return tuple(notes)
+        return *(note.message for note in self.arch.notes), *notes_on(self._workload)
 
     @property
     def bound(self) -> str:
@@ -107,7 +96,7 @@ class Estimate:
         """The useful MACs, over those that the cores could do in `time_us`."""
         problem = self._workload.problem
         rate = problem.operands.macs_per_cycle(problem.arch) * problem.arch.clock_mhz
-        return sum(self.macs_per_core) / (rate * problem.cores * self.time_us)
+        return sum(self.macs_per_core) / (rate * problem.cores * self.time_us or 1)
 
     def __str__(self) -> str:
         parts = sorted(self.breakdown.items(), key=lambda part: -part[1])
@@ -129,19 +118,25 @@ class Estimate:
 
 def estimate(
     scheduler: SchedulerLike,
-    shape: Iterable[int],
+    shape: Shapes,
     *,
     dtype: DTypeLike,
     arch: Arch | str,
     cores: int | None = None,
     groups: object = None,
     group_list_type: str | int = "count",
+    group_axis: str = "m",
+    batch: int | None = None,
     layout_a: str = "row",
     layout_b: str = "row",
+    widen: DTypeLike = None,
+    scale_block: int | None = None,
     out_dtype: DTypeLike = None,
     epilogue: Epilogue | None = None,
     inputs: Mapping[str, object] | None = None,
     acc_in_ub: bool = False,
+    compute_length: int | None = None,
+    fold: bool | None = None,
     hf32: bool = False,
     double_buffer: bool = True,
     **params: Any,
@@ -150,21 +145,26 @@ def estimate(
 
     Args:
         scheduler: A name, a class or a configured scheduler. `params` are its parameters.
+        shape: (M, N, K), or a list of them that one launch takes in turn.
         dtype: The type of A and B, or a pair such as `("float16", "int4")` if a prologue widens B.
             An fp4 type brings its MX scales, and so does `mxfp8`.
-        groups: The rows of each group, as `make_schedule` takes them.
+        groups: The rows of each group, as `make_schedule` takes them, or with `group_axis="k"`
+            its share of K.
+        batch: How many such matmuls there are. Each is a launch.
         layout_a: `row`, `column` or `nz`, like `layout_b`. A B stored as (N, K) is `column`.
+        widen: The 16-bit type to which a prologue widens each narrower operand.
+        scale_block: How much of K shares a scale, where scales apply after the cube.
         out_dtype: The type of C when there is no epilogue: by default float32, or float16 for
             operands of 8 bits or fewer. From int8 to a float type takes a dequantising epilogue,
             which is then counted.
-        epilogue: A fused function or a visitor, as for `Gemm`, like `acc_in_ub` and `hf32`.
+        epilogue: A fused function or a visitor, as for `Gemm`, like `acc_in_ub`,
+            `compute_length`, `fold` and `hf32`.
         inputs: The epilogue's arguments by name, with a `TensorSpec` for each array.
         double_buffer: False for a kernel with one buffer in L1 and L0, whose tile may be twice as
             deep but whose pipes take turns. `Gemm` always has two.
 
     Raises `BudgetError` if the tile does not fit the chip, and whatever `make_schedule` raises.
     """
-    refuse_unmodelled(shape, params)
     configured = as_scheduler(scheduler).configure(**params)
     workload = make_workload(
         shape,
@@ -173,12 +173,18 @@ def estimate(
         cores=cores,
         groups=groups,
         group_list_type=group_list_type,
+        group_axis=group_axis,
+        batch=batch,
         layout_a=layout_a,
         layout_b=layout_b,
+        widen=widen,
+        scale_block=scale_block,
         out_dtype=out_dtype,
         epilogue=epilogue,
         inputs=inputs,
         acc_in_ub=acc_in_ub,
+        compute_length=compute_length,
+        fold=fold,
         hf32=hf32,
         double_buffer=double_buffer,
     )
@@ -197,28 +203,37 @@ def demand_of(workload: Workload, scheduler: ConfiguredScheduler) -> Demand:
 
 
 def estimate_on(workload: Workload, scheduler: ConfiguredScheduler) -> Estimate:
-    demand = demand_of(workload, scheduler)
+    return _of_demand(demand_of(workload, scheduler))
+
+
+def estimate_plan(plan: Planned) -> Estimate:
+    return _of_demand(measure(plan.schedule, workload_of(plan)))
+
+
+def _of_demand(demand: Demand) -> Estimate:
+    workload, times = demand.workload, demand.workload.launches
     schedule, timeline = demand.schedule, make_timeline(demand, constants_of(workload.problem.arch))
     cores = schedule.table[:, CORE]
 
     def by_core(values: Array | None) -> tuple[Any, ...]:
-        return tuple(np.bincount(cores, values, minlength=schedule.cores).tolist())
+        return tuple(times * x for x in np.bincount(cores, values, schedule.cores).tolist())
 
     macs = [0] * schedule.cores
     for run in runs_of_cores(schedule):
-        macs[cores[run.start]] = sum(demand.macs[run].tolist())  # May be past 64 bits.
-    padded_macs = sum(demand.padded_macs.tolist())
+        macs[cores[run.start]] = times * sum(demand.macs[run].tolist())  # May pass 64 bits.
+    padded_macs = times * sum(demand.padded_macs.tolist())
     c_in_workspace = workload.stage is not None and not workload.stage.acc_in_ub
+    handed = demand.written[demand.is_partial | c_in_workspace].sum()
     return Estimate(
         schedule=schedule,
-        time_us=timeline.time_us,
-        breakdown=critical_path(timeline, demand),
+        time_us=times * timeline.time_us,
+        breakdown={name: times * us for name, us in critical_path(timeline, demand).items()},
         tiles_per_core=by_core(None),
         macs_per_core=tuple(macs),
         padding_waste=1 - sum(macs) / padded_macs if padded_macs else 0.0,
-        loaded_bytes=round(demand.loaded.sum()),
-        gm_bytes=round(demand.l2.fetched.sum()),
-        workspace_bytes=2 * round(demand.written[demand.is_partial | c_in_workspace].sum()),
+        loaded_bytes=times * round(demand.loaded.sum()),
+        gm_bytes=times * round(demand.l2.fetched.sum()),
+        workspace_bytes=2 * times * round(handed + demand.dequant.workspace.sum()),
         busy_us={
             "cube": by_core(timeline.cube),
             "load": by_core(timeline.load),

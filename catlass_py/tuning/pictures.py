@@ -29,6 +29,7 @@ _COLOURS = {
     "load": "#ccbb44",
     "memory": "#ee6677",
     "write": "#66ccee",
+    "dequant": "#ee7733",
     "epilogue": "#228833",
     "reduction": "#aa3377",
 }

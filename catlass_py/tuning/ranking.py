@@ -18,7 +18,7 @@ from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.params import settable_fields
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.tuning.estimates import Estimate, estimate_on
-from catlass_py.tuning.workload import Workload, make_workload, refuse_unmodelled
+from catlass_py.tuning.workload import Shapes, Workload, make_workload
 
 Progress: TypeAlias = Callable[[int, int], None]
 Schedulers: TypeAlias = Iterable[SchedulerLike] | SchedulerLike | None
@@ -29,7 +29,7 @@ TIE_SHARE = 0.03
 """About the model's mean error on a speed-up."""
 
 _PLAIN = ("swat", "identity_swizzle", "row_major", "column_major", "split_k", "stream_k")
-_GROUPED = ("group_split_m", "grouped_slice_m", "swat", "column_major", "split_k")
+_GROUPED = ("group_split_m", "grouped_slice_m", "swat", "column_major", "split_k", "stream_k")
 WORKLOAD_OPTIONS = tuple(inspect.signature(make_workload).parameters)
 
 
@@ -40,7 +40,7 @@ def built_in_schedulers(*, grouped: bool) -> tuple[str, ...]:
 
 def compare(
     schedulers: Schedulers,
-    shape: Iterable[int],
+    shape: Shapes,
     *,
     dtype: DTypeLike,
     arch: Arch | str,
@@ -64,14 +64,13 @@ def compare(
 
 
 def prepare(
-    schedulers: Schedulers, shape: Iterable[int], options: Mapping[str, Any]
+    schedulers: Schedulers, shape: Shapes, options: Mapping[str, Any]
 ) -> tuple[Workload, list[ConfiguredScheduler]]:
     """Share the keywords out between the workload and the schedulers."""
-    refuse_unmodelled(shape, options)
     params = {name: value for name, value in options.items() if name not in WORKLOAD_OPTIONS}
     workload = make_workload(shape, **{name: options[name] for name in options.keys() - params})
     if schedulers is None:
-        schedulers = built_in_schedulers(grouped=workload.problem.groups is not None)
+        schedulers = built_in_schedulers(grouped=workload.problem.is_grouped)
     elif isinstance(schedulers, str) or not isinstance(schedulers, Iterable):
         schedulers = [schedulers]
     entrants = [as_scheduler(scheduler) for scheduler in schedulers]

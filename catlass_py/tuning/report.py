@@ -22,6 +22,7 @@ BOUNDS = {
     "load": "each core's own loads from L2 into L1",
     "memory": "the GM bandwidth that the cores share",
     "write": "draining the accumulator",
+    "dequant": "the vector cores, which widen operands or scale products for the cube",
     "epilogue": "the vector cores",
     "reduction": "adding the partial sums",
     "launch": "starting the kernel",

@@ -32,14 +32,14 @@ from catlass_py.tuning.ranking import (
     ranked,
     with_defaults,
 )
-from catlass_py.tuning.workload import Workload
+from catlass_py.tuning.workload import Shapes, Workload
 
 _REFINED = 4
 """How many of the best tiles, and then of the best settings, get a closer look."""
 
 
 def tune(
-    shape: Iterable[int],
+    shape: Shapes,
     *,
     dtype: DTypeLike,
     arch: Arch | str,

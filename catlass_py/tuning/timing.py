@@ -11,8 +11,8 @@ from catlass_py.scheduler.schedule import CORE
 from catlass_py.tuning.calibration import PATHS, Calibration, of_chip
 from catlass_py.tuning.demand import Demand, back_to_back, runs_of_cores
 
-TILE_BOUNDS = ("cube", "load", "write", "memory")
-_CUBE, _LOAD, _WRITE, _MEMORY = range(4)
+TILE_BOUNDS = ("cube", "load", "write", "dequant", "memory")
+_MEMORY = TILE_BOUNDS.index("memory")
 _NOTABLE_STRETCH = 1.05
 
 
@@ -48,11 +48,12 @@ class Timeline:
 def make_timeline(demand: Demand, fitted: Calibration) -> Timeline:
     schedule, arch = demand.schedule, demand.workload.problem.arch
     cube, load, write = _pipe_cycles(demand, fitted)
-    duration = _tile_cycles(demand, fitted, cube, load, write)
+    dequant = _dequant_cycles(demand)
+    duration = np.maximum(_tile_cycles(demand, fitted, cube, load, write), dequant)
     unhindered = back_to_back(duration, schedule)
     start, end = _share_memory(unhindered, unhindered + duration, _gm_cycles(demand, fitted))
     bound = np.where(
-        end - start > _NOTABLE_STRETCH * duration, _MEMORY, np.argmax([cube, load, write], axis=0)
+        end - start > _NOTABLE_STRETCH * duration, _MEMORY, np.argmax([cube, load, write, dequant], axis=0)
     )
 
     launch_us = _launch_us(demand, fitted)
@@ -99,7 +100,7 @@ def critical_path(timeline: Timeline, demand: Demand) -> dict[str, float]:
 def _launch_us(demand: Demand, fitted: Calibration) -> float:
     problem, has_epilogue = demand.workload.problem, demand.workload.stage is not None
     launch_us = fitted.launch_us
-    if has_epilogue or demand.schedule.splits_k:
+    if has_epilogue or demand.schedule.splits_k or problem.operands.has_prologue:
         launch_us += of_chip(fitted.vector_launch_us, problem.arch)
     if has_epilogue and problem.operands.a.is_integer and problem.arch.family == A2:
         launch_us += fitted.dequant_launch_us
@@ -137,6 +138,14 @@ def _tile_cycles(
         first, last = run.start, run.stop - 1
         cycles[last] = product[last] + write[last]
         cycles[first] += shorter[first] / max(demand.steps[first], 1)  # Nothing hides one step.
+    return cycles
+
+
+def _dequant_cycles(demand: Demand) -> Array:
+    """The vector cores that serve the cube also run the epilogue of the tile before."""
+    cycles = demand.dequant.cycles.copy()
+    for run in runs_of_cores(demand.schedule) if cycles.any() else ():
+        cycles[run][1:] += demand.vector_cycles[run][:-1]
     return cycles
 
 

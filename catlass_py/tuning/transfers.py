@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +26,13 @@ def contiguous(nbytes: Array) -> Transfer:
     return Transfer(nbytes, np.ones(len(nbytes)), np.zeros(len(nbytes)), np.ones(len(nbytes)))
 
 
-def alignment(pitch: int, step: int, line: int) -> int:
+def alignment(pitch: Array | int, step: int, line: int) -> Array:
     """The bytes that every run's start is a multiple of, up to a line."""
-    return math.gcd(pitch, step if step < pitch else 0, line)
+    unit: Array = np.gcd(np.gcd(pitch, np.where(step < pitch, step, 0)), line)
+    return unit
 
 
-def strided(rows: Array, width: Array, *, step: int, pitch: int, line: int) -> Transfer:
+def strided(rows: Array, width: Array, *, step: int, pitch: Array | int, line: int) -> Transfer:
     """Pieces of `rows` × `width` bytes, read `step` bytes across at a time from rows `pitch` apart.
 
     A run is taken to start at any multiple of its alignment with equal chance.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_up
-from catlass_py.blocks.plan.plan import Plan
+from catlass_py.blocks.plan.planned import Planned
 from catlass_py.device.arch import A950, SUB_BLOCKS, Arch
 from catlass_py.device.cube import LANE_ALIGNMENT
 from catlass_py.device.formats import FLOAT32, INT32, Array
@@ -15,11 +17,12 @@ from catlass_py.device.instruction import VECTOR_BYTES
 from catlass_py.epilogue.graph.ub_plan import UbPlan, lay_out
 from catlass_py.epilogue.meaning.forms import Access, Apply, Convert, Form, Opaque, Read
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR
-from catlass_py.epilogue.meaning.passes import Blocks, Pass, Sweep, tile_size
-from catlass_py.scheduler.schedule import N_OFFSET, Schedule
+from catlass_py.epilogue.meaning.passes import Blocks, Pass, Sweep, span_of, tile_size
+from catlass_py.errors import UnsupportedError
+from catlass_py.scheduler.schedule import GROUP, N_OFFSET, Schedule
 from catlass_py.tuning.calibration import PATHS
 
-_CAST_LANES = 64
+CAST_LANES = 64
 _SLOW_CAST_LANES = 32
 
 
@@ -39,13 +42,22 @@ class VectorStage(NamedTuple):
     """The nodes that state no meaning."""
     later: tuple[float, ...] = ()
     """The cycles of each pass that follows a barrier of all cores."""
-    span: int = 1
+    spans: tuple[int, ...] = ()
+    """The columns that must be seen together: for each problem of a list, and otherwise once."""
     if_cut: VectorStage | None = None
-    """What it becomes under a schedule whose blocks end within a `span`."""
+    """What it becomes under a schedule whose blocks end within a span."""
 
     def under(self, schedule: Schedule) -> VectorStage:
-        is_cut = self.if_cut and (schedule.table[:, N_OFFSET] % self.span).any()
-        return self.if_cut if self.if_cut and is_cut else self
+        table, spans = schedule.table, np.array(self.spans or [1])
+        if not (table[:, N_OFFSET] % spans[table[:, GROUP] if len(spans) > 1 else 0]).any():
+            return self
+        if self.if_cut is None:
+            raise UnsupportedError(
+                f"{schedule.name} cuts the runs of {spans.max()} columns that this epilogue must "
+                "see together, and acc_in_ub keeps no C for a second pass. Drop acc_in_ub, or "
+                "choose base_n and the tail so that a block holds whole runs."
+            )
+        return self.if_cut
 
     @property
     def workspace_size(self) -> int:
@@ -60,56 +72,110 @@ class VectorStage(NamedTuple):
 
     def cycles(self, rows: Array, cols: Array, arch: Arch) -> Array:
         """For each block, the slowest of loading, computing and storing, which overlap."""
-        size = max(self.workspace_size + self.loaded_size, self.stored_size)
+        is_idle = self.later and not (self.pass_cycles or self.stored_size)
+        size = 0 if is_idle else max(self.workspace_size + self.loaded_size, self.stored_size)
         moving = ceil_div(rows, SUB_BLOCKS) * cols * size / PATHS[arch.family].ub_rate
         cycles: Array = np.maximum(self.passes(rows, cols) * self.pass_cycles, moving)
         return cycles
 
 
-def vector_stage_of(plan: Plan) -> VectorStage:
-    stage, span = _stage(plan, plan.ub), plan.ub.arrangement.passes[0].span
-    if span == 1 or plan.acc_in_ub:
-        return stage
+def vector_stage_of(plan: Planned, *, for_any_schedule: bool = False) -> VectorStage:
+    """As it is laid out for the plan's schedule, or ready to be put `under` another."""
+    parts = [part for part in plan.problems if part.m * part.n] or [(plan.problems or (plan,))[0]]
+    span = max(span_of(part.graph.meaning) for part in parts)
+    if not for_any_schedule or span == 1:
+        return _joined([(part, part.ub) for part in parts])
+    kept = _joined([(part, _with_whole_spans(part)) for part in parts])
+    if_cut = None if plan.acc_in_ub else _joined([(part, _laid_out(part, 1)) for part in parts])
+    spans = [span_of(part.graph.meaning) for part in plan.problems or (plan,)]
+    return kept._replace(spans=tuple(spans), if_cut=if_cut)
+
+
+def _with_whole_spans(plan: Planned) -> UbPlan:
+    follows_cube = plan.ub.arrangement.passes[0].sweeps
+    return plan.ub if follows_cube else _laid_out(plan, plan.n)
+
+
+def _laid_out(plan: Planned, width: int) -> UbPlan:
+    """For blocks of that width, with the `compute_length` that was asked for."""
+    rows = ceil_div(plan.schedule.cube_tile.m, SUB_BLOCKS)
     share = ceil_div(plan.m, plan.problem_shape.vector_cores)
-    cutting = Blocks(np.array([1]), np.array([1]), 1, share)
-    ub = lay_out(plan.graph, cutting, plan.arch, None, acc_in_ub=False, held=plan.ub.held)
-    if_cut = _stage(plan, ub)
-    return stage._replace(span=span, if_cut=if_cut)
+    blocks = Blocks(np.array([0]), np.array([width]), rows, share)
+    return lay_out(plan.graph, blocks, plan.arch, plan.asked_length, False, plan.ub.held)
 
 
-def _stage(plan: Plan, ub: UbPlan) -> VectorStage:
+def _joined(parts: Sequence[tuple[Planned, UbPlan]]) -> VectorStage:
+    """The problems of a list share the barriers. Their first passes are averaged by area."""
+    plan, stages = parts[0][0], [_first_pass(*part) for part in parts]
+    areas = [max(each.m * each.n, 1) for each, _ in parts]
+    stage = stages[areas.index(max(areas))]
+    if len(stages) > 1:
+        cycles, loaded, stored = np.average(
+            [(x.pass_cycles / x.compute_length, x.loaded_size, x.stored_size) for x in stages],
+            axis=0,
+            weights=areas,
+        ).tolist()
+        cycles = round(cycles * stage.compute_length)
+        stage = stage._replace(pass_cycles=cycles, loaded_size=loaded, stored_size=stored)
+    works = (
+        [_later_work(each, ub, later) for later in ub.arrangement.passes[1:]] for each, ub in parts
+    )
+    totals = np.array(
+        [np.sum(each, axis=0) for each in zip_longest(*works, fillvalue=_Work(0, 0, 0, 0))]
+    )
+    return stage._replace(later=tuple(_Work(*x).cycles_on(plan.arch) for x in totals.tolist()))
+
+
+def _first_pass(plan: Planned, ub: UbPlan) -> VectorStage:
     graph, (first, *later) = plan.graph, ub.arrangement.passes
     cycles, loaded, stored = _work(plan, ub, first.sweeps[0]) if first.sweeps else (0, 0.0, 0.0)
+    sums_in_ub = bool(plan.operands.scale_depth) and plan.arch.family == A950 and not later
     return VectorStage(
         compute_length=ub.compute_length,
         pass_cycles=cycles,
         c_size=plan.c_type.itemsize * graph.b_panels,
         loaded_size=loaded,
         stored_size=stored,
-        acc_in_ub=plan.acc_in_ub,
+        acc_in_ub=plan.acc_in_ub or sums_in_ub,
         b_panels=graph.b_panels,
         unpriced=tuple(str(graph.nodes[form.member]) for _, form in graph.meaning.each(Opaque)),
-        later=tuple(_later_cycles(plan, ub, each) for each in later),
     )
 
 
-def _later_cycles(plan: Plan, ub: UbPlan, later: Pass) -> float:
-    """Of the vector core with the most rows, at the rate of its own path to L2."""
-    rows = 1 if later.round.is_single_row else ceil_div(plan.rows, plan.problem_shape.vector_cores)
-    c_size, total = (
-        plan.c_type.itemsize * plan.graph.b_panels * (not later.round.is_single_row),
-        0.0,
-    )
+class _Work(NamedTuple):
+    """Of a later pass: the busiest vector core's cycles, and the bytes of all."""
+
+    cycles: float
+    c_bytes: float
+    loaded: float
+    stored: float
+
+    def cycles_on(self, arch: Arch) -> float:
+        """What L2 could not keep of C comes from GM, and what the pass stores displaces more."""
+        missed = max(self.c_bytes - arch.l2_size, 0)
+        displaced = max(self.c_bytes + self.stored - arch.l2_size, 0) - missed
+        rate = arch.gm_rate * PATHS[arch.family].gm_cores
+        return max(self.cycles, (missed + self.loaded + displaced) / rate)
+
+
+def _later_work(plan: Planned, ub: UbPlan, later: Pass) -> _Work:
+    """The rows of all groups are dealt evenly. Sweeps after the first find their row in L2."""
+    is_single = later.round.is_single_row
+    rows = (1 if is_single else plan.rows) * (1 if plan.depths is None else len(plan.depths))
+    own = ceil_div(rows, plan.problem_shape.vector_cores)
+    c_size = 0 if is_single else plan.c_type.itemsize * plan.graph.b_panels
+    total = most_loaded = all_stored = 0.0
     for sweep in later.sweeps:
         cycles, loaded, stored = _work(plan, ub, sweep)
         height, width = tile_size(plan.n, ub.compute_length, sweep.columns.span)
-        tiles = ceil_div(rows, height if len(later.sweeps) == 1 else 1) * ceil_div(plan.n, width)
-        moving = rows * plan.n * max(c_size + loaded, stored) / PATHS[plan.arch.family].ub_rate
+        tiles = ceil_div(own, height if len(later.sweeps) == 1 else 1) * ceil_div(plan.n, width)
+        moving = own * plan.n * max(c_size + loaded, stored) / PATHS[plan.arch.family].ub_rate
         total += max(tiles * cycles, moving)
-    return total
+        most_loaded, all_stored = max(most_loaded, loaded), all_stored + stored
+    return _Work(total, *(rows * plan.n * size for size in (c_size, most_loaded, all_stored)))
 
 
-def _work(plan: Plan, ub: UbPlan, sweep: Sweep) -> tuple[int, float, float]:
+def _work(plan: Planned, ub: UbPlan, sweep: Sweep) -> tuple[int, float, float]:
     """The cycles for a tile, and the bytes that are loaded and stored for each element."""
     forms, frame_of = plan.graph.meaning.forms, ub.arrangement.frames.of
     cycles, loaded, stored = 0, 0.0, 0.0
@@ -137,7 +203,7 @@ def _cycles(form: Form, lanes: int, arch: Arch) -> int:
         return form.program.cycles(lanes, arch)
     if isinstance(form, Convert):
         is_slow = form.source_type == FLOAT32 and (form.dtype == INT32 or form.dtype.itemsize == 1)
-        rate = _SLOW_CAST_LANES if is_slow and arch.family == A950 else _CAST_LANES
+        rate = _SLOW_CAST_LANES if is_slow and arch.family == A950 else CAST_LANES
         return 0 if form.keeps_bits else ceil_div(lanes, rate)
     if _moves_every_element(form) or (isinstance(form, Read) and form.source == ACCUMULATOR):
         return 0

@@ -3,23 +3,50 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import attrs
+import numpy as np
 
-from catlass_py._support.validate import flag, one_of
+from catlass_py._support.integers import ceil_div
+from catlass_py._support.limits import MAX_EXTENT
+from catlass_py._support.text import printable
+from catlass_py._support.validate import flag, one_of, warn_unused, whole_number
 from catlass_py.blocks.call.options import Epilogue
 from catlass_py.blocks.gemm import Gemm, GroupedGemm
+from catlass_py.blocks.plan.planned import Planned
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
-from catlass_py.device.formats import FORMATS, DTypeLike, Format, as_format
+from catlass_py.device.cube import Operands
+from catlass_py.device.formats import FORMATS, Array, DTypeLike, Format, as_format
+from catlass_py.device.layouts import COLUMN, STRIDED, TRANSPOSED_ZN, ZN
 from catlass_py.device.scaled import ScaledTensor
-from catlass_py.errors import ArgumentError, UnsupportedError
-from catlass_py.scheduler.problem import Problem, Shape, make_problem
+from catlass_py.errors import ArgumentError
+from catlass_py.scheduler.problem import (
+    Problem,
+    Shape,
+    as_problem_shape,
+    group_counts,
+    make_problem,
+)
 from catlass_py.tuning.vector_stage import VectorStage, vector_stage_of
 
 LAYOUTS = ("row", "column", "nz")
+_LAYOUT_OF_ORDER = {COLUMN: "column", ZN: "nz", TRANSPOSED_ZN: "nz"}
+Shapes = Iterable[int] | Iterable[Iterable[int]]
+"""One (M, N, K), or a list of them."""
+
+
+class Extents(NamedTuple):
+    """For each tile, facts of the matmul that it belongs to, in elements."""
+
+    n: Array
+    k: Array
+    pitch_a: Array
+    """From one row of A to the next, or from column to column if it is stored so."""
+    pitch_b: Array
 
 
 @attrs.frozen
@@ -33,6 +60,11 @@ class Workload:
     """What the cube writes when there is no vector stage."""
     stage: VectorStage | None
     double_buffer: bool
+    pitches: tuple[tuple[int, int], ...] = attrs.field(kw_only=True)
+    """Of A and B: for each problem of a list, and otherwise once."""
+    launches: int = attrs.field(default=1, kw_only=True)
+    """The items of a batch."""
+    is_strided: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def shape(self) -> Shape:
@@ -40,62 +72,185 @@ class Workload:
         m, n, k = self.problem.shape
         return m, n * self.problem.operands.b_panels, k
 
+    def extents(self, group: Array) -> Extents:
+        def of_tiles(rows: object) -> Array:
+            table = np.array(rows, np.int64)
+            return table[group if len(table) > 1 else np.zeros_like(group)].T
 
-def refuse_unmodelled(shape: object, keywords: Mapping[str, object]) -> None:
-    """Name the kinds of launch that `GroupedGemm` plans but the model does not price."""
-    mend = "Estimate each problem apart; GroupedGemm.plan gives the schedule of the launch."
-    if "group_axis" in keywords:
-        raise UnsupportedError(
-            f"An estimate takes no group_axis, since groups along K are not modelled. {mend}"
+        _, n, k = of_tiles(self.problem.shapes or [self.problem.shape])
+        return Extents(n, k, *of_tiles(self.pitches))
+
+
+def notes_on(workload: Workload) -> Iterator[str]:
+    """What the time of such a kernel leaves out, or rests on with no timing behind it."""
+    problem, stage = workload.problem, workload.stage
+    for node in stage.unpriced if stage else ():
+        yield (
+            f"Could not price {printable(node)}, which states no meaning: it counts as one "
+            "instruction that moves no data, so the time may be too low."
         )
-    if isinstance(shape, list | tuple) and shape and isinstance(shape[0], list | tuple):
-        raise UnsupportedError(f"An estimate takes one (M, N, K), not a list of shapes. {mend}")
+    untimed = {
+        "the prologue": problem.operands.has_prologue,
+        "the scales after the cube": problem.operands.scale_depth,
+        "the passes after the first": stage and stage.later,
+        "several matmuls in one launch": problem.shapes,
+    }
+    if terms := [name for name, is_there in untimed.items() if is_there]:
+        yield f"Priced from the hardware's rates, with no timing behind it: {'; '.join(terms)}."
+    if workload.launches != 1:
+        yield (
+            f"The batch counts as {workload.launches} launches, each from an empty L2. "
+            "One kernel for all of it would be faster."
+        )
+    if workload.is_strided:
+        yield "An operand is neither row-major nor column-major, and is priced as row-major."
+
+
+def workload_of(plan: Planned) -> Workload:
+    """What a plan describes. Its stage is laid out for the plan's own schedule."""
+    schedule, parts = plan.schedule, plan.problems or (plan,)
+    problem = Problem(
+        schedule.shape,
+        plan.operands,
+        plan.arch,
+        schedule.cores,
+        plan.acc_in_ub,
+        schedule.groups,
+        schedule.shapes,
+    )
+    largest = max(parts, key=lambda part: part.m * part.n * part.k)
+    layouts = [_LAYOUT_OF_ORDER.get(x.order, "row") for x in (largest.layout_a, largest.layout_b)]
+
+    def pitches(part: Planned) -> tuple[int, int]:
+        a, b = _dense_pitches((part.m, part.n * part.graph.b_panels, part.k), *layouts)
+        return part.layout_a.leading or a, part.layout_b.leading or b
+
+    has_stage = plan.has_epilogue or plan.operands.scale_depth
+    return Workload(
+        problem,
+        layouts[0],
+        layouts[1],
+        as_format(plan.c_type),
+        vector_stage_of(plan) if has_stage else None,
+        double_buffer=True,
+        pitches=tuple(map(pitches, parts)),
+        launches=math.prod(plan.batch) if plan.depths is None else 1,
+        is_strided=any(STRIDED in (x.layout_a.order, x.layout_b.order) for x in parts),
+    )
+
+
+def _dense_pitches(shape: Shape, layout_a: str, layout_b: str) -> tuple[int, int]:
+    m, n, k = shape
+    return m if layout_a == "column" else k, k if layout_b == "column" else n
 
 
 def make_workload(
-    shape: Iterable[int],
+    shape: Shapes,
     *,
     dtype: DTypeLike,
     arch: Arch | str,
     cores: int | None = None,
     groups: object = None,
     group_list_type: str | int = "count",
+    group_axis: str = "m",
+    batch: int | None = None,
     layout_a: str = "row",
     layout_b: str = "row",
+    widen: DTypeLike = None,
+    scale_block: int | None = None,
     out_dtype: DTypeLike = None,
     epilogue: Epilogue | None = None,
     inputs: Mapping[str, object] | None = None,
     acc_in_ub: bool = False,
+    compute_length: int | None = None,
+    fold: bool | None = None,
     hf32: bool = False,
     double_buffer: bool = True,
 ) -> Workload:
-    problem = make_problem(
-        shape, dtype=dtype, arch=arch, cores=cores, groups=groups, group_list_type=group_list_type
-    )
-    problem = attrs.evolve(
-        problem, operands=attrs.evolve(problem.operands, hf32=flag("hf32", hf32))
-    )
-    problem.operands.check(problem.arch)
+    """What the keywords of `estimate` describe, for any scheduler."""
+    chip: dict[str, Any] = {"dtype": dtype, "arch": arch, "cores": cores}
+    problem, matrices = _problem(shape, chip, groups, group_list_type, group_axis)
+    operands = _scaled(attrs.evolve(problem.operands, hf32=flag("hf32", hf32)), widen, scale_block)
+    operands.check(problem.arch)
+    problem = attrs.evolve(problem, operands=operands)
     layouts = one_of("layout_a", layout_a, LAYOUTS), one_of("layout_b", layout_b, LAYOUTS)
     if epilogue is None and (inputs or acc_in_ub):
         raise ArgumentError("inputs and acc_in_ub belong to an epilogue: pass epilogue= too.")
+    if epilogue is None and (compute_length is not None or fold is not None):
+        raise ArgumentError("compute_length and fold belong to an epilogue: pass epilogue= too.")
     if epilogue is not None and out_dtype is not None:
         raise ArgumentError("An epilogue decides the type of its outputs: leave out out_dtype.")
+    if batch is not None and problem.is_grouped:
+        raise ArgumentError("Groups and lists of shapes take no batch.")
+    items = () if batch is None else (whole_number("batch", batch, least=1, most=MAX_EXTENT),)
 
     out = _usual_output(problem) if out_dtype is None else as_format(out_dtype)
-    stage = None
+    stage, launches = None, math.prod(items)
+    if epilogue is None and operands.scale_depth:
+        epilogue = functools.partial(_converted, out)
     if epilogue is not None:
-        stage = _plan_stage(problem, epilogue, inputs, acc_in_ub)
-        m, n, k = problem.shape
-        problem = attrs.evolve(
-            problem,
-            shape=(m, n // stage.b_panels, k),
-            operands=attrs.evolve(problem.operands, b_panels=stage.b_panels),
-            acc_in_ub=acc_in_ub,
-        )
-    elif problem.operands.a.is_integer and not out.is_integer:
+        options = {"acc_in_ub": acc_in_ub, "compute_length": compute_length, "fold": fold}
+        plan = _plan(problem, matrices, items, epilogue, inputs, **options)
+        planned, stage = workload_of(plan), vector_stage_of(plan, for_any_schedule=True)
+        problem, launches = planned.problem, planned.launches
+    elif operands.a.is_integer and not out.is_integer:
         stage = _dequantising_stage(problem.arch, out)
-    return Workload(problem, *layouts, out, stage, flag("double_buffer", double_buffer))
+    each = matrices if isinstance(matrices, list) else [matrices]
+    return Workload(
+        problem,
+        *layouts,
+        out,
+        stage,
+        flag("double_buffer", double_buffer),
+        pitches=tuple(_dense_pitches(own, *layouts) for own in each),
+        launches=launches,
+    )
+
+
+def _problem(
+    shape: Any, chip: Mapping[str, Any], groups: object, list_type: str | int, group_axis: str
+) -> tuple[Problem, Shape | list[Shape]]:
+    """The problem, and the extents of A and B, which groups along K take only a part of."""
+    divides_k = one_of("group_axis", group_axis, ("m", "k")) == "k"
+    if divides_k and groups is None:
+        warn_unused("group_axis", "there are no groups.")
+    matrices: Shape | list[Shape]
+    if isinstance(shape, list | tuple) and shape and np.iterable(shape[0]):
+        if groups is not None:
+            raise ArgumentError("A list of shapes is grouped already: leave out groups.")
+        matrices = shapes = list(map(as_problem_shape, shape))
+        problem = make_problem(
+            map(max, zip(*shapes, strict=True)), **chip, group_list_type=list_type
+        )
+    elif divides_k and groups is not None:
+        m, n, k = matrices = as_problem_shape(shape)
+        depths = group_counts(groups, list_type, k, "K")
+        shapes = [(m, n, depth) for depth in depths]
+        problem = make_problem((m, n, max(depths, default=0)), **chip)
+    else:
+        problem = make_problem(shape, **chip, groups=groups, group_list_type=list_type)
+        return problem, problem.shape
+    return attrs.evolve(problem, shapes=tuple(shapes)), matrices
+
+
+def _scaled(operands: Operands, widen: DTypeLike, scale_block: int | None) -> Operands:
+    if operands.mx and (widen is not None or scale_block is not None):
+        raise ArgumentError("MX operands bring their own scales: leave out widen and scale_block.")
+    if widen is not None:
+        (a, b), wide = operands.stored, as_format(widen)
+        if scale_block is not None:
+            raise ArgumentError("A prologue applies the scales itself: leave out scale_block.")
+        if wide.name not in ("float16", "bfloat16"):
+            raise ArgumentError(f'widen must be "float16" or "bfloat16", got {wide}.', given=widen)
+        if b.bits > 8 or (a.bits > 8 and a is not wide):
+            raise ArgumentError(f"A prologue cannot widen {a} and {b} operands to {wide}.")
+        return Operands(wide, wide, hf32=operands.hf32, narrow_a=a if a.bits <= 8 else None, narrow_b=b)
+    if scale_block is None:
+        return operands
+    if operands.a.bits > 8:
+        raise ArgumentError(f"scale_block is for operands of 8 bits or fewer, got {operands.a}.")
+    depth = whole_number("scale_block", scale_block, least=1, most=MAX_EXTENT)
+    return attrs.evolve(operands, scale_depth=depth)
 
 
 def _usual_output(problem: Problem) -> Format:
@@ -103,24 +258,46 @@ def _usual_output(problem: Problem) -> Format:
     return FORMATS["float32" if problem.operands.a.bits > 8 else "float16"]
 
 
-def _plan_stage(
-    problem: Problem, epilogue: Epilogue, inputs: Mapping[str, object] | None, acc_in_ub: bool
-) -> VectorStage:
-    (m, n, k), operands, groups = problem.shape, problem.operands, problem.groups
-    options: dict[str, Any] = {"arch": problem.arch, "acc_in_ub": acc_in_ub, "backend": "numpy"}
-    a = TensorSpec((m, k), operands.a)
-    stack = () if groups is None else (len(groups),)
-    b: object = TensorSpec((*stack, k, n), operands.a)
-    if operands.narrow_b:
-        a = TensorSpec((m, k), operands.a, mx=operands.mx)
-        b = TensorSpec((*stack, k, n), operands.narrow_b)
-        if operands.b.bits == 16:
-            b = ScaledTensor(b, 1, widen=operands.b)
+def _converted(out: Format, acc: Any) -> Any:
+    return acc.astype(out.name)
+
+
+def _plan(
+    problem: Problem,
+    matrices: Shape | list[Shape],
+    batch: tuple[int, ...],
+    epilogue: Epilogue,
+    inputs: Mapping[str, object] | None,
+    **options: Any,
+) -> Planned:
+    """The call that the problem stands for, planned with the default scheduler."""
+    operands, groups = problem.operands, problem.groups
+    options |= {"arch": problem.arch, "cores": problem.cores, "hf32": operands.hf32}
+    options["backend"] = "numpy"
+    if isinstance(matrices, list):
+        left, right = zip(*(_specs(operands, each, (), ()) for each in matrices), strict=True)
+        return GroupedGemm(epilogue, **options).plan(list(left), list(right), inputs=inputs)
+    a, b = _specs(operands, matrices, batch, batch if groups is None else (len(groups),))
+    if problem.shapes is not None:
+        groups, options["group_axis"] = tuple(k for _, _, k in problem.shapes), "k"
     if groups is None:
-        plan = Gemm(epilogue, **options).plan(a, b, inputs=inputs)
-    else:
-        plan = GroupedGemm(epilogue, **options).plan(a, b, groups=groups, inputs=inputs)
-    return vector_stage_of(plan)
+        return Gemm(epilogue, **options).plan(a, b, inputs=inputs)
+    return GroupedGemm(epilogue, **options).plan(a, b, groups=groups, inputs=inputs)
+
+
+def _specs(
+    operands: Operands, shape: Shape, stack_a: tuple[int, ...], stack_b: tuple[int, ...]
+) -> tuple[object, object]:
+    (m, n, k), (stored_a, stored_b) = shape, operands.stored
+    a = TensorSpec((*stack_a, m, k), stored_a, mx=operands.mx)
+    b = TensorSpec((*stack_b, k, n), stored_b, mx=operands.mx)
+    if depth := operands.scale_depth:
+        scale = TensorSpec((*stack_a, m, ceil_div(k, depth)), "float32")
+        return ScaledTensor(a, scale, block=(1, depth)), b
+    if operands.b.bits == 16 and operands.narrow_b:
+        widened = functools.partial(ScaledTensor, scale=1, widen=operands.b)
+        return widened(a) if operands.narrow_a else a, widened(b)
+    return a, b
 
 
 @functools.lru_cache(maxsize=32)
@@ -136,4 +313,4 @@ def _dequantising_stage(arch: Arch, out: Format) -> VectorStage:
         "token_scale": TensorSpec((side, 1), "float32"),
     }
     problem = make_problem((side, side, side), dtype="int8", arch=arch)
-    return _plan_stage(problem, dequantise, scales, acc_in_ub=False)
+    return vector_stage_of(_plan(problem, problem.shape, (), dequantise, scales))

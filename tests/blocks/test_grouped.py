@@ -68,6 +68,26 @@ def test_groups(counts, scheduler, path):
 
 
 @on_every_path
+@pytest.mark.parametrize("cores", [3, 7, 20])
+def test_stream_k_takes_every_kind_of_group(cores, path):
+    scheduler = as_scheduler("stream_k").cls.configure(base_m=32, base_n=48, l1_k=16, l0_k=16)
+    options = {"scheduler": scheduler, "cores": cores, **path}
+    relu, a, b = store(compute(ops.Relu(), acc())), whole_numbers(M, 90), whole_numbers(4, 90, N)
+    rows = [a[:70], a[70:70], a[70:75], a[75:]]
+    products = [np.maximum(x.astype(float) @ y, 0) for x, y in zip(rows, b, strict=True)]
+    gemm, groups = GroupedGemm(relu, **options), list(map(len, rows))
+    assert gemm.plan(a, b, groups=groups).schedule.splits_k
+    assert (gemm(a, b, groups=groups) == np.concatenate(products)).all()
+
+    spans = slice(0, 50), slice(50, 50), slice(50, 57), slice(57, 90)
+    left, right = [a[:, span] for span in spans], [b[0, span] for span in spans]
+    products = [np.maximum(x.astype(float) @ y, 0) for x, y in zip(left, right, strict=True)]
+    along_k = GroupedGemm(relu, group_axis="k", **options)
+    assert np.array_equal(along_k(a, b[0], groups=[50, 0, 7, 33]), products)
+    assert np.array_equal(gemm(left, right), products)
+
+
+@on_every_path
 def test_reductions_see_only_the_groups_rows(path):
     a, b, inputs, expected = experts([20, 0, 30])
     visitor = EXPERTS

@@ -16,7 +16,6 @@ from catlass_py.scheduler import (
     SwatScheduler,
 )
 from catlass_py.testing import find_non_finite
-from catlass_py.tuning import compare, estimate
 
 WAYS = [{"mode": "checked"}, {"backend": "numpy"}]
 WAYS += [{"backend": "llvm"}] if importlib.util.find_spec("llvmlite") else []
@@ -233,19 +232,8 @@ def test_refusals_along_k():
         gemm([a], [b], groups=[3])
     with pytest.raises(UnsupportedError, match="MX"):
         gemm(quantize_mx(a, "float8_e4m3fn"), quantize_mx(b, "float8_e4m3fn", axis=-2), groups=[3])
-    with pytest.raises(ScheduleError, match="does not run groups"):
-        along_k(scheduler="stream_k")(a, b, groups=[3])
     with pytest.raises(ArgumentError, match="group_axis"):
         GroupedGemm(group_axis="n")
-
-
-def test_estimates_refuse_both_by_name():
-    chip = {"dtype": "float16", "arch": "910B3"}
-    for ask in estimate, compare:
-        with pytest.raises(UnsupportedError, match="along K"):
-            ask("swat", (64, 64, 64), groups=[64], group_axis="k", **chip)
-        with pytest.raises(UnsupportedError, match="list of shapes"):
-            ask("swat", SHAPES[:3], **chip)
 
 
 @each_way

@@ -34,7 +34,7 @@ def test_every_point_is_covered_once(name, data):
     params = data.draw(st.fixed_dictionaries(sizes | OWN_PARAMS.get(name, {})))
     rows = data.draw(st.lists(st.integers(0, 50), min_size=1, max_size=4))
     shape = sum(rows), data.draw(st.integers(1, 30)), data.draw(st.integers(1, 12))
-    if name != "stream_k" and data.draw(st.booleans()):
+    if data.draw(st.booleans()):
         params["groups"] = rows
     params["cores"] = data.draw(st.integers(1, 33))
     schedule = make_schedule(name, shape, **params)
@@ -112,11 +112,27 @@ def test_workspace_for_partial_sums():
 
 @pytest.mark.parametrize(
     ("name", "params"),
-    [("stream_k", {}), ("swat", {"base_m": 16, "m_base_tail_split_cnt": 2, "m_tail_main": 16})],
+    [("swat", {"base_m": 16, "m_base_tail_split_cnt": 2, "m_tail_main": 16})],
 )
 def test_what_cannot_run_groups_says_so(name, params):
     with pytest.raises(ScheduleError, match=f"{name}.*groups.*group_split_m"):
         make_schedule(name, (64, 64, 64), groups=[32, 32], **params)
+
+
+def test_stream_k_shares_the_last_round_of_all_groups():
+    tile = {"base_m": 16, "base_n": 16, "l1_k": 16, "cores": 4}
+    schedule = make_schedule("stream_k", (112, 16, 64), groups=[80, 0, 16, 16], **tile)
+    steps = [[(t.group, t.k_offset // 16, t.k_size // 16) for t in schedule.tiles(c)] for c in range(4)]
+    whole = 0, 0, 4
+    assert steps == [
+        [(0, 0, 3), whole],
+        [(0, 3, 1), whole, (2, 0, 2)],
+        [whole, (2, 2, 2), (3, 0, 1)],
+        [whole, (3, 1, 3)],
+    ]
+    assert schedule.partial_elements == 2 * 4 * 16 * 16
+    one, plain = (make_schedule("stream_k", (112, 16, 64), groups=g, **tile) for g in ([112], None))
+    assert all_tiles(one) == all_tiles(plain)
 
 
 def test_baselines():
@@ -137,7 +153,7 @@ def test_an_empty_output_has_no_tiles(scheduler, shape):
 
 @pytest.mark.parametrize("groups", [[], [0], [0, 0, 0]])
 def test_empty_groups_have_no_tiles(groups):
-    for name in SCHEDULERS.keys() - {"stream_k"}:
+    for name in SCHEDULERS:
         schedule = make_schedule(name, (40, 40, 8), groups=groups)
         assert (schedule.tile_count, schedule.groups) == (0, tuple(groups))
 

@@ -29,7 +29,7 @@ def failure(scheduler=RoundRobin, timeout=3.0, **methods):
 def test_built_ins_pass(name):
     report = check_scheduler(name)
     assert report.cases > 1000
-    assert (report.refused > 0) == (name == "stream_k")
+    assert report.refused == 0
 
 
 def test_the_guides_snake_is_caught_at_its_smallest():

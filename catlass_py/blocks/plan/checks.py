@@ -97,6 +97,8 @@ def make_plan(
         c_type=c_type,
         node_workspace_sizes=ask_nodes(interface, graph, arguments, shape, batch),
         scheduler_is_default=options.scheduler is None,
+        has_epilogue=options.epilogue is not None,
+        asked_length=options.compute_length,
     )
 
 

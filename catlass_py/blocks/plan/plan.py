@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -34,6 +36,11 @@ class Plan(Planned):
         not write, or that was edited since, it raises `ArgumentError`. Gives the folder's path.
         """
         return write_project(folder, project_of(self).files())
+
+    def estimate(self) -> Any:
+        """The time that this very kernel would take, as a `catlass_py.tuning.Estimate`."""
+        # The model lies above planning, since it plans epilogues itself, so it is found by name.
+        return pkgutil.resolve_name("catlass_py.tuning.estimates:estimate_plan")(self)
 
     def to_dot(self) -> str:
         """The graph for Graphviz, with each node's type and bytes of UB."""

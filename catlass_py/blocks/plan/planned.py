@@ -50,6 +50,10 @@ class Planned:
     scheduler_is_default: bool
     graph_for_export: Graph | None = None
     """With no epilogue, `graph` stores the buffer that it loads, which races on a device."""
+    has_epilogue: bool = True
+    """False for a bare `Gemm`, whose cube writes the result itself."""
+    asked_length: int | None = None
+    """The `compute_length` that was given, if one was."""
     named: Mapping[str, TensorSpec | Number] = attrs.field(factory=dict)
     """The epilogue's arguments by name, as the call gave them."""
     is_traced: bool = False

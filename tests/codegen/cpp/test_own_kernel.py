@@ -101,6 +101,12 @@ CASES = {
         whole(300, 1024),
         whole(1024, 300),
     ),
+    "streamed groups": Case(
+        GroupedGemm(fn.relu, scheduler="stream_k", cores=5),
+        whole(60, 1024),
+        whole(4, 1024, 48),
+        {"groups": [23, 0, 17, 20]},
+    ),
     "groups along K in UB": Case(
         GroupedGemm(gated, group_axis="k", acc_in_ub=True),
         whole(50, 37).T,
@@ -142,7 +148,7 @@ def test_it_agrees_with_checked_mode(name):
     gemm, a, b, arguments = CASES[name]
     report = check_export(gemm, a, b, **arguments)
     assert name == "stream K" or not report.unequal
-    assert report.plan.schedule.splits_k == name.startswith(("split K", "stream K"))
+    assert report.plan.schedule.splits_k == name.startswith(("split", "stream"))
 
 
 def test_the_group_list_is_read_at_run_time():
