@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import inspect
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,22 +47,30 @@ _INPUT_HELP = (
 
 
 def add_call_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "epilogue", metavar="FILE.py:NAME", help="a fused function, a plain function or a visitor"
-    )
-    options.add_list(parser, "--input", "NAME=WHAT", _INPUT_HELP)
+    add_epilogue(parser)
     add_operands(parser)
     options.add_shape(parser, required=False)
     options.add_dtype(parser)
     # A .npy file knows its own type, so the default applies only where there is none.
     parser.set_defaults(dtype=None)
     options.add_groups(parser)
-    parser.add_argument(
-        "--group-axis", default="m", help="what the groups divide: m (default) or k"
-    )
     options.add_chip(parser)
     parser.add_argument("--scheduler", help="a name, FILE.py:CLASS or FILE.hpp:CLASS")
     options.add_include_dirs(parser)
+
+
+def add_epilogue(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    """The epilogue, its inputs, and how the kernel is built round it."""
+    parser.add_argument(
+        "epilogue",
+        nargs=None if required else "?",
+        metavar="FILE.py:NAME",
+        help="a fused function, a plain function or a visitor",
+    )
+    options.add_list(parser, "--input", "NAME=WHAT", _INPUT_HELP)
+    parser.add_argument(
+        "--group-axis", default="m", help="what the groups divide: m (default) or k"
+    )
     parser.add_argument(
         "--compute-length", type=int, metavar="L", help="default: the most that fits"
     )
@@ -131,12 +139,26 @@ class EpilogueCall:
         return self.a.taken(read=read), self.b.taken(read=read), inputs
 
 
-def load_epilogue(reference: str) -> Any:
-    epilogue = load_object(reference)
-    if epilogue is None or isinstance(epilogue, (Gemm, GroupedGemm)):
-        kind = type(epilogue).__name__
+def load_epilogue(reference: str) -> FusedFunction | Visitor:
+    found = load_object(reference)
+    if found is None or isinstance(found, (Gemm, GroupedGemm)):
+        kind = type(found).__name__
         raise ArgumentError(f"{reference} is a {kind}; name a function or a visitor.")
-    return _with_names(epilogue) if isinstance(epilogue, Composite) else epilogue
+    epilogue = Gemm(_with_names(found) if isinstance(found, Composite) else found).epilogue
+    assert epilogue is not None
+    return epilogue
+
+
+def inputs_of(
+    epilogue: FusedFunction | Visitor,
+    given: Mapping[str, Description | Number],
+    letters: Mapping[str, int],
+    announce: Callable[[str], None] = tell,
+) -> dict[str, Tensor | Number]:
+    """`announce` is told of each input that had to be guessed."""
+    if isinstance(epilogue, FusedFunction):
+        return dict(_function_inputs(epilogue, given, letters, announce))
+    return dict(_visitor_inputs(epilogue, given, letters))
 
 
 def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
@@ -161,18 +183,17 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
         **more_options,
     )
     a, b, letters = read_operands(args, groups)
-    if isinstance(gemm.epilogue, FusedFunction):
-        inputs = dict(_function_inputs(gemm.epilogue, given, letters))
-    else:
-        assert gemm.epilogue is not None
-        inputs = dict(_visitor_inputs(gemm.epilogue, given, letters))
+    inputs = inputs_of(epilogue, given, letters)
     scripts = tuple(files_of(args.epilogue, args.scheduler))
     grouping = {} if groups is None else {"groups": groups, "group_list_type": args.group_list_type}
     return EpilogueCall(gemm, a, b, inputs, scripts, grouping)
 
 
 def _function_inputs(
-    function: FusedFunction, given: Mapping[str, Description | Number], letters: Mapping[str, int]
+    function: FusedFunction,
+    given: Mapping[str, Description | Number],
+    letters: Mapping[str, int],
+    announce: Callable[[str], None],
 ) -> Iterator[tuple[str, Tensor | Number]]:
     signature = inspect.signature(function)
     parameters = named_parameters(signature)
@@ -189,7 +210,7 @@ def _function_inputs(
         yield name, _resolved(name, each, letters, default)
     for parameter in parameters[1:]:
         if parameter.default is parameter.empty and (name := parameter.name) not in given:
-            tell(
+            announce(
                 f"taking --input {name}=M,N:float32 (a row is {name}=N, a column {name}=M,1, "
                 f"a number {name}=0.5)"
             )

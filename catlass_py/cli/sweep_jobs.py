@@ -77,7 +77,8 @@ def read_jobs(args: argparse.Namespace, own: OwnSchedulers) -> list[Job]:
         jobs.append(Job(layer, schedulers, options, settings | _settings_in(layer)))
     if args.shapes:
         _warn_of_overridden(args, jobs, flags, settings, {**named, **own})
-    _warn_of_lone_group(jobs)
+    if args.group_axis.lower() == "m":
+        _warn_of_lone_group(jobs)
     return _without_idle_keywords(jobs)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from catlass_py._support.extras import require
 from catlass_py._support.figures import picture_format, write_picture
 from catlass_py._support.files import replacing
-from catlass_py._support.text import counted, format_table
+from catlass_py._support.text import counted, format_table, printable
 from catlass_py.cli.options import (
     add_chip,
     add_dtype,
@@ -29,6 +29,7 @@ from catlass_py.cli.options import (
 from catlass_py.cli.reports import STDOUT, add_report, spare
 from catlass_py.cli.shapes_table import Layer
 from catlass_py.cli.sweep_jobs import Job, OwnSchedulers, read_jobs
+from catlass_py.cli.sweep_kernel import add_kernel, kernel_files, with_kernel
 from catlass_py.cli.user_code import files_of
 from catlass_py.device.arch import core_count
 from catlass_py.errors import ArgumentError, CatlassError
@@ -82,6 +83,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_list(parser, "--scheduler", "SCHEDULER", summary)
     add_include_dirs(parser)
     add_settings(parser)
+    add_kernel(parser)
     add_report(parser, "--json", "the estimates as JSON")
     add_report(parser, "--csv", "the estimates as CSV")
     add("--tile-map", metavar="FILE.png", help="draw the winner's tiles (also .svg, .pdf)")
@@ -103,7 +105,7 @@ def run_sweep(
     conclude: Callable[[Sequence[Result]], str],
 ) -> int:
     """Rank every shape with `sweep`, and write what was asked for. `conclude` ends the table."""
-    jobs = read_jobs(args, own)
+    jobs = with_kernel(args, read_jobs(args, own))
     _check_outputs(args)
     known: dict[object, Ranking] = {}
     results = []
@@ -126,7 +128,7 @@ def run_sweep(
                             **job.settings,
                         )
                     best = estimates[0]
-                    winner = shortest_form(best), tile_text(best), best.schedule.groups
+                    winner = shortest_form(best), tile_text(best), _groups_of(best)
                     known[job.key] = Ranking(list(map(as_record, estimates)), *winner)
                 results.append(Result(job, known[job.key]))
         # `estimates` is the last shape's, and is shown only where that is the only shape.
@@ -147,6 +149,12 @@ def run_sweep(
     return 0
 
 
+def _groups_of(best: Estimate) -> tuple[int, ...] | None:
+    """As counts, whichever axis they divide."""
+    shapes = best.schedule.shapes
+    return best.schedule.groups if shapes is None else tuple(k for _, _, k in shapes)
+
+
 def _check_outputs(args: argparse.Namespace) -> None:
     if args.json == args.csv == STDOUT:
         raise ArgumentError("Only one of --json and --csv can be printed: give the other a file.")
@@ -154,7 +162,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
     files = [Path(path).resolve() for path in paths if path not in (None, STDOUT)]
     if len(set(files)) < len(files):
         raise ArgumentError(f"Two outputs go to {max(files, key=files.count)}. Give each its own.")
-    sources = [*filter(None, [args.shapes]), *files_of(*args.scheduler)]
+    sources = [*filter(None, [args.shapes]), *files_of(*args.scheduler), *kernel_files(args)]
     for path in paths:
         if path not in (None, STDOUT):
             spare(path, sources)
@@ -237,6 +245,7 @@ def _describe(
     job, groups = results[0].job, results[0].ranking.groups
     grouping = "" if groups is None else f" in {counted(len(groups), 'group')}"
     problem = f"{'x'.join(map(str, job.layer.shape))} {job.options['dtype']}{grouping}"
+    problem += f" with {printable(args.epilogue)}" if args.epilogue else ""
     return f"Estimated times for {problem} on {chips}\n\n{format_ranking(estimates)}"
 
 

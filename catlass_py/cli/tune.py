@@ -10,6 +10,7 @@ from pathlib import Path
 
 from catlass_py.cli.options import warn_if_given
 from catlass_py.cli.sweep_jobs import OwnSchedulers
+from catlass_py.cli.sweep_kernel import GEMM_KEYWORDS
 from catlass_py.cli.sweeps import Result, add_options, load_own_schedulers, run_sweep
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.tuning import tune
@@ -32,7 +33,10 @@ def run(args: argparse.Namespace) -> int:
 def _as_python(args: argparse.Namespace, own: OwnSchedulers, results: Sequence[Result]) -> str:
     """The winners, as a program that builds a `Gemm` for each."""
     imports: dict[str, None] = {}
-    gemms, calls = set(), {}
+    gemms, calls, epilogue = set(), {}, ""
+    if args.epilogue:
+        name, lines = _import_from(args.epilogue)
+        imports, epilogue = dict.fromkeys(lines), f"{name}, "
     for (layer, _, options, _), ranking in results:
         gemm = "Gemm" if options["groups"] is None else "GroupedGemm"
         cores = "" if options["cores"] is None else f", cores={options['cores']}"
@@ -40,7 +44,8 @@ def _as_python(args: argparse.Namespace, own: OwnSchedulers, results: Sequence[R
         settings = ", ".join(f"{key}={value!r}" for key, value in ranking.winner.settings)
         gemms.add(gemm)
         imports |= dict.fromkeys(lines)
-        opening = f'{gemm}(arch="{options["arch"]}"{cores}'
+        built = "".join(f", {key}={options[key]!r}" for key in GEMM_KEYWORDS if key in options)
+        opening = f'{gemm}({epilogue}arch="{options["arch"]}"{cores}{built}'
         calls[(*layer.shape, options["dtype"], layer.row)] = (
             opening,
             f"{name}.configure({settings})",
@@ -71,6 +76,10 @@ def _import_of(scheduler: ConfiguredScheduler, own: OwnSchedulers) -> tuple[str,
     if reference is None:
         name = scheduler.cls.__name__
         return name, [f"from catlass_py.scheduler import {name}"]
+    return _import_from(reference)
+
+
+def _import_from(reference: str) -> tuple[str, list[str]]:
     filename, _, name = reference.rpartition(":")
     path = Path(filename)
     lines = []

@@ -93,7 +93,7 @@ class Operands:
         narrower b is widened to it.
         """
         if isinstance(dtype, str) and len(pair := re.split(r"\s+x\s+|,", dtype.strip())) == 2:
-            dtype = pair[0].strip(), pair[1].strip()  # type: ignore[assignment]
+            dtype = pair[0].strip(), pair[1].strip()
         if isinstance(dtype, tuple) and len(dtype) == 2:
             first, second = map(cls.of_one_type, dtype)
             a, b = first.a, second.a

@@ -146,13 +146,17 @@ def measure(schedule: Schedule, workload: Workload) -> Demand:
     )
 
 
-def _loads(tiles: Tiles, extents: Extents, schedule: Schedule, workload: Workload) -> tuple[Transfer, Transfer]:
+def _loads(
+    tiles: Tiles, extents: Extents, schedule: Schedule, workload: Workload
+) -> tuple[Transfer, Transfer]:
     operands, tile = workload.problem.operands, schedule.cube_tile
     arch, (stored_a, stored_b) = workload.problem.arch, operands.stored
 
     def in_rows(format: Format, rows: Array, cols: Array, step: int, pitch: Array) -> Transfer:
         line, nbytes, size = PATHS[arch.family].line, format.nbytes, format.bits / 8
-        moved = strided(rows, cols * size, step=nbytes(step), pitch=ceil_div(pitch * format.bits, 8), line=line)
+        moved = strided(
+            rows, cols * size, step=nbytes(step), pitch=ceil_div(pitch * format.bits, 8), line=line
+        )
         by_row = (arch.family == A2) & (pitch >= A2_PITCH_LIMIT)
         issuing = moved.runs * by_row * (ROW_LOAD_CYCLES * arch.l2_read_rate)  # As bytes' worth.
         return moved._replace(line_bytes=np.maximum(moved.line_bytes, issuing))

@@ -53,7 +53,9 @@ def make_timeline(demand: Demand, fitted: Calibration) -> Timeline:
     unhindered = back_to_back(duration, schedule)
     start, end = _share_memory(unhindered, unhindered + duration, _gm_cycles(demand, fitted))
     bound = np.where(
-        end - start > _NOTABLE_STRETCH * duration, _MEMORY, np.argmax([cube, load, write, dequant], axis=0)
+        end - start > _NOTABLE_STRETCH * duration,
+        _MEMORY,
+        np.argmax([cube, load, write, dequant], axis=0),
     )
 
     launch_us = _launch_us(demand, fitted)

@@ -26,7 +26,7 @@ def contiguous(nbytes: Array) -> Transfer:
     return Transfer(nbytes, np.ones(len(nbytes)), np.zeros(len(nbytes)), np.ones(len(nbytes)))
 
 
-def alignment(pitch: Array | int, step: int, line: int) -> Array:
+def alignment(pitch: Array | int, step: Array | int, line: int) -> Array:
     """The bytes that every run's start is a multiple of, up to a line."""
     unit: Array = np.gcd(np.gcd(pitch, np.where(step < pitch, step, 0)), line)
     return unit

@@ -244,7 +244,9 @@ def _scaled(operands: Operands, widen: DTypeLike, scale_block: int | None) -> Op
             raise ArgumentError(f'widen must be "float16" or "bfloat16", got {wide}.', given=widen)
         if b.bits > 8 or (a.bits > 8 and a is not wide):
             raise ArgumentError(f"A prologue cannot widen {a} and {b} operands to {wide}.")
-        return Operands(wide, wide, hf32=operands.hf32, narrow_a=a if a.bits <= 8 else None, narrow_b=b)
+        return Operands(
+            wide, wide, hf32=operands.hf32, narrow_a=a if a.bits <= 8 else None, narrow_b=b
+        )
     if scale_block is None:
         return operands
     if operands.a.bits > 8:

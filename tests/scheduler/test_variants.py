@@ -122,7 +122,9 @@ def test_what_cannot_run_groups_says_so(name, params):
 def test_stream_k_shares_the_last_round_of_all_groups():
     tile = {"base_m": 16, "base_n": 16, "l1_k": 16, "cores": 4}
     schedule = make_schedule("stream_k", (112, 16, 64), groups=[80, 0, 16, 16], **tile)
-    steps = [[(t.group, t.k_offset // 16, t.k_size // 16) for t in schedule.tiles(c)] for c in range(4)]
+    steps = [
+        [(t.group, t.k_offset // 16, t.k_size // 16) for t in schedule.tiles(c)] for c in range(4)
+    ]
     whole = 0, 0, 4
     assert steps == [
         [(0, 0, 3), whole],

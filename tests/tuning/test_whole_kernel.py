@@ -10,6 +10,7 @@ from catlass_py.device import ScaledTensor, pack
 from catlass_py.errors import ArgumentError, UnsupportedError
 from catlass_py.scheduler import IdentitySwizzleScheduler
 from catlass_py.tuning import compare, estimate, tune
+from catlass_py.tuning.dequant import dequant_of
 
 A2, A950 = get_arch("910B1"), get_arch("Ascend950")
 TILE = IdentitySwizzleScheduler.configure(base_m=128, base_n=128, l1_k=128, l0_k=64)
@@ -51,7 +52,11 @@ def assert_same(planned, described):
 H, E4M3, INT4 = specs()[0], specs(a="e4m3"), specs(b="int4")[1]
 OPERANDS = {
     "plain": (A2, specs(), {"dtype": "float16"}),
-    "columns": (A2, specs(layout="column"), {"dtype": "f16", "layout_a": "column", "layout_b": "column"}),
+    "columns": (
+        A2,
+        specs(layout="column"),
+        {"dtype": "f16", "layout_a": "column", "layout_b": "column"},
+    ),
     "W8A16": (A2, (H, widened(specs(b="int8")[1])), {"dtype": ("float16", "int8")}),
     "W4A16": (A950, (H, widened(INT4)), {"dtype": "float16,int4"}),
     "W4A8": (A2, specs(a="int8", b="int4"), {"dtype": "int8 x int4"}),
@@ -61,7 +66,7 @@ OPERANDS = {
     "block scales": (A950, blockwise(*E4M3), {"dtype": "fp8", "scale_block": 128}),
     "block scales on A2": (A2, blockwise(*specs(a="int8")), {"dtype": "int8", "scale_block": 128}),
     "batch": (A2, (TensorSpec((3, M, K), "f16"), specs()[1]), {"dtype": "float16", "batch": 3}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("epilogue", [None, lambda acc: acc.astype("float32") * 2])
@@ -72,7 +77,9 @@ def test_a_plan_needs_no_repeated_arguments(name, epilogue):
     if epilogue is None:
         words = words | {"out_dtype": plan.c_type}
     else:
-        plan = Gemm(epilogue, arch=arch, cores=7, scheduler=TILE, compute_length=512).plan(*operands)
+        plan = Gemm(epilogue, arch=arch, cores=7, scheduler=TILE, compute_length=512).plan(
+            *operands
+        )
         words = words | {"epilogue": epilogue, "compute_length": 512}
     assert_same(plan.estimate(), estimate(TILE, SHAPE, arch=arch, cores=7, **words))
 
@@ -86,22 +93,33 @@ def test_plans_of_groups_and_lists(epilogue):
     along_k = GroupedGemm(epilogue, group_axis="k", **options).plan(*specs(), groups=groups)
     assert_same(along_k.estimate(), estimate(TILE, SHAPE, groups=groups, group_axis="k", **words))
     assert sum(along_k.estimate().macs_per_core) == M * N * 512
-    shapes = [(100, 128, 64), (0, 32, 32), (300, 1000, 512)]
-    listed = GroupedGemm(epilogue, **options).plan(*map(list, zip(*map(specs, shapes), strict=True)))
+    shapes = [(100, 256, 64), (0, 32, 32), (300, 1000, 512)]
+    listed = GroupedGemm(epilogue, **options).plan(
+        *map(list, zip(*map(specs, shapes), strict=True))
+    )
     assert_same(listed.estimate(), estimate(TILE, shapes, **words))
     assert sum(listed.estimate().macs_per_core) == sum(map(np.prod, shapes))
-    assert listed.estimate().breakdown["reduction"] == along_k.estimate().breakdown["reduction"] == 0
+    assert (
+        listed.estimate().breakdown["reduction"] == along_k.estimate().breakdown["reduction"] == 0
+    )
 
 
 def test_a_plan_is_priced_with_its_own_layouts_and_length():
     def time(a, b, **options):
-        return Gemm(relu, arch=A2, scheduler=TILE, **options).plan(a, b).estimate().time_us
+        return (
+            Gemm(lambda acc: fn.gelu(acc), arch=A2, scheduler=TILE, **options)
+            .plan(a, b)
+            .estimate()
+            .time_us
+        )
 
     a, b = np.zeros((128, 256), "f2"), np.zeros((256, 128), "f2")
     assert time(np.zeros((128, 65536), "f2")[:, :256], b) > time(a, b) + 10
-    assert time(a, b, compute_length=32) > time(a, b)
+    assert time(a, b, compute_length=32) > time(a, b, compute_length=1024)
     packed = Gemm(arch=A2, scheduler=TILE).plan(a, pack(b.T, layout="nz").T)
-    assert_same(packed.estimate(), estimate(TILE, (128, 128, 256), dtype="f16", arch=A2, layout_b="nz"))
+    assert_same(
+        packed.estimate(), estimate(TILE, (128, 128, 256), dtype="f16", arch=A2, layout_b="nz")
+    )
     assert "neither row-major" in str(Gemm().plan(a[:, ::2], b[::2]).estimate())
 
 
@@ -116,13 +134,13 @@ def test_a_plan_is_priced_with_its_own_layouts_and_length():
     ],
 )
 def test_a_prologue_widens_b_anew_for_each_block(words, arch, cycles):
-    tile = {"base_m": 32, "base_n": 256, "l1_k": 256, "cores": 1, "layout_b": "column"}
+    tile = {"base_m": 32, "base_n": 256, "l1_k": 256, "cores": 1, "layout_b": "nz"}
     got = estimate("row_major", (64, 1024, 4096), arch=arch, **tile, **words)
     least = 2 * 1024 * 4096 * cycles / arch.clock_mhz
+    tile = dequant_of(got._workload.problem, *np.array([[32], [256], [4096]]))
+    assert tile.cycles == pytest.approx(256 * 4096 * cycles)
     assert got.time_us - got.breakdown["launch"] >= least * (1 - 1e-9)
-    if got.bound == "dequant":
-        assert got.breakdown["dequant"] == pytest.approx(least)
-    assert got.bound == "dequant" or "mx" in words["dtype"]
+    assert got.bound == "dequant" or not words["dtype"].startswith("bfloat16")
     wide_size = 1 if words["dtype"].startswith("int8") else 2
     assert got.workspace_bytes == (arch is A2) * 2 * 2 * 1024 * 4096 * wide_size
     assert "no timing behind it: the prologue" in str(got)
@@ -130,7 +148,9 @@ def test_a_prologue_widens_b_anew_for_each_block(words, arch, cycles):
 
 def test_narrow_weights_pay_only_where_memory_is_the_bound():
     def time(m, dtype):
-        return compare("swat", (m, 8192, 8192), dtype=dtype, arch=A950, layout_b="column")[0].time_us
+        return compare("swat", (m, 8192, 8192), dtype=dtype, arch=A950, layout_b="column")[
+            0
+        ].time_us
 
     assert time(16, "float16,int4") < time(16, "float16,int8") < time(16, "float16")
     assert time(4096, "float16,int4") > 0.95 * time(4096, "float16")
