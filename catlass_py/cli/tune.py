@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from catlass_py._support.references import is_cpp, split_reference
 from catlass_py.cli.options import warn_if_given
 from catlass_py.cli.sweep_jobs import OwnSchedulers
 from catlass_py.cli.sweep_kernel import GEMM_KEYWORDS
@@ -40,7 +41,7 @@ def _as_python(args: argparse.Namespace, own: OwnSchedulers, results: Sequence[R
     for (layer, _, options, _), ranking in results:
         gemm = "Gemm" if options["groups"] is None else "GroupedGemm"
         cores = "" if options["cores"] is None else f", cores={options['cores']}"
-        name, lines = _import_of(ranking.winner, own)
+        name, lines = _import_of(ranking.winner, own, args)
         settings = ", ".join(f"{key}={value!r}" for key, value in ranking.winner.settings)
         gemms.add(gemm)
         imports |= dict.fromkeys(lines)
@@ -70,12 +71,19 @@ def _as_dictionary(by_row: dict[tuple[object, ...], str]) -> list[str]:
     return [f"gemms = {{  # By M, N, {parts}.", *entries, "}"]
 
 
-def _import_of(scheduler: ConfiguredScheduler, own: OwnSchedulers) -> tuple[str, list[str]]:
+def _import_of(
+    scheduler: ConfiguredScheduler, own: OwnSchedulers, args: argparse.Namespace
+) -> tuple[str, list[str]]:
     """The name that the scheduler's class goes by, and the lines that bring it in."""
     reference = next((text for text, each in own.items() if each.cls is scheduler.cls), None)
     if reference is None:
         name = scheduler.cls.__name__
         return name, [f"from catlass_py.scheduler import {name}"]
+    if is_cpp(reference):
+        arguments = "{!r}, {!r}".format(*split_reference(reference))
+        arguments += f", include_dirs={args.include_dir!r}" if args.include_dir else ""
+        call = f"load_scheduler({arguments}, arch={args.arch!r})"
+        return call, ["from catlass_py.cpp import load_scheduler"]
     return _import_from(reference)
 
 

@@ -123,6 +123,11 @@ def test_a_cpp_scheduler_is_checked_and_ranked_and_never_stale(cli):
     records = json.loads(cli(f"compare --shapes shapes.csv --json --scheduler {own}").out)
     assert {each["scheduler"] for each in records} == {"B<2, 1>", "swat"}
 
+    Path("shapes.csv").write_text('M,N,K,scheduler\n64,64,64,"A::B<2, 1>"\n')
+    program = {}
+    exec(cli(f"tune --shapes shapes.csv --scheduler {own}").out.partition("as Python")[2], program)
+    assert [gemm.scheduler.name for gemm in program["gemms"].values()] == ["B<2, 1>"]
+
     Path("f.py").write_text("def double(acc):\n    return acc * 2\n")
     cli(f"run f.py:double --shape 40,40,16 --format bin -o gold --scheduler {own}")
     Path("dump.bin").write_bytes(Path("gold/golden.bin").read_bytes()[:-400] + bytes(400))

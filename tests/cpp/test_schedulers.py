@@ -133,7 +133,13 @@ def test_a_class_with_part_of_a_protocol_is_told_what_was_looked_for():
     with pytest.raises(ArgumentError, match="Partial follows no protocol") as caught:
         load_scheduler(FOLDER / "faulty_schedulers.hpp", "Partial")
     assert "GetActualBlockShape(at), GetTailOffset()*" in str(caught.value)
+    assert "first two of ColumnBlockSwizzle" in str(caught.value)
     assert "GetStreamkBlockDec(i, filled)*" in str(caught.value)
+
+
+def test_a_template_without_defaults_needs_its_arguments():
+    with pytest.raises(ArgumentError, match="Slices is a template"):
+        right("Slices")
 
 
 def test_a_shape_past_32_bits_is_refused():

@@ -16,7 +16,7 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_TILES
 from catlass_py._support.text import counted
-from catlass_py.cpp.compiler import StrPath
+from catlass_py.cpp.compiler import CompileError, StrPath
 from catlass_py.cpp.loading import child
 from catlass_py.cpp.loading.source import Source, read_source
 from catlass_py.device.arch import Arch, Ascend950, get_arch
@@ -158,12 +158,18 @@ def _fault(name: str, problem: Problem, last: list[int], failure: str | None) ->
 def _build(source: Source) -> Path:
     # The template's arguments are looked up where a kernel's author would write them.
     scopes = {*_LOOKED_IN, source.name.rpartition("::")[0]} - {""}
-    return source.build(
-        "".join(f"using namespace {scope};\n" for scope in sorted(scopes))
-        + f"int main() {{ return Walks::Main(decltype(Protocols::Named<{source.name}"
-        + f"{source.arguments}>()){{}}); }}",
-        "-Wno-narrowing",
-    )
+    main = "".join(f"using namespace {scope};\n" for scope in sorted(scopes))
+    named = f"decltype(Protocols::Named<{source.name}{source.arguments}>())"
+    try:
+        return source.build(
+            f"{main}int main() {{ return Walks::Main({named}{{}}); }}", "-Wno-narrowing"
+        )
+    except CompileError as error:
+        if not source.arguments and "Named" in str(error):
+            raise ArgumentError(
+                f"{source} is a template. Give its arguments, as in '{source}<3, 0>'."
+            ) from None
+        raise
 
 
 @functools.lru_cache(maxsize=64)
@@ -205,4 +211,6 @@ def _no_protocol(source: Source, facts: Mapping[str, str]) -> ArgumentError:
     for protocol, each in members.items():
         listed = ", ".join(x[1:] + "*" * (x[0] == "-") for x in each)
         lines.append(f"  as {protocol}: {listed}")
+    if begun := [protocol for protocol, each in members.items() if each[0][0] == each[1][0] == "+"]:
+        lines.append(f"It has the first two of {begun[-1]}, and so needs the rest of those.")
     return ArgumentError("\n".join(lines))
