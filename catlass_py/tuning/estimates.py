@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 
 from catlass_py.blocks.call.options import Epilogue
 from catlass_py.blocks.plan.planned import Planned
+from catlass_py.blocks.plan.tiling import keeping_spans
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array, DTypeLike
-from catlass_py.errors import ArgumentError
+from catlass_py.errors import ArgumentError, BudgetError, ScheduleError, UnsupportedError
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.planning import plan_schedule
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
@@ -193,13 +195,25 @@ def estimate(
 
 def demand_of(workload: Workload, scheduler: ConfiguredScheduler) -> Demand:
     """Plan, prove, hold the tile to the chip, and count."""
-    problem = workload.problem
-    schedule = plan_schedule(scheduler, problem)
-    stages = 2 if workload.double_buffer else 1
-    schedule.cube_tile.check(
-        problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub, stages=stages
-    )
-    return measure(schedule, workload)
+    problem, stage = workload.problem, workload.stage
+
+    def checked(schedule: Schedule) -> Schedule:
+        stages = 2 if workload.double_buffer else 1
+        schedule.cube_tile.check(
+            problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub, stages=stages
+        )
+        return schedule
+
+    usual = plan_schedule(scheduler, problem)
+    if stage and stage.is_cut_by(usual) and not stage.is_idle:
+        # As in `Gemm`, what the caller left open is chosen to save a pass.
+        count = len(stage.spans)
+        parts = map(usual.of_problem, range(count)) if count > 1 else [usual]
+        wider = keeping_spans(scheduler, problem, list(zip(parts, stage.spans, strict=True)))
+        with contextlib.suppress(BudgetError, ScheduleError, UnsupportedError):
+            if not stage.is_cut_by(schedule := checked(plan_schedule(wider, problem))):
+                return measure(schedule, workload)
+    return measure(checked(usual), workload)
 
 
 def estimate_on(workload: Workload, scheduler: ConfiguredScheduler) -> Estimate:

@@ -47,15 +47,23 @@ class VectorStage(NamedTuple):
     if_cut: VectorStage | None = None
     """What it becomes under a schedule whose blocks end within a span."""
 
-    def under(self, schedule: Schedule) -> VectorStage:
+    @property
+    def is_idle(self) -> bool:
+        """Whether the first pass leaves everything to a later one."""
+        return bool(self.later) and not (self.pass_cycles or self.stored_size)
+
+    def is_cut_by(self, schedule: Schedule) -> bool:
         table, spans = schedule.table, np.array(self.spans or [1])
-        if not (table[:, N_OFFSET] % spans[table[:, GROUP] if len(spans) > 1 else 0]).any():
+        return bool((table[:, N_OFFSET] % spans[table[:, GROUP] if len(spans) > 1 else 0]).any())
+
+    def under(self, schedule: Schedule) -> VectorStage:
+        if not self.is_cut_by(schedule):
             return self
         if self.if_cut is None:
             raise UnsupportedError(
-                f"{schedule.name} cuts the runs of {spans.max()} columns that this epilogue must "
-                "see together, and acc_in_ub keeps no C for a second pass. Drop acc_in_ub, or "
-                "choose base_n and the tail so that a block holds whole runs."
+                f"{schedule.name} cuts the runs of {max(self.spans)} columns that this epilogue "
+                "must see together, and acc_in_ub keeps no C for a second pass. Drop acc_in_ub, "
+                "or choose base_n and the tail so that a block holds whole runs."
             )
         return self.if_cut
 
@@ -72,8 +80,7 @@ class VectorStage(NamedTuple):
 
     def cycles(self, rows: Array, cols: Array, arch: Arch) -> Array:
         """For each block, the slowest of loading, computing and storing, which overlap."""
-        is_idle = self.later and not (self.pass_cycles or self.stored_size)
-        size = 0 if is_idle else max(self.workspace_size + self.loaded_size, self.stored_size)
+        size = 0 if self.is_idle else max(self.workspace_size + self.loaded_size, self.stored_size)
         moving = ceil_div(rows, SUB_BLOCKS) * cols * size / PATHS[arch.family].ub_rate
         cycles: Array = np.maximum(self.passes(rows, cols) * self.pass_cycles, moving)
         return cycles

@@ -191,6 +191,14 @@ def test_the_passes_follow_the_tile_that_is_asked_about():
         passes(256, acc_in_ub=True)
 
 
+@pytest.mark.parametrize(("n", "passes"), [(512, 1), (8192, 2)])
+def test_an_open_tile_is_the_one_that_gemm_chooses(n, passes):
+    plan = Gemm(norm, scheduler="swat").plan(*specs((4096, n, 64)))
+    described = estimate("swat", (4096, n, 64), dtype="float16", arch=A950, epilogue=norm)
+    assert plan.passes == passes
+    assert_same(plan.estimate(), described)
+
+
 def test_one_launch_beats_many_and_a_batch_is_many():
     words, shape = {"dtype": "float16", "arch": A2}, (128, 256, 512)
     one, batch = estimate(TILE, shape, **words), estimate(TILE, shape, batch=8, **words)

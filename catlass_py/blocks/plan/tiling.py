@@ -80,7 +80,7 @@ def _fewest_passes(
     pairs = list(zip(own, spans, strict=True))
     if any(span > 1 and (part.table[:, N_OFFSET] % span).any() for part, span in pairs):
         with contextlib.suppress(BudgetError, ScheduleError, UnsupportedError):
-            schedule = plan_schedule(_keeping_spans(scheduler, problem, pairs), problem)
+            schedule = plan_schedule(keeping_spans(scheduler, problem, pairs), problem)
             schedule.cube_tile.check(problem.operands, problem.arch, acc_in_ub=problem.acc_in_ub)
             found = tilings(parts(schedule))
             if all(tiling.ub.arrangement.passes[0].sweeps for tiling in found):
@@ -116,7 +116,7 @@ def with_ub(options: Options, operands: Operands, schedule: Schedule, graph: Gra
     return Tiling(schedule, least)
 
 
-def _keeping_spans(
+def keeping_spans(
     scheduler: ConfiguredScheduler, problem: Problem, spans: Sequence[tuple[Schedule, int]]
 ) -> ConfiguredScheduler:
     """The scheduler with whatever it left open set so that blocks hold whole spans."""
