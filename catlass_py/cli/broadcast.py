@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     plan = (_from_function if args.function else _from_shapes)(args, arch, profile)
     if args.json is not None:
         tensors = [each.path for each in _descriptions(args).values() if each.path]
-        sources = [*files_of(args.function, args.profile), *map(Path, tensors)]
+        sources = [*files_of(args.function, args.profile), *map(Path, [*tensors, args.arch])]
         put(json.dumps(plan.to_dict()) + "\n", args.json, sources)
     if args.json != STDOUT:
         print(plan)

@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from catlass_py._support.files import as_folder
@@ -113,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
     )
     if args.no_mx and as_format(args.dtype) not in MX_FORMATS:
         warn_unused("--no-mx", f"{args.dtype} never has MX scales.")
-    sources = files_of(args.scheduler)
+    sources = [*files_of(args.scheduler), Path(args.arch)]
     if args.out is None:
         for name in ("format", "seed"):
             warn_if_given(args, name, "no tensor is written without --out.")

@@ -29,6 +29,7 @@ SUBCOMMANDS = {
     "check": "check an op or a scheduler, in Python or C++",
     "compare": "rank schedulers for a shape by estimated time",
     "tune": "search for the best scheduler and tile for a shape",
+    "calibrate": "fit the cost model to profiles of your own chip",
     "broadcast": "plan the tiling of an element-wise operator",
     "collective": "check the design of a matmul fused with a collective",
     "tla": "run and race-check a TLA DSL script",

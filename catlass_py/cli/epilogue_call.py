@@ -184,7 +184,7 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
     )
     a, b, letters = read_operands(args, groups)
     inputs = inputs_of(epilogue, given, letters)
-    scripts = tuple(files_of(args.epilogue, args.scheduler))
+    scripts = (*files_of(args.epilogue, args.scheduler), Path(args.arch))
     grouping = {} if groups is None else {"groups": groups, "group_list_type": args.group_list_type}
     return EpilogueCall(gemm, a, b, inputs, scripts, grouping)
 

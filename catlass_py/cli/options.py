@@ -85,9 +85,8 @@ def add_dtype(parser: argparse.ArgumentParser, default: str = "float16") -> None
 
 
 def add_chip(parser: argparse.ArgumentParser, unit: str = "cube") -> None:
-    parser.add_argument(
-        "--arch", default="Ascend950", help="chip, such as 910B3 (default: Ascend950)"
-    )
+    summary = "chip, such as 910B3, or a file from calibrate (default: Ascend950)"
+    parser.add_argument("--arch", default="Ascend950", help=summary)
     parser.add_argument("--cores", type=int, help=f"{unit} cores to use (default: all)")
 
 
@@ -97,6 +96,20 @@ def add_groups(parser: argparse.ArgumentParser) -> None:
     add("--groups", nargs="+", metavar="ROWS", help="the rows of each expert, as in 300,0,212")
     summary = "count or 1 (default); cumsum or 0"
     add("--group-list-type", default="count", metavar="TYPE", help=summary)
+
+
+def add_layouts(parser: argparse.ArgumentParser) -> None:
+    """How A and B are stored, and the type of C."""
+    add = parser.add_argument
+    for operand in "ab":
+        add(
+            f"--layout-{operand}", default="row", metavar="LAYOUT", help="row (default), column, nz"
+        )
+    add(
+        "--out-dtype",
+        metavar="DTYPE",
+        help="type of C (default: float32, or float16 from 8 bits or fewer)",
+    )
 
 
 def add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, summary: str) -> None:

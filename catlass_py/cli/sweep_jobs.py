@@ -19,7 +19,8 @@ from catlass_py.cli.options import (
     parse_value,
     warn_if_given,
 )
-from catlass_py.cli.shapes_table import Layer, Readers, read_number, read_shapes
+from catlass_py.cli.shapes_table import Layer, Readers, read_shapes
+from catlass_py.cli.tables import read_number
 from catlass_py.device.arch import Arch, get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import as_format
@@ -36,7 +37,7 @@ OwnSchedulers: TypeAlias = Mapping[str, ConfiguredScheduler]
 _RESERVED = frozenset({*WORKLOAD_OPTIONS, "schedulers", "progress", "executor", "top"})
 # `--csv` writes the settings under the second title.
 _SETTINGS_COLUMNS = ("set", "params")
-_LIKE_A_CHIP = re.compile(r"ascend|atlas|昇腾|(?<!\d)(?:9\d\d|310)", re.IGNORECASE)
+_LIKE_A_CHIP = re.compile(r"ascend|atlas|昇腾|(?<!\d)(?:9\d\d|310)|\.json$", re.IGNORECASE)
 # The keywords that have both a flag and a column.
 _OPTIONS: Readers = {
     "dtype": lambda text: Operands.of_one_type(text).type_name,
@@ -72,6 +73,8 @@ def read_jobs(args: argparse.Namespace, own: OwnSchedulers) -> list[Job]:
     jobs = []
     for layer in _layers(args, own):
         options = {name: layer.options.get(name, value) for name, value in flags.items()}
+        if "hf32" in layer.options:  # Only a profile says so.
+            options["hf32"] = True
         usual = named.values() or built_in_schedulers(grouped=options["groups"] is not None)
         schedulers = layer.options.get("scheduler") or [*map(as_scheduler, usual), *own.values()]
         jobs.append(Job(layer, schedulers, options, settings | _settings_in(layer)))
@@ -154,7 +157,7 @@ def _read_schedulers(own: OwnSchedulers, cell: str) -> list[ConfiguredScheduler]
 def _settings_in(layer: Layer) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for title, cell in layer.options.items():
-        if title in _OPTIONS or title == "scheduler":
+        if title in _OPTIONS or title in ("scheduler", "hf32"):
             continue
         for name, value in cell.items() if title in _SETTINGS_COLUMNS else [(title, cell)]:
             if settings.setdefault(name, value) != value:

@@ -19,6 +19,7 @@ from catlass_py.cli.options import (
     add_dtype,
     add_groups,
     add_include_dirs,
+    add_layouts,
     add_list,
     add_settings,
     add_shape,
@@ -26,6 +27,7 @@ from catlass_py.cli.options import (
     load_scheduler,
     warn_of_idle_includes,
 )
+from catlass_py.cli.profiles import find_files
 from catlass_py.cli.reports import STDOUT, add_report, spare
 from catlass_py.cli.shapes_table import Layer
 from catlass_py.cli.sweep_jobs import Job, OwnSchedulers, read_jobs
@@ -62,21 +64,13 @@ class Result(NamedTuple):
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_shape(parser, required=False)
     add = parser.add_argument
-    summary = "columns M, N, K, and perhaps name, count, and options or parameters for each row"
+    summary = "a profile, or columns M, N, K and perhaps name, count, options and parameters"
     add("--shapes", metavar="FILE.csv", help=summary)
     add("--encoding", help="of that file, such as gbk or shift_jis (default: detected)")
     add_dtype(parser)
     add_chip(parser)
     add_groups(parser)
-    for operand in "ab":
-        add(
-            f"--layout-{operand}", default="row", metavar="LAYOUT", help="row (default), column, nz"
-        )
-    add(
-        "--out-dtype",
-        metavar="DTYPE",
-        help="type of C (default: float32, or float16 from 8 bits or fewer)",
-    )
+    add_layouts(parser)
     summary = (
         "use only the named built-in schedulers, or add your own as FILE:CLASS, in Python or C++"
     )
@@ -103,17 +97,21 @@ def run_sweep(
     own: OwnSchedulers,
     sweep: Callable[..., list[Estimate]],
     conclude: Callable[[Sequence[Result]], str],
+    **more_outputs: Callable[[], str],
 ) -> int:
-    """Rank every shape with `sweep`, and write what was asked for. `conclude` ends the table."""
-    jobs = with_kernel(args, read_jobs(args, own))
-    _check_outputs(args)
+    """Rank every shape with `sweep`, and write what was asked for. `conclude` ends the table.
+
+    `more_outputs` gives, by its flag, the text of any file that only this command writes.
+    """
+    jobs, outputs = with_kernel(args, read_jobs(args, own)), (*_OUTPUTS, *more_outputs)
+    _check_outputs(args, outputs)
     known: dict[object, Ranking] = {}
     results = []
     with contextlib.ExitStack() as held_back:
         # Opened first, so that a bad path is refused before the work and not after it.
         streams = {
             name: held_back.enter_context(replacing(path))
-            for name in _OUTPUTS
+            for name in outputs
             if (path := getattr(args, name)) not in (None, STDOUT)
         }
         with _progress_bar(len(jobs)) as progress_of:
@@ -136,6 +134,8 @@ def run_sweep(
             if name in _PICTURES:
                 kind = picture_format(getattr(args, name))
                 write_picture(_draw(name, estimates), stream, kind)
+            elif name in more_outputs:
+                stream.write(more_outputs[name]().encode())
             elif name == "trace":
                 stream.write(format_trace(estimates[0]).encode())
             else:
@@ -155,14 +155,15 @@ def _groups_of(best: Estimate) -> tuple[int, ...] | None:
     return best.schedule.groups if shapes is None else tuple(k for _, _, k in shapes)
 
 
-def _check_outputs(args: argparse.Namespace) -> None:
+def _check_outputs(args: argparse.Namespace, outputs: Sequence[str]) -> None:
     if args.json == args.csv == STDOUT:
         raise ArgumentError("Only one of --json and --csv can be printed: give the other a file.")
-    paths = [getattr(args, name) for name in _OUTPUTS]
+    paths = [getattr(args, name) for name in outputs]
     files = [Path(path).resolve() for path in paths if path not in (None, STDOUT)]
     if len(set(files)) < len(files):
         raise ArgumentError(f"Two outputs go to {max(files, key=files.count)}. Give each its own.")
-    sources = [*filter(None, [args.shapes]), *files_of(*args.scheduler), *kernel_files(args)]
+    tables = find_files(args.shapes) if args.shapes else []
+    sources = [args.arch, *tables, *files_of(*args.scheduler), *kernel_files(args)]
     for path in paths:
         if path not in (None, STDOUT):
             spare(path, sources)
@@ -227,6 +228,7 @@ def _format(kind: str, args: argparse.Namespace, results: Sequence[Result]) -> s
             **record,
             **{name: options[name] for name in ("layout_a", "layout_b", "out_dtype")},
             "groups": ranking.groups,
+            "calibrated": bool(options["arch"].constants),
         }
         for (layer, _, options, _), ranking in results
         for record in ranking.records

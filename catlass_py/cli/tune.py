@@ -7,14 +7,19 @@ import keyword
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from catlass_py._support.references import is_cpp, split_reference
+from catlass_py._support.text import counted, printable
 from catlass_py.cli.options import warn_if_given
+from catlass_py.cli.reports import STDOUT
 from catlass_py.cli.sweep_jobs import OwnSchedulers
 from catlass_py.cli.sweep_kernel import GEMM_KEYWORDS
 from catlass_py.cli.sweeps import Result, add_options, load_own_schedulers, run_sweep
+from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.base import ConfiguredScheduler
-from catlass_py.tuning import tune
+from catlass_py.scheduler.registry import as_scheduler
+from catlass_py.tuning import Estimate, mstuner, tune
 
 _INDENT = " " * 4
 
@@ -22,13 +27,41 @@ _INDENT = " " * 4
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser)
     parser.add_argument("--top", type=int, default=5, help="how many to list (default: 5)")
+    summary = "search only what mstuner_catlass can build, and write the best as its search space"
+    parser.add_argument("--mstuner", metavar="FILE.py", help=summary)
 
 
 def run(args: argparse.Namespace) -> int:
     own = load_own_schedulers(args)
+    if args.mstuner is not None:
+        return _run_for_tuner(args, own)
     if args.shapes and args.json is None and args.csv is None:
         warn_if_given(args, "top", "the table lists a row's winner and ties. Add --json or --csv.")
     return run_sweep(args, own, tune, partial(_as_python, args, own))
+
+
+def _run_for_tuner(args: argparse.Namespace, own: OwnSchedulers) -> int:
+    if args.mstuner == STDOUT:
+        raise ArgumentError("--mstuner needs the name of a file.")
+    for text in args.scheduler:
+        if text in own or as_scheduler(text).name not in mstuner.SCHEDULERS:
+            raise ArgumentError(f"No kernel of mstuner_catlass has the scheduler {text}.")
+    listed: list[tuple[Sequence[int], list[mstuner.Candidate]]] = []
+
+    def sweep(shape: Sequence[int], **options: Any) -> list[Estimate]:
+        estimates = mstuner.shortlist(shape, **options)
+        listed.append((shape, list(map(mstuner.candidate_of, estimates))))
+        return estimates
+
+    def conclude(_: object) -> str:
+        candidates = counted(len({each for _, some in listed for each in some}), "candidate")
+        return printable(
+            f"Wrote {candidates} to {args.mstuner}. Its first lines say how to run them."
+        )
+
+    return run_sweep(
+        args, own, sweep, conclude, mstuner=partial(mstuner.format_search_space, listed)
+    )
 
 
 def _as_python(args: argparse.Namespace, own: OwnSchedulers, results: Sequence[Result]) -> str:

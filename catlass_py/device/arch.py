@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from types import MappingProxyType
 from typing import Any, Final, Literal
@@ -10,6 +11,7 @@ import attrs
 
 from catlass_py._support.limits import MAX_CORES
 from catlass_py._support.validate import one_of, unknown_name, whole_number
+from catlass_py.device.calibration_file import is_calibration, read_calibration
 from catlass_py.errors import ArgumentError, Finding
 
 KIB = 1024
@@ -66,6 +68,8 @@ class Arch:
     """The fields for which the vendor gives no figure, so that the family's stands in."""
     constants: tuple[tuple[str, float], ...] = ()
     """The cost model's constants that were fitted to this very chip, by name."""
+    baseline: tuple[tuple[str, float], ...] = ()
+    """The library's own values of them at the time of that fit."""
 
     @property
     def tag(self) -> str:
@@ -88,7 +92,8 @@ class Arch:
     @property
     def caption(self) -> str:
         """The name, for the title of anything that shows times or cores."""
-        return f"{self} (assumed figures)" if self.assumed else self.name
+        marks = ["assumed figures"] * bool(self.assumed) + ["calibrated"] * bool(self.constants)
+        return f"{self} ({', '.join(marks)})" if marks else self.name
 
     @property
     def vector_cores(self) -> int:
@@ -204,10 +209,20 @@ _BY_SPELLING = MappingProxyType({_spelling(name): chip for name, chip in (CHIPS 
 _LIKE_910B = re.compile(r"910b2c|a3|91093(62|72|81|82|91|92)?")
 
 
-def get_arch(name: Arch | str) -> Arch:
-    """The chip of that name, in any case, with or without `Ascend`. An `Arch` comes back as is."""
+def get_arch(name: Arch | str | os.PathLike[str]) -> Arch:
+    """The chip of that name, in any case, with or without `Ascend`. An `Arch` comes back as is.
+
+    The path of a `.json` file from `catlass-py calibrate` gives its chip with what was fitted.
+    """
     if isinstance(name, Arch):
         return name
+    if is_calibration(name):
+        chip, clock_mhz, constants, baseline, _ = read_calibration(name)
+        if chip not in CHIPS:
+            raise ArgumentError(f"{name} is of the chip {chip[:100]!r}, which is not known here.")
+        return attrs.evolve(
+            CHIPS[chip], clock_mhz=clock_mhz, constants=constants, baseline=baseline
+        )
     if isinstance(name, str) and _spelling(name) in _BY_SPELLING:
         return _BY_SPELLING[_spelling(name)]
     if isinstance(name, str) and _LIKE_910B.fullmatch(_spelling(name)):

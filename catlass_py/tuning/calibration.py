@@ -69,13 +69,34 @@ def of_chip(pair: tuple[float, float], arch: Arch) -> float:
     return pair[arch.family == A950]
 
 
+def named_constants(arch: Arch) -> dict[str, float]:
+    """Ours for the chip's family, without those that are zero there."""
+    ours = FITTED._asdict().items()
+    values = {name: of_chip(x, arch) if isinstance(x, tuple) else x for name, x in ours}
+    return {name: value for name, value in values.items() if value}
+
+
 def constants_of(arch: Arch) -> Calibration:
-    """The constants to estimate with: the chip's own where it has them, and otherwise ours."""
-    own = dict(arch.constants)
+    """The constants to estimate with: the chip's own where it has them, and otherwise ours.
+
+    If ours have changed since the chip's were fitted, each keeps its ratio to ours. That carries
+    what is special about the chip over to a model whose terms have been mended.
+    """
+    own, then, now = dict(arch.constants), dict(arch.baseline), named_constants(arch)
+    own |= {name: own[name] * (now.get(name, 0) / then[name]) for name in own.keys() & then}
     return Calibration._make(
         ours if name not in own else (own[name],) * 2 if isinstance(ours, tuple) else own[name]
         for name, ours in FITTED._asdict().items()
     )
+
+
+def notes_on_constants(arch: Arch) -> list[str]:
+    if not arch.baseline or dict(arch.baseline) == named_constants(arch):
+        return []
+    return [
+        f"The model has changed since this {arch} was calibrated. To fit its timings again, "
+        "run: catlass-py calibrate OLD.json -o NEW.json"
+    ]
 
 
 # Printed by benchmarks/cost_model.py. Fit again after any change to the model.

@@ -19,7 +19,7 @@ from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.planning import plan_schedule
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.scheduler.schedule import CORE, Schedule
-from catlass_py.tuning.calibration import constants_of
+from catlass_py.tuning.calibration import constants_of, notes_on_constants
 from catlass_py.tuning.demand import Demand, measure, runs_of_cores
 from catlass_py.tuning.timing import Timeline, critical_path, make_timeline
 from catlass_py.tuning.workload import Shapes, Workload, make_workload, notes_on, workload_of
@@ -71,7 +71,8 @@ class Estimate:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the time rests on or leaves out."""
-        return *(note.message for note in self.arch.notes), *notes_on(self._workload)
+        assumed = (note.message for note in self.arch.notes)
+        return *assumed, *notes_on(self._workload), *notes_on_constants(self.arch)
 
     @property
     def bound(self) -> str:

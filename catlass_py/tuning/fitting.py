@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from catlass_py.device.formats import Array
 from catlass_py.tuning.calibration import Calibration
@@ -69,6 +70,35 @@ def fit(
     A constant of which no observation speaks stays at `prior`, and none changes its sign. Since a
     time is the longest of several, there are local minima: `restarts` adds seeded random starts.
     """
+
+    def predict(numbers: Array) -> list[float]:
+        constants = unflatten(numbers, prior)
+        return [each.predict(constants) for each in observations]
+
+    found = fit_numbers(
+        observations,
+        predict,
+        flatten(prior),
+        start=flatten(start or prior),
+        prior_weight=prior_weight,
+        steps=steps,
+        restarts=restarts,
+    )
+    return unflatten(found, prior)
+
+
+def fit_numbers(
+    observations: Sequence[Observation],
+    predict: Callable[[Array], ArrayLike],
+    prior: Array,
+    *,
+    start: Array | None = None,
+    prior_weight: float | Array,
+    steps: int,
+    restarts: int = 0,
+    nudge: float = 1e-3,
+) -> Array:
+    """As `fit`, for any numbers from which `predict` gives the observations' times."""
     from scipy.optimize import least_squares  # Slow to import, and only a fit needs it.
 
     measured = np.log([each.time_us for each in observations])
@@ -77,24 +107,25 @@ def fit(
     pairs = list(pairs_of(each.comparison for each in observations))
     base, other = np.array(pairs, int).reshape(-1, 2).T
     weights = np.concatenate([weights[absolute], weights[other]])
-    centre = flatten(prior)
 
-    def constants_at(point: Array) -> Calibration:
+    def numbers_at(point: Array) -> Array:
         # The solver sizes its first step and its differences by the point, so the prior is at 1.
-        return unflatten(centre * np.exp(point - 1), prior)
+        numbers: Array = prior * np.exp(point - 1)
+        return numbers
 
     def residuals(point: Array) -> Array:
-        constants = constants_at(point)
-        errors = np.log([each.predict(constants) for each in observations]) - measured
+        errors = np.log(predict(numbers_at(point))) - measured
         errors = np.concatenate([errors[absolute], errors[other] - errors[base]])
         softened = errors * np.sqrt(2 / (1 + np.hypot(1, errors / OUTLIER)))
         return np.concatenate([weights * softened, prior_weight * (point - 1)])
 
-    ratios = np.divide(flatten(start or prior), centre, np.ones(len(centre)), where=centre != 0)
-    scatter = np.random.default_rng(0).normal(1, _SCATTER, (restarts, len(centre)))
+    ratios = np.divide(
+        prior if start is None else start, prior, np.ones(len(prior)), where=prior != 0
+    )
+    scatter = np.random.default_rng(0).normal(1, _SCATTER, (restarts, len(prior)))
     results = [
-        least_squares(residuals, point, diff_step=1e-3, ftol=1e-5, max_nfev=steps)
+        least_squares(residuals, point, diff_step=nudge, ftol=1e-5, max_nfev=steps)
         for point in (1 + np.log(ratios), *scatter)
     ]
     found = min(results, key=lambda result: result.cost)
-    return constants_at(found.x)
+    return numbers_at(found.x)
