@@ -181,5 +181,5 @@ def is_integer(dtype: DType) -> bool:
 
 
 def wide_type(dtype: DType) -> DType:
-    """The 32-bit type in which values of `dtype` are summed."""
-    return INT32 if is_integer(dtype) else FLOAT32
+    """The type in which values of `dtype` are summed: one of 32 bits, except for float64."""
+    return INT32 if is_integer(dtype) else FLOAT64 if dtype == FLOAT64 else FLOAT32

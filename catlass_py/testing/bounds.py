@@ -61,23 +61,19 @@ def evaluate(
     return list(map(Interval, low, high)), [results.tensors for results in ends]
 
 
-def factors_of(
-    plan: Plan, operands: Pair, index: tuple[int, ...], dtype: DType = FLOAT64
-) -> tuple[Array, Array]:
-    """The numbers that the cube multiplies for one item. B has an axis for groups of rows."""
-
-    def values(matrix: Matrix) -> Array:
-        if isinstance(matrix, ScaledView) and matrix.widen is None:
-            matrix = widened(matrix.dequantize()) * widened(matrix.of_each(matrix.scale))
-        if not isinstance(matrix, np.ndarray):
-            matrix = matrix.dequantize()
-        return cast(round_to_hf32(matrix, plan.arch) if plan.operands.hf32 else matrix, dtype)
-
-    left, right = (batch_item(each, index) for each in operands)
+def factor_of(
+    plan: Plan, operand: Matrix, side: int, index: tuple[int, ...], dtype: DType
+) -> Array:
+    """The numbers that the cube multiplies for one item: of A on side 0, and of B on side 1."""
+    matrix = batch_item(operand, index)
     if plan.depths is not None:
         ks = slice(sum(plan.depths[: index[0]]), sum(plan.depths[: index[0] + 1]))
-        left, right = left[:, ks], right[ks]
-    return values(left), values(right)
+        matrix = matrix[ks] if side else matrix[:, ks]
+    values = matrix if isinstance(matrix, np.ndarray) else matrix.dequantize()
+    values = cast(round_to_hf32(values, plan.arch) if plan.operands.hf32 else values, dtype)
+    if isinstance(matrix, ScaledView) and matrix.widen is None:  # These apply after the cube.
+        values *= matrix.of_each(matrix.scale)
+    return values
 
 
 def accumulator_of(
@@ -87,7 +83,8 @@ def accumulator_of(
     multiply: Callable[[Array, Array, DType], Interval],
 ) -> Interval:
     """That of one item, from the product of each group of rows."""
-    (left, right), dtype = factors_of(plan, operands, index), plan.operands.accumulator
+    left, right = (factor_of(plan, x, side, index, FLOAT64) for side, x in enumerate(operands))
+    dtype = plan.operands.accumulator
     tops = itertools.accumulate(plan.schedule.groups or (plan.m,), initial=0)
     products = (
         multiply(left[top:bottom], right[group] if right.ndim == 3 else right, dtype)

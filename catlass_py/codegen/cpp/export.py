@@ -11,11 +11,20 @@ from catlass_py.codegen.cpp.boundaries import on_boundaries
 from catlass_py.codegen.cpp.own.kernel import write_own_kernel
 from catlass_py.codegen.cpp.refusals import check_exportable
 from catlass_py.codegen.cpp.spec import Buffer, Export, KernelSpec
+from catlass_py.scheduler.schedule import Schedule
 
-__all__ = ["INCLUDE", "Buffer", "Export", "export_of"]
+__all__ = ["INCLUDE", "Buffer", "Export", "export_of", "schedule_of"]
 
 INCLUDE = Path(__file__).with_name("include")
 _OUR_INCLUDE = re.compile(r'^#include "(catlass_py/\w+\.hpp)"$', re.MULTILINE)
+
+
+def schedule_of(spec: KernelSpec) -> Schedule:
+    """The tiles that the export runs, which without a scheduler may not be the plan's."""
+    check_exportable(spec)
+    spec = on_boundaries(spec)
+    is_replaced = spec.scheduler_is_default and visitor_kernel.suffices(spec)
+    return visitor_kernel.default_schedule(spec) if is_replaced else spec.schedule
 
 
 def export_of(spec: KernelSpec) -> Export:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from catlass_py.device.casts import cast
 from catlass_py.device.formats import BFLOAT16, FLOAT32, Array, is_integer
 from catlass_py.testing.diagnosis.cube import Places
 from catlass_py.testing.diagnosis.replay import Replay, Sheet
 from catlass_py.testing.intervals import Interval
 from catlass_py.testing.values import ulp, widened
 
-_CHUNK = 2**15
+_BAND = 2**15
+_MOST_REPLAYED = 2**19
+_FAR = 2.0**-7
 _NEGLIGIBLE = 2.0**-16
 _SAMPLE = 2**16
 
@@ -42,12 +46,36 @@ class Errors(NamedTuple):
 def errors_of(replay: Replay, sheet: Sheet) -> tuple[Errors, Errors]:
     """Those past rounding, and those among them that are also past the vendor's tolerance."""
     blank = [np.zeros(sheet.actual.shape, bool) for _ in range(2)]
-    both = Errors(sheet, blank[0]), Errors(sheet, blank[1], _floor(sheet.golden))
-    for places in _suspects(replay, sheet):
-        expected, values = replay.run(sheet, places), sheet.actual[places]
-        for errors in both:
-            errors.wrong[places] = ~errors.allows(expected, values)
+    floor = _floor(sheet.golden)
+    both = Errors(sheet, blank[0]), Errors(sheet, blank[1], floor)
+    spent, is_far_wrong = 0, True
+    for item, top, differs in _bands(replay, sheet):
+        band = item, slice(top, top + len(differs))
+        is_dense = np.count_nonzero(differs) > differs.size // 16
+        far = differs & (is_dense and _is_far(sheet.actual[band], sheet.golden[band], floor))
+        if spent > _MOST_REPLAYED and is_far_wrong:
+            # Enough elements have shown that rounding moves none this far.
+            differs &= ~far
+            blank[0][band] = blank[1][band] = far
+        if differs.any():
+            if sheet.mixes_columns:
+                rows, cols = np.flatnonzero(differs.any(1))[:, None], np.arange(far.shape[1])[None]
+            else:
+                rows, cols = (each[None] for each in np.nonzero(differs))
+            places = Places(item, top + rows, cols)
+            expected, values = replay.run(sheet, places), sheet.actual[places]
+            for errors in both:
+                errors.wrong[places] = ~errors.allows(expected, values)
+            spent += int(np.count_nonzero(far))
+            is_far_wrong &= bool((blank[1][band] >= far).all())
     return both
+
+
+def _is_far(actual: Array, golden: Array, floor: float) -> Array:
+    got, wanted = cast(actual, FLOAT32), cast(golden, FLOAT32)
+    share = 1 / 2 if actual.itemsize == 1 else 2 * _FAR if actual.dtype == BFLOAT16 else _FAR
+    least = 1 if is_integer(actual.dtype) else share * floor
+    return np.asarray(abs(got - wanted) > np.maximum(share * abs(wanted), least))
 
 
 def _floor(golden: Array) -> float:
@@ -57,21 +85,20 @@ def _floor(golden: Array) -> float:
     return min(1.0, float(sizes.mean())) if sizes.size else 0.0
 
 
-def _suspects(replay: Replay, sheet: Sheet) -> Iterator[Places]:
-    """Only what differs from the golden is worth a replay."""
-    height, width = sheet.actual.shape[1:]
+def _bands(replay: Replay, sheet: Sheet) -> Iterator[tuple[int, int, Array]]:
+    """The item and top of each band of rows, and where it differs from the golden."""
+    items, height, width = sheet.actual.shape
     height = replay.plan.rows if sheet.is_tiled else height
-    for item, pair in enumerate(zip(sheet.actual, sheet.golden, strict=True)):
-        actual, golden = (each[:height] for each in pair)
+    step = _BAND // max(replay.plan.n, width, 1) + 1
+    for item, top in itertools.product(range(items), range(0, height, step)):
+        actual, golden = (
+            x[item, top : min(top + step, height)] for x in (sheet.actual, sheet.golden)
+        )
         if actual.dtype == FLOAT32:
-            differs = ~(abs(actual - golden) <= _NEGLIGIBLE * abs(golden)) | np.isinf(golden)
+            yield (
+                item,
+                top,
+                ~(abs(actual - golden) < _NEGLIGIBLE * abs(golden)) & (actual != golden),
+            )
         else:
-            differs = actual.view(bits := f"u{actual.itemsize}") != golden.view(bits)
-        if sheet.mixes_columns:
-            rows, step = np.flatnonzero(differs.any(1)), _CHUNK // max(replay.plan.n, 1) + 1
-            for start in range(0, len(rows), step):
-                yield Places(item, rows[start : start + step, None], np.arange(width)[None])
-            continue
-        flat = np.flatnonzero(differs)
-        for start in range(0, len(flat), _CHUNK):
-            yield Places(item, *np.divmod(flat[None, start : start + _CHUNK], width))
+            yield item, top, actual.view(bits := f"u{actual.itemsize}") != golden.view(bits)

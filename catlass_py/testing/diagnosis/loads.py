@@ -11,10 +11,9 @@ from catlass_py._support.text import printable
 from catlass_py.device.formats import Array
 from catlass_py.epilogue.meaning.forms import Read
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
-from catlass_py.testing.diagnosis.cube import Places
+from catlass_py.testing.diagnosis.cube import MISREADINGS, Places
 from catlass_py.testing.diagnosis.replay import Fault, Replay
 from catlass_py.testing.diagnosis.stores import distance
-from catlass_py.testing.diagnosis.sums import MISREADINGS
 from catlass_py.testing.diagnosis.suspicion import Suspicion
 from catlass_py.testing.intervals import Interval
 

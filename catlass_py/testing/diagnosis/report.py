@@ -12,6 +12,7 @@ import numpy as np
 
 from catlass_py._support.text import counted
 from catlass_py.device.formats import Array
+from catlass_py.testing.diagnosis.causes import UNKNOWN, cause_of
 from catlass_py.testing.diagnosis.errors import Errors
 from catlass_py.testing.diagnosis.grid import Grid, Half, Patch
 from catlass_py.testing.diagnosis.picture import draw_errors
@@ -21,7 +22,6 @@ from catlass_py.testing.values import spell
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-UNKNOWN = "unknown"
 _MOST_LISTED = 4
 
 
@@ -62,38 +62,35 @@ def diagnosis_of(errors: Sequence[Errors], searches: Sequence[Search]) -> Diagno
         standard = "rounding" if worst.floor is None else "the vendor's tolerance"
         text = f"The dump is correct: {counted(total, 'element')}, all within {standard}."
         return Diagnosis(None, (), 0, text, worst, search.grid)
-    causes = [{fault.cause for fault in account.faults} for account in search.accounts]
-    shared = set.intersection(*causes) if causes else set()
-    # An output that gathers many rows cannot be replayed, and goes wrong along with them.
-    unexplained = [
-        x for x in search.unexplained if x.errors.sheet.is_tiled or "unwritten" in shared
-    ]
-    cause = min(shared) if len(shared) == 1 and not unexplained else UNKNOWN
+    cause = cause_of(search)
     lines = [f"{cause}: {wrong} of {total} elements are wrong."]
     names_outputs = len({each.sheet.output for each in errors}) > 1
     for account in search.accounts[:_MOST_LISTED]:
         lines += _account_lines(account, cause, search.grid, names_outputs)
     if (more := len(search.accounts) - _MOST_LISTED) > 0:
         lines.append(f"There are {more} more such findings.")
-    if search.unexplained:
-        count = sum(patch.count for patch in search.unexplained)
+    if count := sum(patch.count for patch in search.unexplained):
+        share = "them" if count == wrong else f"{count} of them"
         lines.append(
-            f"No hypothesis reproduces {'them' if count == wrong else f'{count} of them'}."
+            f"No hypothesis reproduces {share}."
+            if cause == UNKNOWN
+            else f"Not replayed: {share}, in an output that gathers many rows."
         )
     for each in errors:
         if each.wrong.any():
             title = f"Where {each.sheet.name} is wrong:" if names_outputs else "Where:"
             lines += [title, *(f"  {line}" for line in _pattern(each, searches))]
-    candidates = (cause,) if cause != UNKNOWN else tuple(sorted(set().union(*causes)))
+    causes = sorted({fault.cause for account in search.accounts for fault in account.faults})
+    candidates = (cause,) if cause != UNKNOWN else tuple(causes)
     return Diagnosis(cause, candidates, wrong, "\n".join(lines), worst, search.grid)
 
 
 def _account_lines(account: Account, cause: str, grid: Grid, names_outputs: bool) -> Iterator[str]:
-    faults = [fault for fault in account.faults if cause in (fault.cause, UNKNOWN)]
+    faults = [fault for fault in account.faults if fault.cause == cause] or account.faults
     if len(faults) > 1:
         yield "These give the same values, so the dump cannot tell them apart:"
     for fault in faults:
-        yield f"{'  ' * (len(faults) > 1)}{f'{fault.cause}: ' * (cause == UNKNOWN)}{fault}"
+        yield f"{'  ' * (len(faults) > 1)}{f'{fault.cause}: ' * (fault.cause != cause)}{fault}"
     halves = [(patch.item, half) for patch, fit in account.fits.items() for half in fit.halves]
     outputs = ", ".join(dict.fromkeys(patch.errors.sheet.name for patch in account.fits))
     places = [outputs] * (names_outputs or not halves) + [_tiles(halves, grid)] * bool(halves)

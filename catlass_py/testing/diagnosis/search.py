@@ -21,13 +21,15 @@ _OF_REPLAYED_OUTPUTS: tuple[Family, ...] = (
     sums.operand_layouts,
     sums.operand_offsets,
     loads.input_offsets,
+    turns.forgotten_offsets,
     loads.input_layouts,
     steps.skipped_nodes,
     steps.round_modes,
 )
-_REPLAYED_ELEMENTS = 2**21
+_REPLAYED_ELEMENTS = 2**19
 _RIVALS_OF_A_CAUSE = 8
 _FULL_SEARCHES = 3
+_FEW_LANES = 4096
 _DISTINCT_VALUES, _MANY_VALUES, _LEAST_FILL = 5, 32, 4
 
 
@@ -49,14 +51,18 @@ class Account(NamedTuple):
 
 
 class Search:
-    """`patience` is the number of patches that may defy every hypothesis before it gives up."""
+    """Gives accounts of the wrong patches of one grid, the worst first."""
 
-    def __init__(self, replay: Replay, grid: Grid, patches: Sequence[Patch], patience: int) -> None:
+    def __init__(self, replay: Replay, grid: Grid, patches: Sequence[Patch]) -> None:
         self._replay, self.grid, self.patches = replay, grid, patches
-        self._stride = sum(x.wrong.size for x in patches) // _REPLAYED_ELEMENTS + 1
+        self.area = sum(patch.wrong.size for patch in patches)
+        self._stride = self.area // _REPLAYED_ELEMENTS + 1
         self._proven: dict[Family, None] = {}
         self.accounts: list[Account] = []
         self.unexplained = sorted(patches, key=lambda x: (-x.errors.wrong.shape[-1], -x.count))
+
+    def run(self, patience: int) -> None:
+        """It gives up once so many patches have defied every hypothesis."""
         for seed in list(self.unexplained):
             if patience and seed in self.unexplained:
                 if account := self._explain(seed):
@@ -100,7 +106,9 @@ class Search:
         worst, rows = wrong.sum(1).argmax(keepdims=True), np.arange(len(wrong))
         rows = rows if is_seed else np.union1d(rows[:: self._stride], worst)
         for span, halves in spans_of(patch, self._replay.plan.n):
-            if (is_seed or len(rows) > 8) and self._compare(fault, patch, worst, span) is None:
+            if (is_seed or len(rows) * len(patch.cols) > _FEW_LANES) and self._compare(
+                fault, patch, worst, span
+            ) is None:
                 continue
             if compared := self._compare(fault, patch, rows, span):
                 is_whole, values = compared

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
+from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT32, Array, is_integer
 from catlass_py.testing.diagnosis.cube import Places
 from catlass_py.testing.diagnosis.replay import Fault, Replay, Sheet
@@ -16,6 +17,7 @@ from catlass_py.testing.values import spell, ulp, widened
 
 _SAMPLES = 12
 _NEAR = 2.0**-5
+_SIDES = np.array([-1, 1])
 
 
 class StoreFault(Fault):
@@ -121,11 +123,15 @@ def misplaced(suspicion: Suspicion) -> Iterator[Fault]:
         for item in range(items)
         for home in homes
     ]
-    aligned = surviving(np.unique(np.concatenate(tiles), axis=0)) if tiles else []
+    shifts = np.unique(np.concatenate([np.zeros((0, 3), int), *tiles]), axis=0)
+    is_inside = (rows.max() + shifts[:, 1] < height) & (cols.max() + shifts[:, 2] < width)
+    aligned = surviving(shifts[is_inside])
     yield from (Misplaced(shift, 0) for shift in aligned)
     if not aligned:
         at = order[0]
-        near = np.argwhere(abs(golden.astype(FLOAT32) - np.float32(values[at])) <= slack[at])
+        wide, (low, high) = cast(golden, FLOAT32), cast(values[at] + slack[at] * _SIDES, FLOAT32)
+        flat = np.flatnonzero((low <= wide) & (wide <= high))
+        near = np.column_stack(np.unravel_index(flat, golden.shape))
         for shift in surviving(near - (patch.item, rows[at], cols[at])):
             yield Misplaced(shift, 1)
 

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
 
-from catlass_py.blocks.call.operands import Pair
 from catlass_py.device.formats import FLOAT64, Array
-from catlass_py.device.matrices import Matrix
-from catlass_py.device.mx import MxTensor
-from catlass_py.device.views import PackedView, ScaledView
 from catlass_py.epilogue.meaning.forms import Read
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR
 from catlass_py.scheduler.schedule import K_OFFSET, K_SIZE
-from catlass_py.testing.diagnosis.cube import Places, dot
+from catlass_py.testing.diagnosis.cube import MISREADINGS, Places, dot, picked
 from catlass_py.testing.diagnosis.replay import Fault, Replay
 from catlass_py.testing.diagnosis.suspicion import Suspicion
 from catlass_py.testing.intervals import Interval
@@ -49,7 +44,7 @@ class KSlice(_CubeFault):
 
     def sums(self, replay: Replay, places: Places, group: int) -> Interval:
         (a, b), ks = replay.cube.factors(places.item), slice(self.start, self.stop)
-        part = dot(a[places.rows.ravel(), ks], b[group, ks][:, places.cols.ravel()], places)
+        part = dot(*picked(a[:, ks], b[group, ks], places), places)
         return replay.cube.at(places, self.sign * part)
 
     def __str__(self) -> str:
@@ -78,7 +73,8 @@ def k_slices(suspicion: Suspicion) -> Iterator[Fault]:
     def guesses(form: Read, places: Places, numbers: Array) -> Interval:
         own = Places(places.item, *replay.address(form, places)[1:])
         if form.map.half not in running:
-            terms = a[own.rows.ravel()].T * b[_group(replay, own)][:, own.cols.ravel()]
+            left, right = picked(a, b[_group(replay, own)], own)
+            terms = left.T * right
             running[form.map.half] = np.pad(terms, ((1, 0), (0, 0))).cumsum(0, FLOAT64)
         sums, (starts, stops, signs) = running[form.map.half], table[numbers].T
         return replay.cube.at(own, signs[:, None] * (sums[stops] - sums[starts])).rounded(
@@ -89,52 +85,19 @@ def k_slices(suspicion: Suspicion) -> Iterator[Fault]:
         yield KSlice(*table[number].tolist())
 
 
-def as_columns(matrix: Array) -> Array:
-    """What a kernel that expects columns makes of a matrix stored by rows."""
-    *leading, height, width = matrix.shape
-    return matrix.reshape(*leading, width, height).swapaxes(-1, -2)
-
-
-def as_rows(matrix: Array) -> Array:
-    return matrix.swapaxes(-1, -2).reshape(matrix.shape)
-
-
-MISREADINGS: dict[str, Callable[[Array], Array]] = {
-    "lies row by row, and was read column by column": as_columns,
-    "lies column by column, and was read row by row": as_rows,
-}
-
-
-def _with_elements(matrix: Matrix, change: Callable[[Array], Array]) -> Matrix:
-    """The scales stay where they were."""
-    if isinstance(matrix, ScaledView):
-        values = _with_elements(matrix.values, change)
-        assert isinstance(values, np.ndarray)
-        return attrs.evolve(matrix, values=values)
-    if isinstance(matrix, MxTensor):
-        return MxTensor(change(matrix.codes), matrix.scales, matrix.format, matrix.axis)
-    return change(matrix.elements() if isinstance(matrix, PackedView) else matrix)
-
-
-@attrs.frozen(slots=False)
+@attrs.frozen
 class OperandLayout(_CubeFault):
     cause = "layout"
     names: str
     misreading: str
-    replay: Replay = attrs.field(eq=False)
-
-    @functools.cached_property
-    def _factors(self) -> Callable[[int], tuple[Array, Array]]:
-        cube, change = self.replay.cube, MISREADINGS[self.misreading]
-        pairs = zip("AB", cube.operands, strict=True)
-        operands = Pair(
-            *(_with_elements(x, change) if name in self.names else x for name, x in pairs)
-        )
-        return functools.lru_cache(1)(functools.partial(cube.factors_of, operands))
 
     def sums(self, replay: Replay, places: Places, group: int) -> Interval:
-        a, b = self._factors(places.item)
-        return replay.cube.product(a, b[group], places)
+        cube = replay.cube
+        a, b = (
+            cube.misread(side, self.misreading, places.item) if name in self.names else own
+            for side, (name, own) in enumerate(zip("AB", cube.factors(places.item), strict=True))
+        )
+        return cube.product(*picked(a, b[group], places), places)
 
     def __str__(self) -> str:
         return f"{'Each of A and B' if self.names == 'AB' else self.names} {self.misreading}."
@@ -142,7 +105,7 @@ class OperandLayout(_CubeFault):
 
 def operand_layouts(suspicion: Suspicion) -> Iterator[Fault]:
     for names in ("A", "B", "AB"):
-        yield from (OperandLayout(names, each, suspicion.replay) for each in MISREADINGS)
+        yield from (OperandLayout(names, each) for each in MISREADINGS)
 
 
 @attrs.frozen
@@ -159,10 +122,8 @@ class OperandOffset(_CubeFault):
         a, b = cube.factors(places.item)
         if self.matrix is not None:
             b, group = (b, self.matrix) if len(b) > 1 else (cube.factors(self.matrix)[1], 0)
-        left, right = a[places.rows.ravel()], b[group][:, places.cols.ravel()]
-        left = np.roll(left, -self.along_k, 1)
-        rows, cols = (np.arange(x.size).reshape(x.shape) for x in places[1:])
-        return cube.product(left, right, Places(places.item, rows, cols))
+        left, right = picked(a, b[group], places)
+        return cube.product(np.roll(left, -self.along_k, 1), right, places)
 
     def __str__(self) -> str:
         if self.matrix is not None:

@@ -15,6 +15,7 @@ from catlass_py.testing.diagnosis.errors import Errors
 from catlass_py.testing.diagnosis.grid import Grid, Patch, spans_of
 from catlass_py.testing.diagnosis.replay import Fault, Replay, Sheet
 from catlass_py.testing.intervals import Interval
+from catlass_py.testing.values import widened
 
 _PROBES = 8
 _LANES = 2**16
@@ -49,8 +50,8 @@ class Suspicion:
 
     @property
     def is_constant(self) -> bool:
-        values = self.patch.of(self.sheet.actual)[self.patch.wrong]
-        return bool((values.view(bits := f"u{values.itemsize}") == values[:1].view(bits)).all())
+        values = widened(self.patch.of(self.sheet.actual)[self.patch.wrong])
+        return bool((values == values[0]).all() or np.isnan(values).all())
 
     def screen(self, source: Source, count: int, guesses: Guesses, share: float = 1) -> list[int]:
         """The best few of `count` guesses that reproduce that share of a probe's elements."""

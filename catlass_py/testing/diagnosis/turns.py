@@ -1,4 +1,4 @@
-"""Faults of the vector cores' walk: data from an earlier turn, or from the other core's half."""
+"""Faults of the vector cores' walk: data from an earlier turn, or another place in the tile."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from catlass_py.device.cube import LANE_ALIGNMENT
 from catlass_py.device.formats import Array
 from catlass_py.epilogue.graph.ub_plan import BUFFER_SETS
 from catlass_py.epilogue.meaning.forms import Read
-from catlass_py.epilogue.meaning.maps import Source
+from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.testing.diagnosis.cube import Places
 from catlass_py.testing.diagnosis.errors import Errors
 from catlass_py.testing.diagnosis.grid import Grid, Half
@@ -116,6 +116,26 @@ class OtherHalf(_Elsewhere):
 
     def __str__(self) -> str:
         return f"A vector core took {self.name} from the other one's half of the tile."
+
+
+@attrs.frozen
+class NoOffset(_Elsewhere):
+    cause = "input_offset"
+    axes: str
+
+    def origins(self, half: Half, item: int, rows: Array, cols: Array) -> tuple[Array, Array]:
+        top, left = half.tile_rows.start, half.cols.start
+        return rows - top * ("row" in self.axes), cols - left * ("column" in self.axes)
+
+    def __str__(self) -> str:
+        return f"The kernel read {self.name} without the tile's {self.axes} offset."
+
+
+def forgotten_offsets(suspicion: Suspicion) -> Iterator[Fault]:
+    replay = suspicion.replay
+    for source in replay.reads(suspicion.sheet) if suspicion.patch.halves else ():
+        for axes in ("row", "column", "row and column") if source != ACCUMULATOR else ():
+            yield NoOffset(source, name_of(replay, source), suspicion.grid, axes)
 
 
 def other_turns(suspicion: Suspicion) -> Iterator[Fault]:

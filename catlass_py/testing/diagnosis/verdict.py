@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,9 @@ import numpy as np
 from catlass_py.blocks.gemm import Gemm, GroupedGemm
 from catlass_py.blocks.plan.files import output_arrays
 from catlass_py.blocks.plan.plan import Plan
-from catlass_py.codegen.cpp import KernelSpec, visitor_kernel
+from catlass_py.codegen.cpp import KernelSpec
+from catlass_py.codegen.cpp.export import schedule_of
+from catlass_py.errors import CatlassError
 from catlass_py.testing.bound_call import BoundCall
 from catlass_py.testing.diagnosis.dumps import dumps_of
 from catlass_py.testing.diagnosis.errors import Errors, errors_of
@@ -20,7 +23,7 @@ from catlass_py.testing.diagnosis.replay import Replay
 from catlass_py.testing.diagnosis.report import Diagnosis, diagnosis_of
 from catlass_py.testing.diagnosis.search import Search
 
-_PATIENCE = 4
+_PATIENCE = 3
 
 
 def diagnose(
@@ -44,7 +47,7 @@ def diagnose(
             for sheet in replay.sheets(output, dump, golden)
         ]
         strict, lenient = zip(*both, strict=True)
-        grids = _grids(call)
+        grids = _grids(call.plan)
         searches = _searches(replay, grids, strict, patience=1)
         if not searches[0].unexplained:
             return diagnosis_of(strict, searches)
@@ -52,30 +55,27 @@ def diagnose(
         return diagnosis_of(lenient, _searches(replay, grids, lenient, _PATIENCE))
 
 
-def _grids(call: BoundCall) -> list[Grid]:
+def _grids(plan: Plan) -> list[Grid]:
     """Without a scheduler, the dump may come from either of two."""
-    plan: Plan = call.plan
     grids = [Grid(plan, plan.schedule, plan.schedule.name)]
-    if plan.scheduler_is_default and plan.m and plan.n and plan.k:
+    if plan.scheduler_is_default:
         spec = KernelSpec(**{x: getattr(plan, x) for x in attrs.fields_dict(KernelSpec)})
-        if not plan.graph.meaning.is_opaque and visitor_kernel.suffices(spec):
-            schedule = visitor_kernel.default_schedule(spec)
-            grids.append(Grid(plan, schedule, f"{schedule.name}, which the export runs"))
+        with contextlib.suppress(CatlassError):  # What cannot be exported has no second grid.
+            if (schedule := schedule_of(spec)) != plan.schedule:
+                grids.append(Grid(plan, schedule, f"{schedule.name}, which the export runs"))
     return grids
 
 
 def _searches(
     replay: Replay, grids: Sequence[Grid], errors: Sequence[Errors], patience: int
 ) -> list[Search]:
-    """The search on the grid that suits the errors best, and any that suits them as well."""
-    patches = [[x for each in errors for x in grid.patches(each)] for grid in grids]
-    areas = [sum(patch.wrong.size for patch in own) for own in patches]
-    searches: list[Search] = []
-    for at in np.argsort(areas, kind="stable").tolist():
-        if not searches or searches[0].unexplained or areas[at] == min(areas):
-            searches.append(Search(replay, grids[at], patches[at], patience))
-
-    def flaws(search: Search) -> tuple[int, int]:
-        return sum(x.count for x in search.unexplained), sum(x.wrong.size for x in search.patches)
-
-    return [search for search in searches if flaws(search) == min(map(flaws, searches))]
+    """The search on the grid that suits the errors best, and then any that suits them as well."""
+    searches = [Search(replay, x, [y for each in errors for y in x.patches(each)]) for x in grids]
+    searches.sort(key=lambda search: search.area)
+    for search in searches:
+        search.run(patience)
+        if not search.unexplained:
+            break
+        patience = 1
+    best = min(searches, key=lambda search: sum(patch.count for patch in search.unexplained))
+    return [best, *(x for x in searches if x is not best and x.area <= best.area)]
