@@ -9,8 +9,9 @@ from typing import Any
 from catlass_py._support.cache import BoundedCache
 from catlass_py.blocks.call.arguments import Arguments, by_name
 from catlass_py.blocks.call.operands import Pair, as_matrix
-from catlass_py.blocks.pipeline import Call, Planner, Resolved, Runner, warned
+from catlass_py.blocks.pipeline import Call, Planner, Resolved, Runner, run_in_full, warned
 from catlass_py.blocks.plan.tiling import Tiling
+from catlass_py.blocks.replays import Replays
 from catlass_py.epilogue.meaning.meaning import FrozenOps
 from catlass_py.host.inputs import kinds_of, unlike_frozen
 
@@ -28,6 +29,7 @@ class FrozenCall:
         self._grouping = call.grouping and (copy.deepcopy(call.grouping[0]), call.grouping[1])
         self._kinds = kinds_of(planner.take_inputs(call.named, True)) if planner.traces else None
         self._runners: BoundedCache[Runner] = BoundedCache(_RUNNERS_KEPT)
+        self._replays = Replays()
         self._division = groups, self._recording.product.depths
         self._tiling = tiling or planner.tiling(self._recording, groups)
         runner = planner.new_runner(self._recording, arguments, groups, self._tiling)
@@ -52,8 +54,13 @@ class FrozenCall:
             grouping = named.pop("groups", grouping[0]), named.pop("group_list_type", grouping[1])
         pair = Pair(as_matrix(a, "a"), as_matrix(b, "b"))
         call = Call(*pair, by_name(inputs, named), evg_args, out, grouping)
-        runner, arguments = self.prepare(call)
-        return runner(pair, arguments)
+        if not call.is_plain:
+            return run_in_full(*self.prepare(call), call)[0]
+        division = grouping and self._planner.product(call)
+        given = {**self._recording.captured, **call.named}
+        return self._replays.run(
+            division, pair, given, lambda: run_in_full(*self.prepare(call), call)
+        )
 
     def prepare(self, call: Call) -> tuple[Runner, Arguments]:
         """The runner of a call that is like the frozen one, and its arguments."""

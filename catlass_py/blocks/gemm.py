@@ -9,7 +9,7 @@ import attrs
 
 from catlass_py._support.validate import one_of
 from catlass_py.blocks.call.arguments import by_name
-from catlass_py.blocks.call.operands import Pair, as_matrix
+from catlass_py.blocks.call.operands import as_matrix
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.call.problems import is_list_of_matrices
 from catlass_py.blocks.frozen import FrozenCall
@@ -56,8 +56,7 @@ class _Matmul(Options):
 
     def _run(self, call: Call) -> Any:
         a, b = as_matrix(call.a, "a"), as_matrix(call.b, "b")
-        runner, arguments = self._planner.prepare(Call(a, b, *call[2:]))
-        return runner(Pair(a, b), arguments)
+        return self._planner.run(Call(a, b, *call[2:]))
 
 
 class Gemm(_Matmul):

@@ -12,14 +12,16 @@ import numpy as np
 from catlass_py._support.cache import BoundedCache
 from catlass_py._support.source import warn_user
 from catlass_py.blocks.call.arguments import Arguments, Interface, input_name
-from catlass_py.blocks.call.operands import Product, divided_along_k, product_of
+from catlass_py.blocks.call.operands import Pair, Product, divided_along_k, product_of
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.checked.runner import TileRunner
 from catlass_py.blocks.fast.runner import FastRunner
+from catlass_py.blocks.fast.stack import Launch
 from catlass_py.blocks.plan.checks import make_plan, problem_of, with_layouts
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.plan.tensors import ask_nodes
 from catlass_py.blocks.plan.tiling import Tiling, choose_tiling
+from catlass_py.blocks.replays import Replays
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.formats import Array, Number
 from catlass_py.epilogue.compute.compute_fn import is_settled
@@ -55,6 +57,11 @@ class Call(NamedTuple):
     out: object
     grouping: tuple[object, object] | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether all its arguments come by name, and all its outputs are fresh."""
+        return self.out is None and self.evg_args is None
+
 
 class Recording(NamedTuple):
     """What the user's epilogue said for one call's shapes and types."""
@@ -64,6 +71,10 @@ class Recording(NamedTuple):
     captured: Mapping[str, Array]
     is_settled: bool = True
     """False if a visitor has nodes or ops of the user's, which may answer otherwise next time."""
+
+
+Recorded: TypeAlias = tuple[Recording, Mapping[str, object], Groups]
+"""With the call's arguments by name, as the epilogue took them."""
 
 
 class Resolved(NamedTuple):
@@ -87,6 +98,7 @@ class Planner:
         self._interfaces: BoundedCache[Interface] = BoundedCache(shapes_kept)
         self._tilings: BoundedCache[Tiling] = BoundedCache(_CACHE_SIZE)
         self._runners: BoundedCache[Runner] = BoundedCache(_CACHE_SIZE)
+        self._replays = Replays()
         self.traces = isinstance(options.epilogue, FusedFunction)
         self._has_own_scheduler = options.scheduler and not is_built_in(options.scheduler.cls)
         nodes = in_member_order(options.epilogue) if isinstance(options.epilogue, Visitor) else ()
@@ -126,9 +138,23 @@ class Planner:
             for name, x in self.take_inputs(given, planning=True).items()
         }
 
-    def prepare(self, call: Call) -> tuple[Runner, Arguments]:
+    def run(self, call: Call) -> Any:
+        """The result of a call whose operands are matrices."""
+        recording, named, groups = recorded = self._record(call, planning=False)
+        if self._has_own_scheduler or not recording.is_settled or not call.is_plain:
+            return run_in_full(*self.prepare(call, recorded), call)[0]
+        return self._replays.run(
+            (recording.interface, recording.product, groups),
+            call[:2],
+            {**recording.captured, **named},
+            lambda: run_in_full(*self.prepare(call, recorded), call),
+        )
+
+    def prepare(self, call: Call, recorded: Recorded | None = None) -> tuple[Runner, Arguments]:
         """The runner of a call, and its arguments."""
-        recording, arguments, groups = resolved = self.resolve(call, planning=False)
+        recording, named, groups = recorded or self._record(call, planning=False)
+        arguments = self.bind(recording, call, named, planning=False)
+        resolved = Resolved(recording, arguments, groups)
         tiling = self.tiling(recording, groups) if self._has_own_scheduler else None
         return self.runner(resolved, tiling, self._runners), arguments
 
@@ -167,13 +193,15 @@ class Planner:
 
     def resolve(self, call: Call, *, planning: bool) -> Resolved:
         """Run the user's epilogue, and match the call's arguments to its nodes."""
-        product, groups = self.product(call)
-        if isinstance(self._options.epilogue, FusedFunction):
-            named: Mapping[str, object] = self.take_inputs(call.named, planning)
-            recording = self._trace(self._options.epilogue, product, named, groups)
-        else:
-            named, recording = call.named, self._build(product)
+        recording, named, groups = self._record(call, planning=planning)
         return Resolved(recording, self.bind(recording, call, named, planning=planning), groups)
+
+    def _record(self, call: Call, *, planning: bool) -> Recorded:
+        product, groups = self.product(call)
+        if not isinstance(self._options.epilogue, FusedFunction):
+            return self._build(product), call.named, groups
+        named = self.take_inputs(call.named, planning)
+        return self._trace(self._options.epilogue, product, named, groups), named, groups
 
     def take_inputs(self, named: Mapping[str, object], planning: bool) -> dict[str, Array | Number]:
         """The arguments of a fused function. One that is None keeps its default."""
@@ -315,6 +343,14 @@ def _for_each_group(inputs: Mapping[str, Any], product: Product, error: Argument
                 got=value.shape,
             )
     return error
+
+
+def run_in_full(runner: Runner, arguments: Arguments, call: Call) -> tuple[Any, Launch | None]:
+    """The result, and the launch if a call that is alike needs nothing else."""
+    operands: Any = call[:2]
+    if isinstance(runner, TileRunner) or any(x.severity == "warning" for x in runner.plan.findings):
+        return runner(Pair(*operands), arguments), None
+    return runner.run(Pair(*operands), arguments)
 
 
 def warned(plan: Plan) -> Plan:

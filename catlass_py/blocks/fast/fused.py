@@ -11,7 +11,7 @@ from catlass_py.blocks.call.operands import Pair
 from catlass_py.blocks.fast.bands import Band
 from catlass_py.blocks.fast.blas.engine import FastEngine
 from catlass_py.blocks.fast.segments import as_one_matrix, segments_along_k, segments_of
-from catlass_py.blocks.fast.stack import Stack
+from catlass_py.blocks.fast.stack import Launch, Stack
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.codegen.lowering import Lowered
 from catlass_py.device.formats import Array
@@ -43,7 +43,7 @@ class FusedMatmul:
         band: Band | None,
         kept: tuple[Array, ...],
         progress: Progress | None,
-    ) -> None:
+    ) -> Launch | None:
         """Of the whole call if there is no `band`. `kept` ends with the accumulator, if it is."""
         plan, (a, b), spare = self._plan, product, iter(kept)
         batch, groups = (band.batch, band.counts) if band else (plan.batch, plan.schedule.groups)
@@ -67,11 +67,10 @@ class FusedMatmul:
         if plan.depths is not None:
             ks = self._ks[band.items[0]] if band else self._ks
             self._engine.run(segments_along_k(stack, ks), self._parameters, progress)
-            return
+            return None
         if batch:
             stack = as_one_matrix(stack, along_rows)
         if self._native and self._native.takes(stack):
-            self._native.run(stack, self._parameters, progress)
-        else:
-            segments = segments_of(stack, sums_down=self._sums_down)
-            self._engine.run(segments, self._parameters, progress)
+            return self._native.run(stack, self._parameters, progress)
+        self._engine.run(segments_of(stack, sums_down=self._sums_down), self._parameters, progress)
+        return None

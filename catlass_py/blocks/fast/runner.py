@@ -14,6 +14,7 @@ from catlass_py.blocks.call.operands import Given, Pair
 from catlass_py.blocks.call.options import Options
 from catlass_py.blocks.fast.bands import MOST_ITEMS, Band, band_rows, bands_of
 from catlass_py.blocks.fast.fused import FusedMatmul
+from catlass_py.blocks.fast.stack import Launch
 from catlass_py.blocks.fast.strips import Strips, Values
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.blocks.results import Results
@@ -52,7 +53,11 @@ class FastRunner:
         self._band_rows = band_rows(plan.n * meaning.b_panels, plan.k)
 
     def __call__(self, product: Pair | Given, arguments: Arguments) -> Any:
-        plan, c = self.plan, None
+        return self.run(product, arguments)[0]
+
+    def run(self, product: Pair | Given, arguments: Arguments) -> tuple[Any, Launch | None]:
+        """The result, and the launch if that alone read the data and filled the outputs."""
+        plan, c, launch = self.plan, None, None
         results = Results(plan, self.interface, arguments, staged=False)
         if isinstance(product, Given):
             *_, rows, cols = product.accumulator.shape
@@ -64,17 +69,20 @@ class FastRunner:
                 product = Pair(*map(results.detach_operand, product))
             if self._keeps_c:
                 c = self._new_c(math.prod(plan.batch) * plan.rows)
-            self._multiply(product, results.tensors, c)
+            if self._matmul and self._is_one_band:
+                launch = self._matmul.run(
+                    product, results.tensors, None, (), self._options.progress
+                )
+            else:
+                self._multiply(product, results.tensors, c)
         for before, each in zip((self._first, *self._later), self._later, strict=False):
             results.settle(before)
             self._run_round(each, results, c)
-        return results.finish()
+        does_more = self._later or plan.rows < plan.m or plan.graph.column_numbers
+        return results.finish(), None if does_more else launch
 
     def _multiply(self, product: Pair, tensors: Mapping[Source, Array], c: Array | None) -> None:
         plan, progress = self.plan, self._options.progress
-        if self._matmul and self._is_one_band:
-            self._matmul.run(product, tensors, None, (), progress)
-            return
         most_rows = self._band_rows if self._rest else None
         bands = bands_of(plan.batch, plan.m, plan.schedule.groups, most_rows) if plan.n else []
         if self._alone and len(bands) >= _BANDS_A_THREAD * self._threads:

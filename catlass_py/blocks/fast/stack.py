@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from catlass_py.device.formats import Array
@@ -41,3 +41,10 @@ class Stack(NamedTuple):
     tensors: Sequence[Array]
     batch: tuple[int, ...] = ()
     groups: tuple[int, ...] | None = None
+
+
+class Launch(NamedTuple):
+    """A run of machine code that `start` can repeat on the addresses of arrays that are alike."""
+
+    addresses: Sequence[int]
+    start: Callable[[Sequence[int]], None]

@@ -6,7 +6,6 @@ It needs llvmlite. Calls that it does not take go to `FastEngine`, which multipl
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,7 +20,7 @@ from catlass_py.blocks.fast.native.operands import (
     is_dense,
     operand_of,
 )
-from catlass_py.blocks.fast.stack import Stack
+from catlass_py.blocks.fast.stack import Launch, Stack
 from catlass_py.codegen.backends import compile_loop
 from catlass_py.codegen.kernel import slots_of
 from catlass_py.codegen.llvm.jit import Target, host
@@ -81,8 +80,8 @@ class NativeEngine:
 
     def run(
         self, stack: Stack, parameters: Sequence[np.generic], progress: Progress | None = None
-    ) -> None:
-        """Fill the outputs of a stack that `takes` accepts."""
+    ) -> Launch | None:
+        """Fill the outputs of a stack that `takes` accepts. Gives the launch, if that was all."""
         (a, b), tensors = self._read(stack), list(stack.tensors)
         forms = [(x.shape, x.strides) for x in (*a.parts, *b.parts, *tensors)]
         key = (
@@ -105,14 +104,20 @@ class NativeEngine:
             shape = counts[fold.axis], *tensors[place].shape
             tensors[place] = np.full(shape, identity, tensors[place].dtype)
         of_a, of_b, slots = ([x.ctypes.data for x in each] for each in (a.parts, b.parts, tensors))
-        inputs = for_each_part(of_a) + for_each_part(of_b)
-        new_worker = functools.partial(matmul.worker, inputs, slots, parameters)
-        threads = shares(work, self._threads)
-        run_batches(runs, lambda: contextlib.nullcontext(new_worker()), threads, progress)
+        inputs, threads = for_each_part(of_a) + for_each_part(of_b), shares(work, self._threads)
+
+        def start(addresses: Sequence[int]) -> None:
+            places = addresses[: len(inputs)], addresses[len(inputs) :], parameters
+            run_batches(
+                runs, lambda: contextlib.nullcontext(matmul.worker(*places)), threads, progress
+            )
+
+        start(addresses := inputs + slots)
         for fold, place in folds:
             with np.errstate(all="ignore"):
                 total = reductions.reduce(fold.op, tensors[place], 0)[0]
                 reductions.accumulate(fold.op, stack.tensors[place], total)
+        return None if folds else Launch(addresses, start)
 
     def _axis_of(self, b: Matrix) -> int | None:
         return dense_axis(b, -2, b.shape[-1] // 2 if self._halves > 1 else 0)
