@@ -105,7 +105,7 @@ def plot_timeline(estimate: Estimate, path: Destination = None) -> Figure:
         bars("epilogue", every_core, timeline.first_pass_us, timeline.time_us, beneath=True)
     if timeline.reduction:
         bars("reduction", every_core, *timeline.reduction, beneath=True)
-    axes.set(xlim=(0, estimate.time_us * 1.01), ylim=(cores - 0.4, -0.6), xlabel="µs")
+    axes.set(xlim=(0, timeline.time_us * 1.01), ylim=(cores - 0.4, -0.6), xlabel="µs")
     axes.set_ylabel("core")
     axes.yaxis.set_major_locator(_whole_ticks())
     _add_legend(figure)

@@ -130,7 +130,9 @@ def _joined(parts: Sequence[tuple[Planned, UbPlan]]) -> VectorStage:
     totals = np.array(
         [np.sum(each, axis=0) for each in zip_longest(*works, fillvalue=_Work(0, 0, 0, 0))]
     )
-    return stage._replace(later=tuple(_Work(*x).cycles_on(plan.arch) for x in totals.tolist()))
+    return stage._replace(
+        later=tuple(_Work(*x).cycles_on(plan.arch, plan.schedule.cores) for x in totals.tolist())
+    )
 
 
 def _first_pass(plan: Planned, ub: UbPlan) -> VectorStage:
@@ -157,12 +159,13 @@ class _Work(NamedTuple):
     loaded: float
     stored: float
 
-    def cycles_on(self, arch: Arch) -> float:
+    def cycles_on(self, arch: Arch, cores: int) -> float:
         """What L2 could not keep of C comes from GM, and what the pass stores displaces more."""
         missed = max(self.c_bytes - arch.l2_size, 0)
         displaced = max(self.c_bytes + self.stored - arch.l2_size, 0) - missed
         rate = arch.gm_rate * PATHS[arch.family].gm_cores
-        return max(self.cycles, (missed + self.loaded + displaced) / rate)
+        in_l2 = (self.c_bytes + self.loaded) / arch.l2_read_rate, self.stored / arch.l2_write_rate
+        return max(self.cycles, max(in_l2) / cores, (missed + self.loaded + displaced) / rate)
 
 
 def _later_work(plan: Planned, ub: UbPlan, later: Pass) -> _Work:

@@ -177,7 +177,8 @@ def test_a_second_pass_reads_from_gm_what_l2_cannot_hold():
     c_bytes, gm_rate = 32768 * 8192 * 4, 32 * 24 * A2.clock_mhz
     through_gm = (2 * c_bytes - A2.l2_size) / gm_rate
     assert through_gm < second_pass(32768) < 1.1 * through_gm
-    assert second_pass(2048) < second_pass(32768) / 16 / 1.5
+    through_l2 = 2048 * 8192 * 4 / (86 * 24 * A2.clock_mhz)
+    assert through_l2 < second_pass(2048) < second_pass(32768) / 16 / 1.5
 
 
 def test_the_passes_follow_the_tile_that_is_asked_about():
