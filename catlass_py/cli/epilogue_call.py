@@ -56,6 +56,7 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_groups(parser)
     options.add_chip(parser)
     parser.add_argument("--scheduler", help="a name, FILE.py:CLASS or FILE.hpp:CLASS")
+    options.add_settings(parser)
     options.add_include_dirs(parser)
 
 
@@ -175,7 +176,7 @@ def read_call(args: argparse.Namespace, **more_options: Any) -> EpilogueCall:
         epilogue,
         arch=args.arch,
         cores=args.cores,
-        scheduler=options.load_scheduler(args.scheduler, args),
+        scheduler=options.configured_scheduler(args),
         compute_length=args.compute_length,
         acc_in_ub=args.acc_in_ub,
         fold=args.fold,

@@ -64,6 +64,19 @@ class Operand:
         parts = {"": self.values, "_scales": self.scales, "_offset": self.offset}
         return {self.name + suffix: each for suffix, each in parts.items() if each}
 
+    @property
+    def doubt(self) -> str | None:
+        """How its file was read, if a user may well have meant the transpose."""
+        file, stored, axes = self.values.file, self.values.stored, _AXES[self.name]
+        if not (file and stored) or min(stored.shape[-2:]) < 2:
+            return None
+        is_square = stored.shape[-1] == stored.shape[-2] and file.order == "C"
+        if self.layout is None and self.name == "b" and (is_raw(file.path) or is_square):
+            return f"{file.path} was read as (K, N). For an (N, K) weight, give --layout-b column."
+        if stored.is_turned and is_square and not is_raw(file.path):
+            return f"{file.path} is square, and was read as ({', '.join(axes[::-1])})."
+        return None
+
     def taken(self, *, read: bool) -> Any:
         """What a call takes, with a `TensorSpec` for each part that is not read from a file."""
         spec = self.values.spec
@@ -108,6 +121,9 @@ def read_operands(
             dtype = dtype or found[0].spec.format
         dtype = dtype or each.dtype
     tensors = _agreeing(readings, letters)
+    for name in sorted(given.keys() - tensors.keys()):
+        if (text := given[name].shape) and not set(text.upper()) & set("GMNK"):
+            _take_extents(letters, name, Tensor(TensorSpec(extents_of(text, {}), FLOAT16)))
     if missing := [letter for letter in "MNK" if letter not in letters]:
         if letters or args.a or args.b:
             raise ArgumentError(f"No file tells {' or '.join(missing)}: add --shape M,N,K.")

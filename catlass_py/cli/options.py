@@ -15,6 +15,7 @@ from catlass_py.cli.user_code import load_cpp, load_object
 from catlass_py.device.arch import Arch
 from catlass_py.errors import ArgumentError
 from catlass_py.host.tensor_files import FILE_FORMATS
+from catlass_py.scheduler.registry import as_scheduler
 
 
 def warn_if_given(args: argparse.Namespace, name: str, why: str) -> None:
@@ -71,6 +72,15 @@ def load_scheduler(
     if text and is_cpp(text):
         return load_cpp(cpp.load_scheduler, text, args.include_dir, arch=arch or args.arch)
     return load_object(text) if text and is_own_scheduler(text) else text
+
+
+def configured_scheduler(args: argparse.Namespace, arch: Arch | str | None = None) -> Any:
+    """`--scheduler`, with the parameters of `--set`."""
+    scheduler = load_scheduler(args.scheduler, args, arch)
+    settings = parse_settings(args.set, ("self",))
+    if settings and scheduler is None:
+        raise ArgumentError("--set gives the parameters of a scheduler. Name it with --scheduler.")
+    return as_scheduler(scheduler).configure(**settings) if settings else scheduler
 
 
 def add_shape(parser: argparse.ArgumentParser, *, required: bool = True) -> None:

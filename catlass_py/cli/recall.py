@@ -24,6 +24,7 @@ def add_recall_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epilogue", metavar="FILE.py:NAME", help="run this file to look for a cause")
     add("--scheduler", help="a name, FILE.py:CLASS or FILE.hpp:CLASS")
     options.add_include_dirs(parser)
+    options.add_settings(parser)
     add("--arch", help="chip, such as 910B3")
     add("--cores", type=int, help="cube cores that the kernel used")
     add("--compute-length", type=int, metavar="L", help="lanes in each UB buffer")
@@ -60,8 +61,8 @@ def _described(manifest: Manifest, args: argparse.Namespace) -> Recalled:
     epilogue = None
     if args.epilogue or call.get("has_epilogue", True):
         epilogue = load_epilogue(args.epilogue or _reference(manifest, "epilogue"))
-    if args.scheduler:
-        settings["scheduler"] = options.load_scheduler(args.scheduler, args, settings["arch"])
+    if args.scheduler or args.set:
+        settings["scheduler"] = options.configured_scheduler(args, settings["arch"])
     elif "settings" in call:
         # A name from the manifest goes to the registry alone, never to a loader of files.
         named = call.get("scheduler_name") or options.load_scheduler(

@@ -39,6 +39,8 @@ def run(args: argparse.Namespace) -> int:
                 f"To keep its order, as emit does, give --layout-{each.name} column"
             )
     _show(written)
+    for doubt in filter(None, (call.a.doubt, call.b.doubt)):
+        print(printable(doubt))
     return 0
 
 

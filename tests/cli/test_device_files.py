@@ -197,3 +197,13 @@ def test_an_ordinary_draw_is_uniform_from_its_name_and_seed(cli):
     cli("run e.py:twice --shape 4,4,8 --dtype bf16 --seed 7")
     unit = np.random.default_rng([7, *b"operand a"]).random((4, 8), np.float32)
     assert np.array_equal(np.load("golden/a.npy"), (2 * unit - 1).astype(ml_dtypes.bfloat16))
+
+
+def test_a_file_that_could_be_the_transpose_is_pointed_out(cli):
+    whole(K, N).tofile("w.bin")
+    np.save("square.npy", whole(K, K))
+    call = f"run e.py:twice --shape {M},{N},{K} --b w.bin"
+    assert "w.bin was read as (K, N)" in cli(call).out
+    assert "was read" not in cli(f"{call} --layout-b row").out
+    square = cli(f"run e.py:twice --a {M},{K} --b square.npy --layout-b column")
+    assert "was read as (N, K)" in square.out

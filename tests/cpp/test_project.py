@@ -28,6 +28,7 @@ from catlass_py.epilogue import (
     ops,
 )
 from catlass_py.errors import ArgumentError, UnsupportedError
+from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.testing import check_export, write_golden
 from tests.graphs import operands, whole_numbers
 
@@ -233,3 +234,15 @@ def test_only_quantised_integers_may_be_off_by_one(tmp_path):
         return re.findall(r"differs from golden(.)", shell("catlass-py diff . .", tmp_path).stdout)
 
     assert (differing(1), differing(2)) == (["1"], ["0", "1"])
+
+
+@pytest.mark.parametrize("name", ["swat", "split_k"])
+def test_the_readme_hands_the_schedule_on_to_diff(tmp_path, name):
+    scheduler = as_scheduler(name).configure(base_m=32, base_n=48)
+    plan = Gemm(lambda acc: acc * 2, scheduler=scheduler, cores=3).plan(A, B)
+    command = commands_of(plan.export(tmp_path))[-1].replace("\\\n", "").splitlines()[0]
+    (tmp_path / "e.py").write_text("def twice(acc):\n    return acc * 2\n")
+    assert shell(command, tmp_path, EPILOGUE="e.py:twice").returncode == 0
+    call = json.loads((tmp_path / "golden/manifest.json").read_text())["call"]
+    again = as_scheduler(call["scheduler_name"]).configure(**call["settings"])
+    assert (again, call["cores"]) == (plan.schedule.scheduler, 3)

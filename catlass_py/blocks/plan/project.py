@@ -25,6 +25,7 @@ from catlass_py.codegen.cpp.relayout import with_graph
 from catlass_py.cpp.project.contents import Binding, Project
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.layouts import ROW
+from catlass_py.scheduler.registry import is_built_in
 
 
 def export_of_plan(plan: Planned) -> Export:
@@ -66,6 +67,7 @@ def _run_options(plan: Planned) -> Iterator[list[str]]:
     shape = plan.m, plan.n * plan.operands.b_panels, plan.k
     flags = ["--mx"] * plan.operands.mx + ["--hf32"] * plan.operands.hf32
     yield ["--arch", plan.arch.name, "--shape", _listed(shape), "--dtype", a.format.name, *flags]
+    yield from _schedule_options(plan)
     for name, layout in operand_layouts(plan).items():
         if layout != ROW:
             yield [f"--layout-{name}", layout]
@@ -84,6 +86,18 @@ def _run_options(plan: Planned) -> Iterator[list[str]]:
                 "--input",
                 f"{name}={_described(each) if isinstance(each, TensorSpec) else each}",
             ]
+
+
+def _schedule_options(plan: Planned) -> Iterator[list[str]]:
+    """They change no input, but `diff` looks for causes on the tiles that they give."""
+    scheduler, cores = plan.schedule.scheduler, plan.schedule.cores
+    if cores != plan.arch.cores:
+        yield ["--cores", str(cores)]
+    if plan.acc_in_ub:
+        yield ["--acc-in-ub"]
+    if not plan.scheduler_is_default and is_built_in(scheduler.cls):
+        settings = (f"{name}={value}" for name, value in scheduler.settings)
+        yield ["--scheduler", scheduler.name, "--set", *settings]
 
 
 def _listed(numbers: tuple[int, ...]) -> str:
