@@ -160,6 +160,34 @@ def test_outputs_that_gather_rows():
     assert diagnose((0 * right[0], short[1], None), gemm, A, B).cause == "unknown"
 
 
+def test_a_blank_tile_of_a_row_wise_epilogue_has_one_owner():
+    gemm = small(lambda acc: fn.softmax(acc / 8, -1).astype("float16"))
+    diagnosis = diagnose(with_area(gemm(A, B), 0), gemm, A, B)
+    assert diagnosis.cause == "unwritten"
+    assert "in 1 tile: [64:128, 64:128] of core 4" in str(diagnosis)
+
+
+def test_a_hypothesis_that_allows_any_value_reproduces_none():
+    """Without any of K, this epilogue divides zero by zero."""
+    gemm = small(lambda acc: (acc / abs(acc).max(-1, keepdims=True) * 127).astype("int8"))
+    noise = RNG.integers(-100, 100, (64, 64))
+    assert diagnose(with_area(gemm(A, B), noise), gemm, A, B).cause == "unknown"
+
+
+def test_a_mask_may_not_be_off_by_one():
+    gemm = small(lambda acc: acc > 0)
+    noise = RNG.integers(0, 2, (64, 64))
+    assert diagnose(with_area(gemm(A, B), noise), gemm, A, B).cause == "unknown"
+
+
+def test_a_scatter():
+    gemm = small(lambda acc, base, rows: fn.index_add(base, rows, acc))
+    inputs = {"base": np.ones((40, 160), "float32"), "rows": RNG.integers(0, 40, 150)}
+    dump = gemm(A[:, ::-1], B[::-1], **inputs)
+    assert diagnose(dump, gemm, A, B, **inputs).cause is None
+    assert diagnose(with_area(dump, 0, np.s_[3:9]), gemm, A, B, **inputs).cause == "unwritten"
+
+
 def test_a_total_that_is_fed_back():
     gemm = small(lambda acc: (acc / abs(acc).max(0)).astype("float16"))
     golden = gemm(A, B)

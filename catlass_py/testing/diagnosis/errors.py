@@ -36,7 +36,7 @@ class Errors(NamedTuple):
         if self.floor is None:
             slack = _NEGLIGIBLE * size if dtype == FLOAT32 else None
         elif is_integer(dtype):
-            slack = None if self.sheet.is_exact else np.ones(1)
+            slack = np.ones(1) if self.sheet.is_quantised else None
         else:
             share = 2.0**-7 if dtype == BFLOAT16 else 2.0**-8
             slack = np.fmax(share * np.fmax(size, self.floor), ulp(size, dtype))

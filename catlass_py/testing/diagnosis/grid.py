@@ -112,6 +112,10 @@ class Grid:
             for rows, cols, halves in self._areas(errors, item):
                 wrong = errors.wrong[item, rows.start : rows.stop, cols.start : cols.stop]
                 if count := np.count_nonzero(wrong):
+                    if len(cols) == self.plan.n:  # Whole rows may be wrong in only some tiles.
+                        halves = tuple(
+                            x for x in halves if wrong[:, x.cols.start : x.cols.stop].any()
+                        )
                     yield Patch(errors, item, rows, cols, halves, int(count))
 
     def _areas(self, errors: Errors, item: int) -> Iterator[tuple[range, range, tuple[Half, ...]]]:
@@ -129,9 +133,11 @@ class Grid:
 def spans_of(patch: Patch, n: int) -> Iterator[tuple[Array, tuple[Half, ...]]]:
     """The columns of the result that a fault may strike: all, a tile's, or those of a core."""
     yield np.ones(1, bool), patch.halves
+    if not patch.errors.sheet.mixes_columns:
+        return
     cores = (tuple(x for x in patch.halves if x.core == half.core) for half in patch.halves)
     for halves in dict.fromkeys([*((half,) for half in patch.halves), *cores]):
-        if len(halves) < len(patch.halves):
+        if sum(len(half.cols) for half in halves) < n:
             span = np.zeros(n, bool)
             for half in halves:
                 span[half.cols.start : half.cols.stop] = True

@@ -14,7 +14,7 @@ from catlass_py.blocks.call.arguments import Arguments, Interface
 from catlass_py.blocks.call.operands import Pair
 from catlass_py.blocks.plan.plan import Plan
 from catlass_py.device.formats import Array, is_integer, wide_type
-from catlass_py.epilogue.meaning.forms import Form, Read, Reduce, View, Write
+from catlass_py.epilogue.meaning.forms import Convert, Form, Read, Reduce, View, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, OWN, Source
 from catlass_py.testing import intervals
 from catlass_py.testing.bounds import Item, evaluate, value_of
@@ -38,8 +38,8 @@ class Sheet:
     bounds: Interval | None = None
     """Otherwise, what each element may be."""
     mixes_columns: bool = False
-    is_exact: bool = False
-    """Whether it holds integers that no float had a part in."""
+    is_quantised: bool = False
+    """Whether it holds integers that were rounded from floats, and is no mask."""
 
 
 class Fault:
@@ -126,7 +126,8 @@ class Replay:
                 forms=tuple(numbers),
                 mixes_columns=write.reduces
                 or any(isinstance(x, View | Reduce) or x.width != plan.n for x in forms),
-                is_exact=all(is_integer(x.dtype) for x in forms),
+                is_quantised=any(map(_quantises, forms))
+                and bool((golden.view(f"u{golden.itemsize}") > 1).any()),
             )
 
     def reads(self, sheet: Sheet) -> dict[Source, Read]:
@@ -205,6 +206,10 @@ class Replay:
 def _is_local(write: Write) -> bool:
     """Whether each row of the tensor comes from the same row of one item alone."""
     return write.map.row == OWN and not write.map.shared_axes and not write.source.is_total
+
+
+def _quantises(form: Form) -> bool:
+    return isinstance(form, Convert) and is_integer(form.dtype) and not is_integer(form.source_type)
 
 
 def _stacked(array: Array) -> Array:

@@ -12,6 +12,7 @@ from catlass_py.testing.diagnosis import loads, steps, stores, sums, turns
 from catlass_py.testing.diagnosis.grid import Grid, Half, Patch, spans_of
 from catlass_py.testing.diagnosis.replay import Fault, Replay
 from catlass_py.testing.diagnosis.suspicion import Suspicion
+from catlass_py.testing.values import widened
 
 Family = Callable[[Suspicion], Iterator[Fault]]
 _OF_ANY_OUTPUT: tuple[Family, ...] = stores.unwritten, stores.misplaced, stores.transposed
@@ -105,6 +106,7 @@ class Search:
         wrong = patch.wrong
         worst, rows = wrong.sum(1).argmax(keepdims=True), np.arange(len(wrong))
         rows = rows if is_seed else np.union1d(rows[:: self._stride], worst)
+        partial = None
         for span, halves in spans_of(patch, self._replay.plan.n):
             if (is_seed or len(rows) * len(patch.cols) > _FEW_LANES) and self._compare(
                 fault, patch, worst, span
@@ -113,8 +115,10 @@ class Search:
             if compared := self._compare(fault, patch, rows, span):
                 is_whole, values = compared
                 if not is_seed or 4 * len(values) >= patch.count:
-                    return Fit(is_whole, halves, values)
-        return None
+                    if is_whole:
+                        return Fit(True, halves, values)
+                    partial = partial or Fit(False, halves, values)
+        return partial
 
     def _compare(
         self, fault: Fault, patch: Patch, rows: Array, span: Array
@@ -128,7 +132,12 @@ class Search:
         holds = errors.allows(expected, values) | hidden
         if not holds[_struck(fault, patch.wrong, rows)].all():
             return None
-        is_open = np.isneginf(expected.low) & np.isposinf(expected.high)
+        # An interval as wide as the error itself, as from 0 / 0, would hold any dump.
+        width, error = (
+            expected.high - expected.low,
+            widened(values) - widened(errors.sheet.golden[places]),
+        )
+        is_open = (expected.low < expected.high) & (np.isinf(width) | (width >= abs(error)))
         return bool(holds.all()), values[wrong & ~(is_open | hidden)]
 
 
