@@ -141,7 +141,7 @@ def _read_timings(
         except Unusable as reason:
             skipped[str(reason)] += len(launch.times)
             continue
-        skipped["no time was measured"] += len(launch.times) - len(measured)
+        skipped["the time is zero or no number"] += len(launch.times) - len(measured)
         # The vendor's kernels may leave cores idle by their own choice of tile, which is not ours.
         blocks = None if launch.kernel else launch.blocks
         unknown = {name: value for name, value in layouts.items() if not getattr(kernel, name)}

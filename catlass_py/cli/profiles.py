@@ -46,6 +46,7 @@ _TENSORS = tuple(
 )
 _MICROSECONDS = {"": 1.0, "us": 1.0, "μs": 1.0, "ns": 1e-3, "ms": 1e3, "s": 1e6}
 _FILE_NAME = re.compile(r"(opbasicinfo|op_summary|kernel_details).*\.csv", re.IGNORECASE)
+_GROUPING_POINT = re.compile(r"(?<=\d)\.(?=\d{3}\b)")
 _VECTOR_BOUND = 0.5
 """From this share of its time in the vector cores' arithmetic, an epilogue is no detail."""
 
@@ -136,8 +137,10 @@ def read_profiles(paths: Iterable[str], encoding: str | None) -> Profile:
                 continue
             if not (profile := table and read_profile(table, path)):
                 raise ArgumentError(
-                    "no row is the header of mstuner_catlass's results, OpBasicInfo, op_summary "
-                    "or kernel_details."
+                    "no row is the header of a profile. mstuner_catlass's needs task_duration, "
+                    "operation, description, m, n and k; op_summary's and kernel_details' need "
+                    "Duration, Type and Input Shapes; OpBasicInfo's needs Op Name, Op Type, "
+                    "Task Duration and Block Dim."
                 )
         content = frozenset(
             (launch.kernel or path.resolve(), launch.times) for launch in profile.launches
@@ -203,7 +206,8 @@ def read_profile(table: Table, path: Path) -> Profile | None:
     mark = decimal_mark((cell for _, column in alike.values() for cell in column), table.delimiter)
     unit, launches = _unit(table.header[timed]), []
     for key, (row, column) in alike.items():
-        named = zip(places, map(plain, key), strict=True)
+        texts = (_GROUPING_POINT.sub("", x) if mark == "," else x for x in map(plain, key))
+        named = zip(places, texts, strict=True)
         try:
             described = kind.describe({title: cell for title, cell in named if _is_given(cell)})
         except Unusable as reason:

@@ -94,7 +94,7 @@ def test_rows_that_cannot_be_used_are_counted(cli):
     printed = cli("calibrate r.csv s.csv idle bare --arch 910B3").out
     assert "Used 5 of 12 rows: 3 kernels of 2 shapes" in printed
     for words in (
-        "no time",
+        "is zero",
         "not fit L0C",
         "times off",
         "the groups",

@@ -191,3 +191,9 @@ def test_a_tuners_trials_are_one_shape(cli):
     assert (record["m"], record["count"], record["layout_b"]) == (512, 1, "column")
     Path("r.csv").write_text(TUNER)
     assert "no matmul with a shape" in cli("compare --shapes r.csv", 2).err
+
+
+def test_a_point_parts_thousands_where_the_times_have_decimal_commas(read):
+    line = tuner_line("21~34", ("1.000", 512, "1.024")).replace(",", ";").replace("~", ",")
+    [launch] = read(TUNER.replace(",", ";") + line).launches
+    assert (launch.kernel.shape, launch.times) == ((1000, 512, 1024), (21.34,))
