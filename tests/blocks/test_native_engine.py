@@ -16,6 +16,7 @@ from catlass_py.device.arch import get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import BFLOAT16, FLOAT32, INT8, as_format
 from catlass_py.device.mx import MX_FORMATS, MxTensor, quantize_mx
+from catlass_py.errors import ArgumentError
 from tests.blocks.test_fast_engine import SUMS, exact, small
 from tests.blocks.test_narrow_operands import KINDS, close, operand
 from tests.codegen.loops import target_named
@@ -205,16 +206,43 @@ def test_tasks_cover_the_problem_and_fit_the_buffers(shape, transposed, halves, 
         assert [0, *map(sum, spans)] == [*(start for start, _ in spans), extent]
 
 
-@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"])
-def test_other_cpus_are_left_to_blas_though_the_code_is_portable(triple):
-    target = jit.Target(triple)
-    for format in map(as_format, DTYPES):
-        assert matmul.tiling_for(Operands(format, format), target) is None
-    tiling = tiles.Tiling(dots.FloatDot(), target.lanes)
-    a, b = (packing.Packer(tiling, Reader(as_format(FLOAT32), along)) for along in (True, False))
+ARM = "aarch64-unknown-linux-gnu"
+
+
+@pytest.mark.parametrize(("dtype", "instruction"), [("float32", "fmla"), ("int8", "sdot")])
+def test_a_neon_tile_stays_in_registers(dtype, instruction):
+    target, format = jit.Target(ARM, "generic", ("+dotprod",)), as_format(dtype)
+    tiling = matmul.tiling_for(Operands(format, format), target)
+    a, b = (packing.Packer(tiling, Reader(format, along)) for along in (True, False))
     module = binding.parse_assembly(product.write_module(a, b, tiles.Scales.NONE))
-    module.verify()
-    assert re.search("^product:", target.machine().emit_assembly(module), re.MULTILINE)
+    blocks = re.split(r"\n\.LBB.*:|\n\tb\.", target.machine().emit_assembly(module))
+    inner = max(blocks, key=lambda block: block.count(instruction))
+    assert inner.count(instruction) == 24
+    assert not re.search(r"\b(sp|st[rp1]|mov)\b", inner)
+
+
+def generates(target, dtype, side):
+    a = np.zeros((side, side), dtype)
+    out = np.empty(a.shape, "int32" if dtype == "int8" else "float32")
+    loop, operands = Loop((Load(out.dtype, 0),), (Store(1, 0),)), Operands(*[as_format(dtype)] * 2)
+    runner = native_engine.NativeEngine(loop, operands, threads=1, target=target)
+    return runner.takes(Stack(a, a, [out]))
+
+
+def test_blas_keeps_large_float_products_on_arm_until_told_otherwise(monkeypatch):
+    monkeypatch.delenv("CATLASS_PY_BLAS_ABOVE", raising=False)
+    arm = jit.Target(ARM, "generic", ("+dotprod",))
+    assert [generates(arm, "float16", side) for side in (128, 129)] == [True, False]
+    assert generates(arm, "int8", 1000)
+    assert not generates(jit.Target(ARM), "int8", 9)
+    assert not generates(jit.Target("x86_64-unknown-linux-gnu"), "float32", 9)
+    for limit, taken in [("inf", [True, True]), ("1e6", [True, False]), ("0", [False, False])]:
+        monkeypatch.setenv("CATLASS_PY_BLAS_ABOVE", limit)
+        assert [generates(arm, "float16", side) for side in (100, 1000)] == taken
+    for limit in ("many", "-1", "nan"):
+        monkeypatch.setenv("CATLASS_PY_BLAS_ABOVE", limit)
+        with pytest.raises(ArgumentError, match=f"CATLASS_PY_BLAS_ABOVE must be .*{limit}"):
+            generates(arm, "float16", 9)
 
 
 @pytest.mark.parametrize("shape", [(2000, 512, 2**21), (16, 2048, 2**22), (1000, 3, 2**22)])

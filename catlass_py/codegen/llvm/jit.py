@@ -9,6 +9,7 @@ import weakref
 from typing import Any
 
 import attrs
+import numpy as np
 from llvmlite import binding
 
 # Held for every use of LLVM, and across a fork, so that a child never finds LLVM in mid-change.
@@ -38,8 +39,12 @@ class Target:
         return 16 if "+avx512bw" in self.features else 8
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def has_half(self) -> bool:
-        return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
+        return "+f16c" in self.features or self.is_arm
 
     def machine(self) -> Any:
         binding.initialize_all_targets()
@@ -54,10 +59,14 @@ def host() -> Target:
     with _LOCK:
         triple = binding.get_process_triple()
         try:
-            features = binding.get_host_cpu_features().flatten()
+            cpu, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
         except RuntimeError:  # The system does not tell, so assume the least.
-            return Target(triple)
-        return Target(triple, binding.get_host_cpu_name(), tuple(filter(None, features.split(","))))
+            cpu, features = "generic", ""
+    # LLVM's list leaves out Arm's dot product. NumPy asks the system for it.
+    found = np.show_config("dicts").get("SIMD Extensions", {})
+    if "ASIMDDP" in (*found.get("baseline", ()), *found.get("found", ())):
+        features += ",+dotprod"
+    return Target(triple, cpu, tuple(filter(None, features.split(","))))
 
 
 class MachineCode:

@@ -12,7 +12,7 @@ import numpy as np
 
 from catlass_py._support.cache import BoundedCache
 from catlass_py._support.integers import ceil_div
-from catlass_py.blocks.fast.native import tasks
+from catlass_py.blocks.fast.native import handover, tasks
 from catlass_py.blocks.fast.native.operands import (
     Operand,
     dense_axis,
@@ -56,6 +56,7 @@ class NativeEngine:
         self._cores = usable_cores()
         self._threads = threads or self._cores
         self._tiling = tiling_for(operands, self._target)
+        self._largest = handover.largest_product(operands, self._target)
         self._prepared: BoundedCache[tuple[Matmul, tasks.Tasks]] = BoundedCache(_LAYOUTS_KEPT)
 
     def takes(self, stack: Stack) -> bool:
@@ -64,7 +65,7 @@ class NativeEngine:
         m, n, k = shape = self._shape(stack)
         if self._tiling is None or not all((*batch, *shape, groups is None or any(groups))):
             return False
-        if self._operands.a.is_integer and k > INT32_DEPTH:
+        if m * n * k > self._largest or (self._operands.a.is_integer and k > INT32_DEPTH):
             return False
         if self._operands.a.name == "float32" and min(m, n) < _NARROW and max(m, n) * k > _SMALL:
             return False

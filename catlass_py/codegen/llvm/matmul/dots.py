@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import attrs
 
-from catlass_py.codegen.llvm.ir.vectors import EXPONENT_BIAS, FLOAT, I16, I32, Vec
+from catlass_py.codegen.llvm.ir.vectors import EXPONENT_BIAS, FLOAT, I8, I16, I32, Vec
 from catlass_py.codegen.llvm.jit import Target
 from catlass_py.codegen.llvm.lanes.conversions import widen
 from catlass_py.device.cube import Operands
@@ -84,6 +84,28 @@ class QuadDot(FloatDot):
         return _instruction("avx512.vpdpbusd", total, b, a)
 
 
+class SignedQuadDot(FloatDot):
+    """NEON's product of signed bytes, which takes a vector one register at a time."""
+
+    group = 4
+    sum_kind = I32
+
+    def element(self, x: Vec, dtype: DType) -> Vec:
+        return x
+
+    def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
+        name, lanes = "llvm.aarch64.neon.sdot.v4i32.v16i8", total.code.lanes
+        total.code.declarations[name] = (
+            f"declare <4 x i32> @{name}(<4 x i32>, <16 x i8>, <16 x i8>)"
+        )
+        octets, halves = total.code.with_lanes(16), []
+        for register in (range(4), range(4, lanes)):
+            own, *cells = (x.shuffle(register) for x in (total, b, a))
+            quads = [octets.vector(I8, f"bitcast {x} to {octets.type_of(I8)}") for x in cells]
+            halves.append(own.code.call(I32, name, [own, *quads]))
+        return halves[0].shuffle(range(lanes), halves[1])
+
+
 def _instruction(stem: str, total: Vec, *operands: Vec) -> Vec:
     code = total.code
     name = f"llvm.x86.{stem}.{8 * CELL_BYTES * code.lanes}"
@@ -95,8 +117,11 @@ def _instruction(stem: str, total: Vec, *operands: Vec) -> Vec:
 def dot_for(operands: Operands, target: Target) -> FloatDot | None:
     """The fastest way for `target`, or None where BLAS is the better choice."""
     features = set(target.features)
-    if operands.hf32 or HIFLOAT8 in operands.stored or not {"+avx2", "+fma", "+f16c"} <= features:
+    is_able = target.is_arm or {"+avx2", "+fma", "+f16c"} <= features
+    if operands.hf32 or HIFLOAT8 in operands.stored or not is_able:
         return None
+    if operands.a.is_integer and target.is_arm:
+        return SignedQuadDot() if "+dotprod" in features else None
     if operands.a.is_integer:
         return (
             QuadDot() if ("+avx512vnni" if target.lanes == 16 else "+avxvnni") in features else None
