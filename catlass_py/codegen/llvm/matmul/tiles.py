@@ -67,7 +67,7 @@ class Tiling:
 
     @property
     def cols(self) -> int:
-        """Of a tile. Its sums take 24 of the 32 registers of AVX-512 or NEON, or 12 of AVX2's 16."""
+        """Of a tile. Its sums take 24 of 32 registers (AVX-512, NEON), or 12 of 16 (AVX2)."""
         return self.lanes * (4 if self.lanes == 16 else 2)
 
     @property
