@@ -21,7 +21,7 @@ from catlass_py.cli.options import (
 )
 from catlass_py.cli.shapes_table import Layer, Readers, read_shapes
 from catlass_py.cli.tables import read_number
-from catlass_py.device.arch import Arch, get_arch
+from catlass_py.device.arch import CHIPS, Arch, get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import as_format
 from catlass_py.errors import ArgumentError
@@ -73,6 +73,8 @@ def read_jobs(args: argparse.Namespace, own: OwnSchedulers) -> list[Job]:
     jobs = []
     for layer in _layers(args, own):
         options = {name: layer.options.get(name, value) for name, value in flags.items()}
+        if options["arch"] is CHIPS[flags["arch"].name]:
+            options["arch"] = flags["arch"]  # A row that names the calibrated chip means it.
         if "hf32" in layer.options:  # Only a profile says so.
             options["hf32"] = True
         usual = named.values() or built_in_schedulers(grouped=options["groups"] is not None)

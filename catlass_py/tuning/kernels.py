@@ -59,9 +59,10 @@ class Kernel:
             function = _EPILOGUES[one_of("epilogue", self.epilogue, _EPILOGUES)]
             out = options.pop("out_dtype", "float32")
             options["epilogue"] = lambda acc: function(acc).astype(out)
-        workload, (scheduler, *_) = prepare(self.scheduler, self.shape, options | dict(self.params))
+        options = dict(self.params) | options
+        workload, (scheduler, *_) = prepare(self.scheduler, self.shape, options)
         if self.scheduler is None:
-            scheduler = compare(None, self.shape, **options, **dict(self.params))[0].scheduler
+            scheduler = compare(None, self.shape, **options)[0].scheduler
         return demand_of(workload, scheduler)
 
     def as_record(self, time_us: float) -> dict[str, Any]:

@@ -62,14 +62,14 @@ def test_a_slower_chip_is_learnt_and_used(cli):
         "overwrite an input"
         in cli("compare --shape 8,8,8 --arch mine.json --json mine.json", 2).err
     )
-    cli("calibrate mine.json -o again.json")
-    assert get_arch("again.json") == mine
 
 
 def test_the_error_after_is_of_rows_that_the_fit_did_not_see(cli):
     noise = dict(zip(SHAPES[:4], [1.5, 1 / 1.5] * 2, strict=True))
     write_timings(lambda shape: noise[shape] * tuner_estimate(STOCK, shape), noise)
-    assert "keeps the built-in constants" in cli("calibrate r.csv --arch 910B3").out
+    printed = cli("calibrate r.csv --arch 910B3").out
+    assert "keeps the built-in constants" in printed
+    assert cli("calibrate calibration.json -o again.json").out.split("Wrote")[0] in printed
     assert tuner_estimate("calibration.json", UNSEEN[0]) == tuner_estimate(STOCK, UNSEEN[0])
 
 
@@ -174,3 +174,10 @@ def test_the_constants_reach_another_process():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         [far] = compare("swat", **call, arch=mine, executor=pool)
     assert far.breakdown["launch"] == 50
+
+
+def test_a_row_that_names_the_calibrated_chip_gets_its_constants(cli):
+    Path("mine.json").write_text(json.dumps(FIRST_FORMAT))
+    Path("t.csv").write_text("M,N,K,arch\n64,64,64,910B3\n64,64,64,910B4\n")
+    printed = cli("compare --shapes t.csv --arch mine.json --scheduler swat --json").out
+    assert [each["calibrated"] for each in json.loads(printed)] == [True, False]
