@@ -36,6 +36,11 @@ def far_apart(batches: Sequence[Item], threads: int) -> list[Item]:
     return [batch for first in range(share) for batch in batches[first::share]]
 
 
+def report_after(progress: Progress, before: int, total: int, done: int, _: int) -> None:
+    """With its first three arguments bound, the `Progress` of one stage among several."""
+    progress(before + done, total)
+
+
 def run_batches(
     batches: Sequence[Sequence[Item]],
     new_worker: Callable[[], AbstractContextManager[Callable[[Item], None]]],

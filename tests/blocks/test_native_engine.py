@@ -1,5 +1,6 @@
 """The generated matmul, on this CPU and with its features switched off."""
 
+import functools
 import re
 import tracemalloc
 
@@ -8,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from catlass_py import Gemm, fn
+from catlass_py import Gemm, GroupedGemm, fn
 from catlass_py.blocks.call.operands import as_matrix, product_of
 from catlass_py.blocks.fast.stack import Stack
 from catlass_py.codegen.loop import Load, Loop, Reduce, Store
+from catlass_py.device import ScaledTensor
 from catlass_py.device.arch import get_arch
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import BFLOAT16, FLOAT32, INT8, as_format
@@ -28,7 +30,7 @@ from catlass_py.blocks.fast.native import tasks  # noqa: E402
 from catlass_py.codegen.llvm import jit  # noqa: E402
 from catlass_py.codegen.llvm.matmul import call as matmul  # noqa: E402
 from catlass_py.codegen.llvm.matmul import dots, packing, product, tiles  # noqa: E402
-from catlass_py.codegen.llvm.matmul.reading import Reader  # noqa: E402
+from catlass_py.codegen.llvm.matmul.reading import MODERATE_SCALES, Reader  # noqa: E402
 
 DTYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "int8"]
 # Ragged in every axis; several blocks along K, thin and not; several tasks across and down.
@@ -66,12 +68,13 @@ def inside_nan(x):
 
 @pytest.mark.parametrize("is_reduced", [False, True])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_products_are_exact_in_both_layouts_of_b(dtype, is_reduced):
+def test_products_are_exact_in_both_layouts_of_each_operand(dtype, is_reduced):
     target = ("avxvnni" if dtype == "int8" else "avx2") if is_reduced else "llvm"
     for m, n, k in SHAPES:
         a, b = small(0, dtype, (m, k), (k, n))
         for right in (inside_nan(b), inside_nan(b.T).T):
             np.testing.assert_array_equal(multiply(inside_nan(a), right, target), exact(a, b))
+        np.testing.assert_array_equal(multiply(inside_nan(a.T).T, b, target), exact(a, b))
 
 
 def test_reversed_repeated_and_unaligned_rows():
@@ -127,6 +130,96 @@ def test_every_mx_code_meets_every_scale(format, target):
         np.testing.assert_array_equal(multiply(one, b, target), expected.T)
 
 
+@pytest.mark.parametrize("format", MX_FORMATS)
+@pytest.mark.parametrize("beyond", [(0, 0), (-1, 0), (0, 1)])
+def test_every_mx_code_meets_every_moderate_scale_and_the_next(format, beyond):
+    ends = np.add((MODERATE_SCALES.start, MODERATE_SCALES.stop), beyond)
+    grid = np.meshgrid(np.arange(2**format.bits), np.arange(*ends))
+    codes, scales = (x.reshape(-1, 1).astype(np.uint8) for x in grid)
+    every = MxTensor(codes, scales, format)
+    turned = MxTensor(codes.T.copy(), scales.T.copy(), format, axis=-2)
+    tiny = MxTensor(np.ones((1, 1), np.uint8), np.uint8([[MODERATE_SCALES.start]]), format)
+    with np.errstate(all="ignore"):
+        expected = every.dequantize() * tiny.dequantize()
+    np.testing.assert_array_equal(multiply(every, tiny.T), expected)
+    np.testing.assert_array_equal(multiply(tiny, turned), expected.T)
+
+
+@pytest.mark.parametrize("is_column_major", [False, True])
+def test_mx_operands_multiply_in_every_layout(is_column_major):
+    def laid_out(x):
+        order = "F" if is_column_major else "C"
+        return MxTensor(x.codes.copy(order), x.scales.copy(order), x.format, x.axis)
+
+    a, b = small(5, "float32", (70, 300), (300, 90))
+    a, b = quantize_mx(a, "e4m3"), quantize_mx(b, "e2m1", axis=-2)
+    got = Gemm(backend="llvm")(laid_out(a), laid_out(b))
+    np.testing.assert_array_equal(got, exact(a.dequantize(), b.dequantize()))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_a_split_k_is_exact_in_batches_groups_and_halves(dtype):
+    k = 33_001
+    a, b = small(6, dtype, (2, 9, k), (2, k, 20))
+    tiling = engine(Loop((), ()), a, b)._tiling
+    assert tasks.cut((2,), (9, 10, k), None, False, tiling, halves=2, cores=2).parts
+    expected = np.stack(list(map(exact, a, b))).astype(FLOAT32)
+
+    def difference(acc):
+        left, right = fn.split(fn.cast(acc, "float32"), 2)
+        return left - right
+
+    got = Gemm(difference, backend="llvm")(a, b)
+    np.testing.assert_array_equal(got, expected[..., :10] - expected[..., 10:])
+    got = GroupedGemm(backend="llvm")(a.reshape(18, k)[4:], b, groups=[5, 9])
+    np.testing.assert_array_equal(got, expected.reshape(18, 20)[4:])
+
+
+@pytest.mark.parametrize("depth", [128, 40_000])
+def test_a_split_k_takes_scales_after_the_cube(depth):
+    a, b = small(7, "int8", (9, 40_000), (40_000, 20))
+    scale = 2.0 ** np.random.default_rng(7).integers(2, size=(9, -(-40_000 // depth)))
+    scaled = ScaledTensor(a, scale.astype(FLOAT32), block=(1, depth))
+    expected = a * scale.repeat(depth, axis=1)[:, :40_000] @ b
+    np.testing.assert_array_equal(Gemm(backend="llvm")(scaled, b), expected)
+
+
+def test_a_split_k_depends_on_neither_threads_nor_cores_and_takes_little_memory(monkeypatch):
+    rng = np.random.default_rng(8)
+    a, b = (rng.standard_normal(shape, FLOAT32) for shape in [(48, 50_000), (50_000, 80)])
+    results = set()
+    for cores, threads in [(1, 1), (3, 2), (64, 1), (64, 5)]:
+        monkeypatch.setattr(native_engine, "usable_cores", lambda cores=cores: cores)
+        out = np.empty((48, 80), FLOAT32)
+        runner = engine(Loop((Load(FLOAT32, 0),), (Store(1, 0),)), a, b, threads=threads)
+        assert peak_of(functools.partial(runner.run, Stack(a, b, [out]), ())) < 2**20
+        results.add(out.tobytes())
+    assert len(results) == 1
+    np.testing.assert_allclose(out, a.astype(float) @ b, atol=1e-3)
+
+
+@pytest.mark.parametrize("backend", ["llvm", "numpy"])
+def test_column_reductions_over_many_groups_keep_no_row_for_each(backend):
+    count, n = 600, 4096
+    a, b = small(9, "float32", (2 * count, 2), (2, n))
+    a, weights, expected = a / 3, np.broadcast_to(b, (count, 2, n)), exact(a, b) / 3
+
+    def run(threads):
+        gemm = GroupedGemm(
+            lambda acc: (acc.sum(axis=0), acc.max(axis=0), acc.min(axis=1)),
+            backend=backend,
+            threads=threads,
+        )
+        return functools.partial(gemm, a, weights, groups=[2] * count)
+
+    total, top, least = first = run(1)()
+    np.testing.assert_allclose(total, expected.sum(axis=0), atol=1e-2)
+    np.testing.assert_allclose(top, expected.max(axis=0), atol=1e-5)
+    np.testing.assert_allclose(least, expected.min(axis=1), atol=1e-5)
+    assert [x.tobytes() for x in run(3)()] == [x.tobytes() for x in first]
+    assert peak_of(run(1)) < count * n * FLOAT32.itemsize / 2
+
+
 def test_reductions_do_not_depend_on_the_threads(monkeypatch):
     monkeypatch.setattr(native_engine, "usable_cores", lambda: 4)
     rng = np.random.default_rng(2)
@@ -152,7 +245,7 @@ def test_what_the_machine_code_cannot_reach_is_declined():
     swapped = a.astype(a.dtype.newbyteorder())
     assert runner.takes(Stack(a, b, [out]))
     for stack in [
-        Stack(a.T, b, [out]),
+        Stack(a[::-1, ::-1], b, [out]),
         Stack(a, b[::-1, ::-1], [out]),
         Stack(a, b, [out.T]),
         Stack(swapped, b, [out]),
@@ -172,19 +265,26 @@ def test_new_shapes_and_scalars_compile_nothing(monkeypatch):
         np.testing.assert_array_equal(gemm(a, b, alpha=k / 2), np.maximum(exact(a, b) * k / 2, 0))
 
 
+def peak_of(call):
+    call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_no_operand_and_no_accumulator_is_held_whole():
     a, b = np.zeros((2048, 1024), BFLOAT16), np.zeros((1024, 2048), BFLOAT16)
     top = np.full((2048, 1), -1, FLOAT32)
     runner = engine(Loop((Load(FLOAT32, 0),), (), (Reduce(1, 0, "max", 1),)), a, b, threads=1)
-    runner.run(Stack(a[:9], b, [top[:9]]), ())
-    tracemalloc.start()
-    try:
-        runner.run(Stack(a, b, [top]), ())
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    assert peak_of(lambda: runner.run(Stack(a, b, [top]), ())) < a.nbytes
     assert not top.any()
-    assert peak < a.nbytes
+
+
+def table_of(*waves):
+    return np.concatenate([run for wave in waves for (run,) in wave])
 
 
 EXTENTS = st.integers(0, 13).flatmap(lambda power: st.integers(2**power, 2 ** (power + 1)))
@@ -196,7 +296,7 @@ TILINGS = st.builds(
 @given(st.tuples(EXTENTS, EXTENTS, EXTENTS), st.booleans(), st.integers(1, 2), TILINGS, EXTENTS)
 def test_tasks_cover_the_problem_and_fit_the_buffers(shape, transposed, halves, tiling, cores):
     cut = tasks.cut((), shape, None, transposed, tiling, halves=halves, cores=cores % 97 + 1)
-    rows, cols, _, _, row, col = np.concatenate([run for (run,) in cut.runs]).T
+    rows, cols, *_, row, col = table_of(*cut.waves).T
     assert rows.max() <= cut.blocking.rows
     assert cols.max() <= cut.blocking.cols
     assert cut.blocking.depth <= tiles.MOST_CELLS * tiling.dot.group
@@ -248,8 +348,10 @@ def test_blas_keeps_large_float_products_on_arm_until_told_otherwise(monkeypatch
 @pytest.mark.parametrize("shape", [(2000, 512, 2**21), (16, 2048, 2**22), (1000, 3, 2**22)])
 def test_a_deep_k_gets_small_tasks_so_that_an_interrupt_is_seen(shape):
     cut = tasks.cut((), shape, None, False, tiles.Tiling(dots.FloatDot(), 16), halves=1, cores=1)
-    assert sum(run[:, 0] @ run[:, 1] for (run,) in cut.runs) == shape[0] * shape[1]
-    assert max(run[:, 0] @ run[:, 1] for (run,) in cut.runs) * shape[2] <= 2**34
+    runs = [run.T[:4] for wave in (cut.parts, *cut.waves) for (run,) in wave]
+    work = [(rows * cols) @ (stop - start) for rows, cols, start, stop in runs]
+    assert sum(work) == np.prod(shape)
+    assert max(work) <= 2**34
 
 
 @pytest.mark.parametrize("target", ["llvm", "avx2"])

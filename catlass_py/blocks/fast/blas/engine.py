@@ -27,7 +27,7 @@ from catlass_py.host.blas_threads import SingleThreadedBlas
 from catlass_py.host.in_order import InOrder
 from catlass_py.host.widening import Widener, is_column_major
 from catlass_py.host.work import shares, work_of
-from catlass_py.host.workers import Progress, run_batches, usable_cores
+from catlass_py.host.workers import Progress, report_after, run_batches, usable_cores
 
 # Elements of a resident operand that each thread converts for itself, rather than all together:
 # when several threads work on the segment, and when one does.
@@ -101,7 +101,7 @@ class FastEngine:
         done = 0
         for phase in phases:
             batches = self._batches(phase, done, threads)
-            report = progress and functools.partial(_report, progress, done, total)
+            report = progress and functools.partial(report_after, progress, done, total)
             run_batches(batches, new_worker, threads, report)
             done += sum(map(len, batches))
             del batches  # Frees the shared operand before the next is converted.
@@ -226,10 +226,6 @@ class FastEngine:
             partials.append(functools.partial(_fold, op, arrays[slot], partial))
             arrays[slot] = partial
         return partials
-
-
-def _report(progress: Progress, before: int, total: int, done: int, _: int) -> None:
-    progress(before + done, total)
 
 
 def _fold(op: str, running: Array, partial: Array) -> None:

@@ -6,8 +6,10 @@ It needs llvmlite. Calls that it does not take go to `FastEngine`, which multipl
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
 from catlass_py._support.cache import BoundedCache
@@ -15,6 +17,7 @@ from catlass_py._support.integers import ceil_div
 from catlass_py.blocks.fast.native import handover, tasks
 from catlass_py.blocks.fast.native.operands import (
     Operand,
+    axis_of_a,
     dense_axis,
     for_each_part,
     is_dense,
@@ -27,13 +30,13 @@ from catlass_py.codegen.llvm.jit import Target, host
 from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 from catlass_py.codegen.llvm.matmul.call import Layout, Matmul, tiling_for
 from catlass_py.codegen.llvm.matmul.packing import Packer
-from catlass_py.codegen.loop import Loop
+from catlass_py.codegen.loop import Loop, Reduce
 from catlass_py.device import reductions
 from catlass_py.device.cube import INT32_DEPTH, Operands
-from catlass_py.device.formats import Array
+from catlass_py.device.formats import Array, Number
 from catlass_py.device.matrices import Matrix
 from catlass_py.host.work import shares
-from catlass_py.host.workers import Progress, run_batches, usable_cores
+from catlass_py.host.workers import Progress, report_after, run_batches, usable_cores
 
 _LAYOUTS_KEPT = 32
 _NARROW = 8  # With fewer rows or columns most of a tile is padding, so BLAS is quicker on float32.
@@ -77,7 +80,7 @@ class NativeEngine:
         depth = self._operands.scale_depth
         if depth and depth < k and not tasks.fits_a_block(depth, self._tiling):
             return False
-        return dense_axis(a, -1) == -1 and self._axis_of(b) is not None
+        return axis_of_a(a) is not None and self._axis_of(b) is not None
 
     def run(
         self, stack: Stack, parameters: Sequence[np.generic], progress: Progress | None = None
@@ -95,43 +98,66 @@ class NativeEngine:
             b.steps,
             *forms,
         )
-        matmul, (_, runs, counts, work) = self._prepared.get(
-            key, lambda: self._prepare(stack, a, b)
-        )
+        matmul, cut = self._prepared.get(key, lambda: self._prepare(stack, a, b))
         folds = [(fold, fold.slot - self._halves) for fold in self._loop.reductions]
         for fold, place in folds:
             # A result of its own for each task along the reduced axis, so that no threads race.
-            identity = reductions.identity(fold.op, self._loop.values[fold.value].dtype)
-            shape = counts[fold.axis], *tensors[place].shape
-            tensors[place] = np.full(shape, identity, tensors[place].dtype)
+            shape = cut.counts[fold.axis], *tensors[place].shape
+            tensors[place] = np.full(shape, self._identity(fold), tensors[place].dtype)
         of_a, of_b, slots = ([x.ctypes.data for x in each] for each in (a.parts, b.parts, tensors))
-        inputs, threads = for_each_part(of_a) + for_each_part(of_b), shares(work, self._threads)
+        inputs, threads = for_each_part(of_a) + for_each_part(of_b), shares(cut.work, self._threads)
+        sums = matmul.new_sums(*cut.places) if cut.parts else None
+        addresses, done, total = inputs + slots, 0, len(cut.parts) + sum(map(len, cut.waves))
 
-        def start(addresses: Sequence[int]) -> None:
-            places = addresses[: len(inputs)], addresses[len(inputs) :], parameters
+        def start(runs: tasks.Runs, report: Progress | None, addresses: Sequence[int]) -> None:
+            places = addresses[: len(inputs)], addresses[len(inputs) :], parameters, sums
             run_batches(
-                runs, lambda: contextlib.nullcontext(matmul.worker(*places)), threads, progress
+                runs, lambda: contextlib.nullcontext(matmul.worker(*places)), threads, report
             )
 
-        start(addresses := inputs + slots)
-        for fold, place in folds:
+        def work_through(runs: tasks.Runs) -> None:
+            nonlocal done
+            start(
+                runs, progress and functools.partial(report_after, progress, done, total), addresses
+            )
+            done += len(runs)
+
+        if sums is not None:
+            work_through(cut.parts)
             with np.errstate(all="ignore"):
-                total = reductions.reduce(fold.op, tensors[place], 0)[0]
-                reductions.accumulate(fold.op, stack.tensors[place], total)
-        return None if folds else Launch(addresses, start)
+                sums[0] = sums.sum(axis=0, dtype=sums.dtype)
+        for wave in cut.waves:
+            work_through(wave)
+            for fold, place in folds:
+                if done == total or fold.axis == 0:
+                    with np.errstate(all="ignore"):
+                        folded = reductions.reduce(fold.op, tensors[place], 0)[0]
+                        reductions.accumulate(fold.op, stack.tensors[place], folded)
+                    tensors[place].fill(self._identity(fold))
+        # The values of MX scales choose the machine code.
+        if folds or cut.parts or self._operands.mx:
+            return None
+        return Launch(addresses, functools.partial(start, cut.waves[0], progress))
+
+    def _identity(self, fold: Reduce) -> Number:
+        return reductions.identity(fold.op, self._loop.values[fold.value].dtype)
 
     def _axis_of(self, b: Matrix) -> int | None:
         return dense_axis(b, -2, b.shape[-1] // 2 if self._halves > 1 else 0)
 
     def _read(self, stack: Stack) -> tuple[Operand, Operand]:
         (of_a, of_b), depth = self._operands.stored, self._operands.scale_depth
-        runs, axis = ceil_div(stack.a.shape[-1], depth) if depth else 0, self._axis_of(stack.b)
-        assert axis is not None
-        return operand_of(stack.a, of_a, -1, -1, runs), operand_of(stack.b, of_b, -2, axis, runs)
+        runs = ceil_div(stack.a.shape[-1], depth) if depth else 0
+        left, right = axis_of_a(stack.a), self._axis_of(stack.b)
+        assert left is not None
+        assert right is not None
+        return operand_of(stack.a, of_a, -1, left, runs), operand_of(stack.b, of_b, -2, right, runs)
 
     def _prepare(self, stack: Stack, a: Operand, b: Operand) -> tuple[Matmul, tasks.Tasks]:
         _, _, tensors, batch, groups = stack
         tiling, epilogue = self._tiling, compile_loop(self._loop, "llvm")
+        if a.reader.is_moderate and b.reader.is_moderate:
+            tiling = tiling_for(attrs.evolve(self._operands, mx=False), self._target)
         assert tiling is not None
         assert isinstance(epilogue, LlvmKernel)
         _, n, k = shape = self._shape(stack)
@@ -145,6 +171,7 @@ class NativeEngine:
             halves=self._halves,
             cores=self._cores,
             scale_depth=depth,
+            folds_down=any(fold.axis == 0 for fold in self._loop.reductions),
         )
         rank = 2 + (len(batch) if groups is None else 1)
         of_tensors = [_strides(tensor, rank) for tensor in tensors]

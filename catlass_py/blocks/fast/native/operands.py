@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from catlass_py.codegen.llvm.matmul.reading import Reader
+from catlass_py.codegen.llvm.matmul.reading import MODERATE_SCALES, Reader
 from catlass_py.codegen.llvm.matmul.tiles import TILE_ROWS
 from catlass_py.device.casts import cast
 from catlass_py.device.cube import MX_BLOCK
@@ -61,12 +61,20 @@ def dense_axis(matrix: Matrix, k_axis: int, second_half: int = 0) -> int | None:
     return None if matrix.origin[k_axis] or is_awkward else found
 
 
+def axis_of_a(a: Matrix) -> int | None:
+    """As `dense_axis`. A task's first row need not begin a byte or a strip of a packed matrix."""
+    axis, values = dense_axis(a, -1), a.values if isinstance(a, ScaledView) else a
+    return None if axis == -2 and isinstance(values, PackedView) else axis
+
+
 def operand_of(matrix: Matrix, format: Format, k_axis: int, axis: int, runs: int) -> Operand:
     """`axis` is the dense one. After the cube, each of so many `runs` of K has a scale."""
     across, reader = -3 - axis, Reader(format, axis == k_axis)
     if isinstance(matrix, MxTensor):
         steps = matrix.codes.strides[across], 0, matrix.scales.strides[across]
-        reader = reader._replace(scale=E8M0, scale_depth=MX_BLOCK)
+        extremes = matrix.scales.min(), matrix.scales.max()
+        is_moderate = all(int(code) in MODERATE_SCALES for code in extremes)
+        reader = reader._replace(scale=E8M0, scale_depth=MX_BLOCK, is_moderate=is_moderate)
         return Operand(reader, (matrix.codes, matrix.scales), steps)
     values, pitch = matrix.values if isinstance(matrix, ScaledView) else matrix, 0
     if isinstance(values, PackedView):

@@ -1,46 +1,60 @@
 """Cutting a call into the tasks of a generated matmul, and those into the runs that threads take.
 
 A task packs one block of B after another into a core's second-level cache, and multiplies all of
-its rows of A by each.
+its rows of A by each. Where the result is small and K is deep, tasks share K: each sums a *part*,
+and a last one takes their total through the final block and the epilogue.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_down, round_up
 from catlass_py.codegen.llvm.matmul.call import Blocking
+from catlass_py.codegen.llvm.matmul.product import Task
 from catlass_py.codegen.llvm.matmul.tiles import MOST_CELLS, MOST_RUNS, TILE_ROWS, Tiling
 from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.formats import Array
 from catlass_py.host.work import shares, work_of
 from catlass_py.host.workers import far_apart
 
+Runs: TypeAlias = list[list[Array]]
+"""Rows of a table of tasks, as batches of one."""
 _BLOCK_CELLS_A_LANE = 8 * 1024  # CPUs with wider vectors also have larger caches.
 _USUAL_CELLS_A_LANE = 16  # Along K.
 _THIN = 48  # With so few rows, the time goes into reading B, which is quickest in long runs.
 _THIN_CELLS = 32
+_THIN_BLOCK = 8 * 1024  # Cells.
 _WIDEST = 2048
 _TALLEST = 1026  # Rows, in whole strips. Their sums wait in cache between blocks.
 _RUNS_A_CORE = 8
 _SHORTEST_RUN = 4 * 1024 * 1024  # Multiply-adds of cells.
 _LONGEST_RUN = 1024 * 1024 * 1024  # Likewise: Ctrl-C waits for a run.
-_LONGEST_TASK = 16 * _LONGEST_RUN  # A run holds at least one task, which spans all of K.
+_LONGEST_TASK = 16 * _LONGEST_RUN  # A run holds at least one task.
+_SHALLOWEST_PART = 4096  # Cells.
+_MOST_PARTS = 64
+_MOST_SHARED_SUMS = 512 * 1024  # Of all parts together.
+_MOST_FOLDED = 256 * 1024  # Partial results of a reduction down the rows, in one wave.
 
 
 class Tasks(NamedTuple):
     """A task's coordinates are its item's, its number down and across, its row and its column."""
 
     blocking: Blocking
-    runs: list[list[Array]]
-    """Rows of the table of tasks, as batches of one."""
+    waves: list[Runs]
+    """Each begins when the one before has ended, and uses the same numbers down again."""
     counts: tuple[int, int]
     """How many numbers there are down and across."""
     work: int
+    parts: Runs
+    """If K is split, the tasks that come before the waves."""
+    places: tuple[int, int]
+    """Of their sums: the parts, and the tasks of each. The waves find the totals in the first."""
 
 
 def cut(
@@ -53,27 +67,56 @@ def cut(
     halves: int,
     cores: int,
     scale_depth: int | None = None,
+    folds_down: bool = False,
 ) -> Tasks:
     """Tasks for `cores` threads. A group is an item whose rows follow those of the one before."""
     m, n, k = shape
-    heights = [m] if groups is None else groups
-    cells, items = ceil_div(k, tiling.dot.group), math.prod(batch)
+    heights, group = [m] if groups is None else groups, tiling.dot.group
+    cells, items = ceil_div(k, group), math.prod(batch)
     work = items * sum(work_of(rows, n * halves, cells) for rows in heights if rows)
-    cores = shares(work, cores)
-    sharing = ceil_div(cores, items * sum(map(bool, heights)))
-    run = scale_depth // tiling.dot.group if scale_depth and scale_depth < k else None
-    blocking = _blocking((max(heights), n, cells), halves, b_is_transposed, tiling, sharing, run)
+    cores, products = shares(work, cores), items * sum(map(bool, heights))
+    area = products * round_up(max(heights), TILE_ROWS) * round_up(n, tiling.cols) * halves
+    parts = _parts(area, cells)
+    run = scale_depth // group if scale_depth and scale_depth < k else None
+    sharing = ceil_div(cores, products * parts)
+    blocking = _blocking(
+        (max(heights), n, cells), halves, b_is_transposed, tiling, sharing, run, parts
+    )
     down = _spans(heights, blocking.rows, TILE_ROWS)
     across = _spans([n], blocking.cols, tiling.cols)
     *item, above, left = np.indices((*batch, len(down), len(across))).reshape(len(batch) + 2, -1)
-    (group, row, rows), (_, col, cols) = down[above].T, across[left].T
-    item = item if groups is None else [group]
-    table = np.stack([rows, cols, *item, above, left, row, col], axis=1, dtype=np.int64)
-    length = min(max(work // (cores * _RUNS_A_CORE), _SHORTEST_RUN), _LONGEST_RUN)
-    costs = work_of(rows, cols * halves, cells)
-    ends = np.flatnonzero(np.diff((np.cumsum(costs) - costs // 2) // length)) + 1
-    runs = [[run] for run in np.split(np.ascontiguousarray(table), ends)]
-    return Tasks(blocking, far_apart(runs, cores), (len(down), len(across)), work)
+    (owner, row, rows), (_, col, cols) = down[above].T, across[left].T
+    numbers = max(_MOST_FOLDED // (items * n), cores * _RUNS_A_CORE) if folds_down else len(down)
+    corner = *(item if groups is None else [owner]), above % numbers, left, row, col
+
+    def table_of(start: int, stop: int, place: Array | int) -> Array:
+        words = np.broadcast_arrays(*Task(rows, cols, start, stop, place), *corner)
+        return np.stack(words, axis=1, dtype=np.int64)
+
+    def runs_of(table: Array) -> Runs:
+        task = Task(*table.T[: len(Task._fields)])
+        costs = work_of(task.rows, task.cols * halves, ceil_div(task.stop - task.start, group))
+        length = min(max(int(np.sum(costs)) // (cores * _RUNS_A_CORE), _SHORTEST_RUN), _LONGEST_RUN)
+        ends = np.flatnonzero(np.diff((np.cumsum(costs) - costs // 2) // length)) + 1
+        return far_apart([[run] for run in np.split(table, ends)], cores)
+
+    shared, table = [], table_of(0, k, 0)
+    if parts > 1:
+        blocks, places = (k - 1) // blocking.depth, np.arange(len(table))
+        bounds = [blocks * part // parts * blocking.depth for part in range(parts + 1)]
+        spans = enumerate(itertools.pairwise(bounds))
+        shared = runs_of(np.vstack([table_of(*ks, at * len(table) + places) for at, ks in spans]))
+        table = table_of(bounds[-1], k, places)
+    order = np.argsort(above // numbers, kind="stable")
+    waves = np.split(table[order], np.flatnonzero(np.diff(above[order] // numbers)) + 1)
+    counts = min(numbers, len(down)), len(across)
+    return Tasks(blocking, list(map(runs_of, waves)), counts, work, shared, (parts, len(table)))
+
+
+def _parts(area: int, cells: int) -> int:
+    """A power of two, which most counts of cores divide. It follows from the shape alone."""
+    most = min(cells // _SHALLOWEST_PART, _MOST_SHARED_SUMS // area, _MOST_PARTS)
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def fits_a_block(scale_depth: int, tiling: Tiling) -> bool:
@@ -88,6 +131,7 @@ def _blocking(
     tiling: Tiling,
     cores: int,
     run: int | None,
+    parts: int,
 ) -> Blocking:
     """For an item whose K is counted in cells, and that `cores` threads share.
 
@@ -96,7 +140,8 @@ def _blocking(
     m, n, k = shape
     deepest = _USUAL_CELLS_A_LANE * tiling.lanes
     if m <= _THIN:
-        deepest = MOST_CELLS if b_is_transposed else _THIN_CELLS
+        in_whole_rows = round_down(_THIN_BLOCK // (n * halves), _THIN_CELLS)
+        deepest = MOST_CELLS if b_is_transposed else min(max(in_whole_rows, _THIN_CELLS), deepest)
     multiple = MX_BLOCK
     if run:
         multiple = math.lcm(run, MX_BLOCK)
@@ -106,7 +151,7 @@ def _blocking(
     across = ceil_div(n, max(widest, tiling.cols))
     down = ceil_div(m, _TALLEST)
     rows, cols = ceil_div(m, down), ceil_div(n, across)
-    while work_of(rows, cols * halves, k) > _LONGEST_TASK:
+    while work_of(rows, cols * halves, ceil_div(k, parts)) > _LONGEST_TASK:
         if rows > (cols if cols > tiling.cols else TILE_ROWS):
             rows, down = ceil_div(rows, 2), down * 2
         elif cols > tiling.cols:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import math
 import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_up
 from catlass_py.codegen.llvm.ir.scalars import WORD_BYTES
+from catlass_py.codegen.llvm.ir.vectors import FLOAT
 from catlass_py.codegen.llvm.jit import MachineCode, Target
 from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, dot_for
@@ -25,7 +27,7 @@ from catlass_py.codegen.llvm.matmul.product import (
 )
 from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, TILE_ROWS, Scales, Tiling
 from catlass_py.device.cube import Operands
-from catlass_py.device.formats import Array
+from catlass_py.device.formats import FLOAT32, INT32, Array
 
 # ctypes lets go of the GIL for the call.
 _PRODUCT = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
@@ -83,7 +85,10 @@ class Matmul:
         self._function = _PRODUCT(self._code.address)
         tiling, halves, rank = a.tiling, layout.halves, len(layout.operands[0])
         half = round_up(layout.blocking.cols, tiling.cols) * CELL_BYTES
-        sizes = _scratch_sizes(tiling, layout, epilogue, halves * half)
+        self._sum_shape = round_up(layout.blocking.rows, TILE_ROWS), halves * half // CELL_BYTES
+        is_float = scales is Scales.BLOCKS or tiling.dot.sum_kind == FLOAT
+        self._sum_type = FLOAT32 if is_float else INT32
+        sizes = _scratch_sizes(a, layout, epilogue, halves * half)
         *starts, self._scratch_bytes = itertools.accumulate(
             (round_up(size, CACHE_LINE) for size in sizes), initial=0
         )
@@ -91,7 +96,7 @@ class Matmul:
         self._accumulators = [self._offsets.result + each * half for each in range(halves)]
         result_stride = halves * half + CACHE_LINE
         by_position = [*[[0] * rank] * halves, *layout.tensors]
-        strides = list(layout.operands)
+        strides = [[0] * rank, *layout.operands]
         self._places: list[int] = []
         for slot in epilogue.slots:
             strides.append(by_position[slot.position])
@@ -103,6 +108,7 @@ class Matmul:
             layout.blocking.depth,
             layout.scale_depth or layout.k,
             *layout.steps,
+            math.prod(self._sum_shape) * CELL_BYTES,
             half,
             result_stride,
             epilogue.address,
@@ -111,8 +117,16 @@ class Matmul:
         )
         self._setting = _words([*setting, *self._offsets, *itertools.chain(*strides)])
 
+    def new_sums(self, *places: int) -> Array:
+        """Zeros, in which tasks that share K leave their sums."""
+        return np.zeros((*places, *self._sum_shape), self._sum_type)
+
     def worker(
-        self, operands: Sequence[int], tensors: Sequence[int], parameters: Sequence[np.generic]
+        self,
+        operands: Sequence[int],
+        tensors: Sequence[int],
+        parameters: Sequence[np.generic],
+        sums: Array | None,
     ) -> Callable[[Array], None]:
         """A function, with memory of its own, that runs rows of tasks on these addresses."""
         memory = np.empty(self._scratch_bytes + CACHE_LINE, np.uint8)
@@ -120,7 +134,12 @@ class Matmul:
         table = self._epilogue.table(self._places, parameters)
         ctypes.memmove(scratch + self._offsets.table, table, len(table))
         by_position = [*(scratch + offset for offset in self._accumulators), *tensors]
-        addresses = [*operands, *(by_position[slot.position] for slot in self._epilogue.slots)]
+        waiting = scratch + self._offsets.sums if sums is None else sums.ctypes.data
+        addresses = [
+            waiting,
+            *operands,
+            *(by_position[slot.position] for slot in self._epilogue.slots),
+        ]
         return functools.partial(self._run, _words(addresses), memory, scratch)
 
     def _run(self, addresses: bytes, memory: Array, scratch: int, tasks: Array) -> None:
@@ -128,18 +147,16 @@ class Matmul:
         self._function(self._setting, addresses, scratch, tasks.ctypes.data, len(tasks))
 
 
-def _scratch_sizes(
-    tiling: Tiling, layout: Layout, epilogue: LlvmKernel, row_bytes: int
-) -> Scratch[int]:
-    rows, _, depth = layout.blocking
+def _scratch_sizes(a: Packer, layout: Layout, epilogue: LlvmKernel, row_bytes: int) -> Scratch[int]:
+    (rows, _, depth), tiling = layout.blocking, a.tiling
     return Scratch(
-        corners=(len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
+        corners=(1 + len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
         table=epilogue.table_bytes,
         zeros=tiling.sum_bytes,
-        strip=max(TILE_ROWS, tiling.lanes) * PITCH,
+        strip=max(a.panel_rows, tiling.lanes) * PITCH,
         result=TILE_ROWS * (row_bytes + CACHE_LINE),
         block=round_up(ceil_div(depth, tiling.dot.group), tiling.lanes) * row_bytes,
-        partial=round_up(rows, TILE_ROWS) * row_bytes
+        sums=round_up(rows, TILE_ROWS) * row_bytes
         if min(depth, layout.scale_depth or depth) < layout.k
         else 0,
     )

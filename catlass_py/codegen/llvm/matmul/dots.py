@@ -127,7 +127,7 @@ def dot_for(operands: Operands, target: Target) -> FloatDot | None:
             QuadDot() if ("+avx512vnni" if target.lanes == 16 else "+avxvnni") in features else None
         )
     # A scale can take an MX element below the range of bfloat16.
-    fits_pairs = operands.a.dtype == BFLOAT16 or (operands.a.bits == 8 and not operands.mx)
+    fits_pairs = operands.a.dtype == BFLOAT16 or (operands.a.bits <= 8 and not operands.mx)
     # Only on AMD's cores is the instruction known to be quicker than float32.
     has_pairs = "+avx512bf16" in features and target.cpu.startswith("znver")
     return PairDot() if fits_pairs and has_pairs else FloatDot()

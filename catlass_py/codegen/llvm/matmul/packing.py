@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 
 import attrs
 
 from catlass_py.codegen.llvm.ir.scalars import Int, counting
 from catlass_py.codegen.llvm.ir.vectors import I32, Code, Vec
-from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES
+from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot
 from catlass_py.codegen.llvm.matmul.reading import Reader, Source
-from catlass_py.codegen.llvm.matmul.tiles import PITCH, Tiling
+from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
 
 
 @attrs.frozen
@@ -23,9 +24,47 @@ class Packer:
 
     def _elements(self, code: Code, source: Source, left: Int) -> Vec:
         """A vector along the dense axis, as parts of cells. Past `left` it is zero."""
+        if isinstance(self.tiling.dot, PairDot) and self.reader.is_small_float:
+            return self.reader.look_up(code, source, left)
         return self.tiling.dot.element(*self.reader.read(code, source, left))
 
-    def strip(self, height: int, source: Source, lines: Int, depth: Int, strip: Int) -> None:
+    def _cells(self, code: Code, source: Source, lines: Int, depth: Int) -> Vec:
+        """A cell for each of some `lines` that lie side by side, and have `depth` of K left."""
+        group, parts = self.tiling.dot.group, []
+        for part in range(group):
+            left = (depth > part).choose(lines, 0)
+            x = self._elements(code, source._replace(k=source.k + part), left)
+            parts.append(x.to("zext", I32) << 32 // group * part)
+        return functools.reduce(operator.or_, parts)
+
+    @property
+    def panel_rows(self) -> int:
+        """The rows of A that are packed at once: whole strips, and if need be whole vectors."""
+        return TILE_ROWS if self.reader.runs_along_k else math.lcm(TILE_ROWS, self.tiling.lanes)
+
+    def panel(self, source: Source, lines: Int, depth: Int, strips: Int) -> None:
+        if self.reader.runs_along_k:
+            self._strip(TILE_ROWS, source, lines, depth, strips)
+        else:
+            self._transposed_panel(source, lines, depth, strips)
+
+    def _transposed_panel(self, source: Source, lines: Int, depth: Int, strips: Int) -> None:
+        """Square by square, each of which is first gathered where it will lie."""
+        code, group = strips.code, self.tiling.dot.group
+        height = (lines.ceil_div(TILE_ROWS) * TILE_ROWS).at_most(self.panel_rows)
+        with (
+            counting(code, depth.ceil_div(group), code.lanes) as first,
+            counting(code, height, code.lanes) as top,
+        ):
+            corner = strips + top * PITCH + first * CELL_BYTES
+            with counting(code, code.lanes) as within:
+                k = (first + within) * group
+                cells = self._cells(code, source.moved(top, k), lines - top, depth - k)
+                (corner + within * PITCH).store(cells)
+            for row, x in enumerate(_transposed(corner)):
+                (corner + row * PITCH).store(x)
+
+    def _strip(self, height: int, source: Source, lines: Int, depth: Int, strip: Int) -> None:
         """Fill `height` rows of `strip` from `lines` that run along K."""
         code, group = strip.code, self.tiling.dot.group
         wide = code.with_lanes(code.lanes * group)
@@ -51,14 +90,10 @@ class Packer:
             counting(code, cols, tiling.cols) as col,
             counting(code, code.lanes) as within,
         ):
-            cell, parts = first + within, []
-            for part in range(group):
-                k = cell * group + part
-                left = (k < depth).choose(cols - col, 0)
-                x = self._elements(wide, source.moved(col, k), left)
-                parts.append(x.to("zext", I32) << 32 // group * part)
-            packed = tiling.dot.of_b(functools.reduce(operator.or_, parts))
-            tiling.in_block(block, cells, cell, col).store(packed)
+            cell = first + within
+            k = cell * group
+            packed = self._cells(wide, source.moved(col, k), cols - col, depth - k)
+            tiling.in_block(block, cells, cell, col).store(tiling.dot.of_b(packed))
 
     def _transposed_block(
         self, source: Source, cols: Int, depth: Int, block: Int, strip: Int
@@ -67,16 +102,19 @@ class Packer:
         code, tiling = block.code, self.tiling
         cells = depth.ceil_div(tiling.dot.group)
         with counting(code, cols.ceil_div(tiling.cols) * tiling.cols, code.lanes) as col:
-            self.strip(code.lanes, source.moved(col), cols - col, depth, strip)
+            self._strip(code.lanes, source.moved(col), cols - col, depth, strip)
             with counting(code, cells, code.lanes) as cell:
                 corner, target = strip + cell * CELL_BYTES, tiling.in_block(block, cells, cell, col)
-                square = [(corner + row * PITCH).load(I32) for row in range(code.lanes)]
-                for row, x in enumerate(_transposed(square)):
+                for row, x in enumerate(_transposed(corner)):
                     (target + row * tiling.cols * CELL_BYTES).store(tiling.dot.of_b(x))
 
 
-def _transposed(rows: list[Vec]) -> list[Vec]:
-    """Interleaves the upper rows with the lower ones, once for each bit of a lane's number."""
+def _transposed(corner: Int) -> list[Vec]:
+    """The columns of a square of cells in a strip.
+
+    It interleaves the upper rows with the lower ones, once for each bit of a lane's number.
+    """
+    rows = [(corner + row * PITCH).load(I32) for row in range(corner.code.lanes)]
     count, half = len(rows), len(rows) // 2
     orders = [[at + lane // 2 + lane % 2 * count for lane in range(count)] for at in (0, half)]
     for _ in range(count.bit_length() - 1):

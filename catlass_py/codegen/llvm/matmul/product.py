@@ -1,9 +1,9 @@
 """A blocked matmul that calls an epilogue's loop on each finished strip, as an LLVM module.
 
-The entry point works through *tasks*. A task is a row of words: its rows, its columns (of each
-half), and the coordinates of its corner, which end with its row and its column. Each array has an
-address, and a stride for each coordinate. The arrays are A and B, each followed by its scales
-and its offsets, and then the slots of the epilogue. Rows and columns move only in the slots.
+The entry point works through *tasks*. A task is a row of words: a `Task`, and the coordinates of
+its corner, which end with its row and its column. Each array has an address, and a stride for each
+coordinate. The arrays are the sums that wait between blocks, then A and B, each followed by its
+scales and its offsets, and then the slots of the epilogue. Rows and columns move only in the slots.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ from catlass_py.device.formats import BFLOAT16
 
 ENTRY_POINT = "product"
 Word = TypeVar("Word")
-_A, _B, _FIRST_SLOT = 0, 3, 6
+_SUMS, _A, _B, _FIRST_SLOT = 0, 1, 4, 7
 _SHORTEST_RUN = 8  # Cells of int8 in the shortest block that shares a scale.
 
 
@@ -64,6 +64,8 @@ class Setting(NamedTuple, Generic[Word]):
     b_stride: Word
     b_pitch: Word
     b_scale_stride: Word
+    sum_bytes: Word
+    """Of a task's sums over the blocks so far, which lie tile after tile."""
     result_half: Word
     result_stride: Word
     sweep: Word
@@ -71,6 +73,19 @@ class Setting(NamedTuple, Generic[Word]):
     rank: Word
     """The number of coordinates."""
     array_count: Word
+
+
+class Task(NamedTuple, Generic[Word]):
+    """The first words of a task. It runs the epilogue if it reaches the end of K."""
+
+    rows: Word
+    cols: Word
+    """Of each half."""
+    start: Word
+    """Along K. Unless that is zero, the task adds to the sums that it finds."""
+    stop: Word
+    place: Word
+    """The number of its sums among those that wait between blocks."""
 
 
 class Scratch(NamedTuple, Generic[Word]):
@@ -86,8 +101,8 @@ class Scratch(NamedTuple, Generic[Word]):
     result: Word
     """A strip of the accumulator, with the halves of a row side by side."""
     block: Word
-    partial: Word
-    """The task's sums over the blocks so far, tile after tile."""
+    sums: Word
+    """Unless K is split, when they are the caller's."""
 
 
 class _Call(NamedTuple):
@@ -105,7 +120,7 @@ def write_module(a: Packer, b: Packer, scales: Scales) -> str:
         shared = _Call(setting, scratch, addresses, words + next(numbers) * WORD_BYTES)
         with counting(code, a.tiling.sum_bytes, code.lanes * CELL_BYTES) as at:
             (scratch.zeros + at).store(code.constant(I32, 0))
-        size = (setting.rank + 2) * WORD_BYTES
+        size = (setting.rank + len(Task._fields)) * WORD_BYTES
         with counting(code, count) as number:
             following = (number + 1).at_most(count - 1)
             places = tasks + number * size, tasks + following * size
@@ -130,12 +145,13 @@ class _Block(NamedTuple):
 
 
 class _Place(NamedTuple):
-    """A tile of a task: its corner, the columns that remain, its part of B, and where sums go."""
+    """A tile of a task: its corner, the columns that remain, its operands, and where sums go."""
 
     row: Int
     col: Int
     cols: Int
     tile: Int
+    strip: Int
     partial: Int
     result: Int
 
@@ -147,20 +163,25 @@ class _TaskWriter:
         self._a, self._b, self._tiling, self._scales = a, b, a.tiling, scales
         self._setting, self._scratch, self._addresses, self._strides = shared
         self._task, self._following, self._code = task, following, task.code
-        self._rows, self._cols = task.word(0), task.word(1)
+        self._own = _task_at(task)
+        self._rows, self._cols = self._own.rows, self._own.cols
         self._tiles = self._cols.ceil_div(self._tiling.cols)
         multiplied = a.reader.widen or a.reader.format
         self._fears_tiny = isinstance(self._tiling.dot, PairDot) and multiplied.dtype == BFLOAT16
 
     def write(self) -> None:
         code, setting, tiling = self._code, self._setting, self._tiling
-        for_next_task = self._b.reader.address(self._enter(self._following)[1])
+        next_b = self._enter(self._following)[1].moved(k=_task_at(self._following).start)
+        for_next_task = self._b.reader.address(next_b)
         self._sources = _, b = self._enter(self._task)
-        with counting(code, setting.k, setting.block_depth) as start:
-            depth = (setting.k - start).at_most(setting.block_depth)
+        own = self._own
+        self._sums = self._scratch.corners.word(_SUMS) + own.place * setting.sum_bytes
+        with counting(code, own.stop - own.start, setting.block_depth) as done:
+            start = own.start + done
+            depth = (own.stop - start).at_most(setting.block_depth)
             is_last = start + depth + 1 > setting.k
-            following = is_last.choose(
-                for_next_task, self._b.reader.address(b.moved(k=start + depth))
+            following = (start + depth < own.stop).choose(
+                self._b.reader.address(b.moved(k=start + depth)), for_next_task
             )
             run = start // setting.scale_depth
             block = _Block(start, depth, depth.ceil_div(tiling.dot.group), run, is_last, following)
@@ -170,10 +191,9 @@ class _TaskWriter:
                 self._multiplier(tiling, self._scales), self._scratch.block, size
             )
             with counting(code, self._rows, TILE_ROWS) as row:
-                height = (self._rows - row).at_most(TILE_ROWS)
-                self._multiply_strip(multiply, block, row, height)
+                self._multiply_strip(multiply, block, row)
                 with when(is_last):
-                    self._finish_strip(row, height)
+                    self._finish_strip(row, (self._rows - row).at_most(TILE_ROWS))
 
     def _stride(self, array: Whole, axis: Whole) -> Int:
         return self._strides.word(self._setting.rank * array + axis)
@@ -187,13 +207,14 @@ class _TaskWriter:
     def _enter(self, task: Int) -> tuple[Source, Source]:
         """Find where a task begins in each array, and give that place in A and in B."""
         setting, corners, k = self._setting, self._scratch.corners, Int(self._code, "0")
+        at = task + len(Task._fields) * WORD_BYTES
         with counting(self._code, self._setting.array_count) as array:
             corner = corners + array * WORD_BYTES
             corner.set_word(self._addresses.word(array))
             with counting(self._code, self._setting.rank) as axis:
-                corner.set_word(corner.word() + task.word(axis + 2) * self._stride(array, axis))
+                corner.set_word(corner.word() + at.word(axis) * self._stride(array, axis))
         a, b = ((corners.word(x), corners.word(x + 1), corners.word(x + 2)) for x in (_A, _B))
-        row, col = task.word(setting.rank), task.word(setting.rank + 1)
+        row, col = at.word(setting.rank - 2), at.word(setting.rank - 1)
         return (
             Source(*a, setting.a_stride, setting.a_pitch, setting.a_scale_stride, row, k),
             Source(*b, setting.b_stride, setting.b_pitch, setting.b_scale_stride, col, k),
@@ -234,17 +255,21 @@ class _TaskWriter:
         careful = self._multiplier(attrs.evolve(self._tiling, dot=UnpackedPairDot()), self._scales)
         return any_lane(least[0] < PairDot.SAFE).choose(careful, multiply)
 
-    def _pack_strip(self, block: _Block, row: Int, height: Int) -> Source:
-        source = self._sources[0].moved(row, block.start)
-        write, strip = functools.partial(self._a.strip, TILE_ROWS), self._scratch.strip
-        self._pack("pack_strip", write, source, height, block.depth, strip)
+    def _pack_strip(self, block: _Block, row: Int) -> Int:
+        """Gives the strip, which may have been packed with those above it."""
+        height, strips = self._a.panel_rows, self._scratch.strip
+        within = row - row // height * height
+        with when(within < 1):
+            source, lines = self._sources[0].moved(row, block.start), self._rows - row
+            self._pack("pack_panel", self._a.panel, source, lines, block.depth, strips)
+        strip = strips + within * PITCH
         if isinstance(self._tiling.dot, QuadDot):
             lanes = _SHORTEST_RUN if self._scales is Scales.BLOCKS else self._tiling.lanes
             note = functools.partial(self._tiling.note_starts, lanes)
             with self._runs(block) as (number, first, cells):
                 starts = strip + STARTS + number * CELL_BYTES
                 self._call("note_starts", note, strip + first * CELL_BYTES, cells, starts)
-        return source
+        return strip
 
     @contextlib.contextmanager
     def _runs(self, block: _Block) -> Iterator[tuple[Int, Int, Int]]:
@@ -256,26 +281,28 @@ class _TaskWriter:
         with counting(self._code, block.cells.ceil_div(size)) as number:
             yield number, number * size, (block.cells - number * size).at_most(size)
 
-    def _multiply_strip(self, multiply: Int, block: _Block, row: Int, height: Int) -> None:
+    def _multiply_strip(self, multiply: Int, block: _Block, row: Int) -> None:
         tiling, setting = self._tiling, self._setting
-        source = self._pack_strip(block, row, height)
-        multiply = self._guarded(multiply, self._scratch.strip, block.cells * CELL_BYTES, TILE_ROWS)
+        strip = self._pack_strip(block, row)
+        multiply = self._guarded(multiply, strip, block.cells * CELL_BYTES, TILE_ROWS)
         count, width = self._tiles * setting.halves, tiling.cols * CELL_BYTES
-        following = self._a.reader.address(source) + source.stride * TILE_ROWS
+        following = self._next_panel(block, row)
         with counting(self._code, count) as number:
             half = number // self._tiles
             col = (number - half * self._tiles) * tiling.cols
             # While a tile is multiplied, its share arrives of whatever is needed next.
             if not self._a.reader.is_nz:
-                self._prefetch_strip(block, following, number, count)
+                self._prefetch_panel(block, following, row, number, count)
             if not self._b.reader.is_nz:
                 self._prefetch_block(block, row, half, col)
             with when(block.is_last):
                 self._prefetch_slots(row, col)
-            partial = self._scratch.partial + (row * count + number * TILE_ROWS) * width
+            partial = self._sums + (row * count + number * TILE_ROWS) * width
             result = self._scratch.result + half * setting.result_half + col * CELL_BYTES
             tile = self._scratch.block + number * tiling.tile_bytes(block.cells)
-            place = _Place(row, col + half * setting.n, self._cols - col, tile, partial, result)
+            place = _Place(
+                row, col + half * setting.n, self._cols - col, tile, strip, partial, result
+            )
             self._multiply_tile(multiply, block, place)
 
     def _multiply_tile(self, multiply: Int, block: _Block, place: _Place) -> None:
@@ -286,8 +313,8 @@ class _TaskWriter:
             is_last = block.is_last * (first + cells + 1 > block.cells)
             run = block.first_run + number
             step = Step(
-                strip=scratch.strip + first * CELL_BYTES,
-                starts=scratch.strip + STARTS + number * CELL_BYTES,
+                strip=place.strip + first * CELL_BYTES,
+                starts=place.strip + STARTS + number * CELL_BYTES,
                 tile=place.tile + first * width,
                 cells=cells,
                 earlier=(block.start | first).choose(place.partial, scratch.zeros),
@@ -302,11 +329,28 @@ class _TaskWriter:
     def _prefetch(self, corner: Int, stride: Int, rows: Whole, length: Whole) -> None:
         self._call("prefetch", _write_prefetch, corner, stride, rows, length)
 
-    def _prefetch_strip(self, block: _Block, corner: Int, number: Int, count: Int) -> None:
-        length = block.depth * self._a.reader.bits // 8
-        share = length.ceil_div(count * CACHE_LINE) * CACHE_LINE
-        with when(number * share < length):
-            self._prefetch(corner + number * share, self._setting.a_stride, TILE_ROWS, share)
+    def _next_panel(self, block: _Block, row: Int) -> Int:
+        """Its corner in A. After the last one comes the first of the next block."""
+        below = (row // self._a.panel_rows + 1) * self._a.panel_rows
+        has_more = below < self._rows
+        k = block.start + has_more.choose(0, block.depth)
+        return self._a.reader.address(self._sources[0].moved(has_more.choose(below, 0), k))
+
+    def _prefetch_panel(
+        self, block: _Block, corner: Int, row: Int, number: Int, count: Int
+    ) -> None:
+        stride, height, bits = self._setting.a_stride, self._a.panel_rows, self._a.reader.bits
+        if self._a.reader.runs_along_k:
+            length = block.depth * bits // 8
+            share = length.ceil_div(count * CACHE_LINE) * CACHE_LINE
+            with when(number * share < length):
+                self._prefetch(corner + number * share, stride, height, share)
+            return
+        share = block.depth.ceil_div(count * (height // TILE_ROWS))
+        first = ((row - row // height * height) // TILE_ROWS * count + number) * share
+        with when(first < block.depth):
+            length = (corner - corner // CACHE_LINE * CACHE_LINE) + height * bits // 8
+            self._prefetch(corner + first * stride, stride, share, length)
 
     def _prefetch_block(self, block: _Block, row: Int, half: Int, col: Int) -> None:
         stride, bits = self._setting.b_stride, self._b.reader.bits
@@ -337,6 +381,10 @@ class _TaskWriter:
             entry = self._scratch.table + slot * (2 * WORD_BYTES)
             entry.set_word(self._at_row(slot + _FIRST_SLOT, row))
         call(setting.sweep, height, self._cols, self._scratch.table)
+
+
+def _task_at(address: Int) -> Task[Int]:
+    return Task(*map(address.word, range(len(Task._fields))))
 
 
 def _write_prefetch(corner: Int, stride: Int, rows: Int, length: Int) -> None:

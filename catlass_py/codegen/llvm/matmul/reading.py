@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 from catlass_py.codegen.llvm.ir import memory
 from catlass_py.codegen.llvm.ir.scalars import Int
-from catlass_py.codegen.llvm.ir.vectors import FLOAT, I8, I16, Code, Vec, where
+from catlass_py.codegen.llvm.ir.vectors import EXPONENT_BIAS, FLOAT, I8, I16, Code, Vec, where
 from catlass_py.codegen.llvm.lanes import conversions
 from catlass_py.codegen.llvm.lanes.conversions import kind_of, narrow, widen
+from catlass_py.codegen.llvm.matmul.lookup import as_bfloat16
 from catlass_py.device.cube import BLOCK_BYTES
 from catlass_py.device.exact_casts import E8M0
 from catlass_py.device.formats import FLOAT16, FLOAT32, INT4, INT8, DType, Format
+
+MODERATE_SCALES = range(EXPONENT_BIAS - 40, EXPONENT_BIAS + 112)
+"""The e8m0 codes that make every finite MX element a bfloat16: zero, or at least 2**-56."""
 
 
 class Source(NamedTuple):
@@ -47,6 +51,8 @@ class Reader(NamedTuple):
     scale_depth: int = 1
     has_offset: bool = False
     widen: Format | None = None
+    is_moderate: bool = False
+    """Whether it has MX scales, and all are among `MODERATE_SCALES`."""
 
     @property
     def bits(self) -> int:
@@ -73,6 +79,17 @@ class Reader(NamedTuple):
         if self.widen or self.is_paired:
             x = where(memory.live_lanes(code, left.name), x, 0)
         return x, dtype
+
+    @property
+    def is_small_float(self) -> bool:
+        """Whether the cube multiplies it as a float of a byte or less."""
+        return self.format.bits <= 8 and not (self.format.is_integer or self.widen)
+
+    def look_up(self, code: Code, source: Source, left: Int) -> Vec:
+        """As `read`, for a small float with moderate scales or none. It gives bfloat16."""
+        scales = self._stored_scales(code, source, source.scales, left) if self.scale else None
+        x = as_bfloat16(self._stored(code, source, left), self.format, scales)
+        return where(memory.live_lanes(code, left.name), x, 0) if self.is_paired else x
 
     def _stored(self, code: Code, source: Source, left: Int) -> Vec:
         """In NZ, a vector must begin a strip or lie within one."""
@@ -109,7 +126,13 @@ class Reader(NamedTuple):
         return narrow(x * self._shared(code, source, source.scales, left), self.widen.dtype)
 
     def _shared(self, code: Code, source: Source, first: Int, left: Int) -> Vec:
-        """The scales or the offsets of a vector, in float32. Along K it lies within one block."""
+        """The scales or the offsets of a vector, in float32."""
+        assert self.scale is not None
+        x = self._stored_scales(code, source, first, left)
+        return conversions.widen_scale(x) if self.scale is E8M0 else widen(x, self.scale.dtype)
+
+    def _stored_scales(self, code: Code, source: Source, first: Int, left: Int) -> Vec:
+        """Along K, a vector lies within one block."""
         assert self.scale is not None
         dtype, block = self.scale.dtype, source.k // self.scale_depth
         across, along = (source.line, block) if self.runs_along_k else (block, source.line)
@@ -117,7 +140,5 @@ class Reader(NamedTuple):
         if self.runs_along_k:
             # The first one stands in where there is none to read.
             own = Int(code, (left > 0).choose(address, first).name)
-            x = own.broadcast(kind_of(dtype))
-        else:
-            x = memory.load(code, kind_of(dtype), address.pointer, left.name)
-        return conversions.widen_scale(x) if self.scale is E8M0 else widen(x, dtype)
+            return own.broadcast(kind_of(dtype))
+        return memory.load(code, kind_of(dtype), address.pointer, left.name)

@@ -107,15 +107,13 @@ class Tiling:
     def multiply(self, scales: Scales, cols: Int, *arguments: Int) -> None:
         """Multiply a tile. The `arguments` are the fields of a `Step`.
 
-        Only the first `cols` columns count, so a narrow matrix pays for half of a tile.
+        Only the first `cols` columns count, so a narrow matrix pays for a part of a tile.
         """
         every = self._offsets
-        first_half = every[: len(every) // 2]
-        for offsets, is_due in (
-            (every, cols > self.cols // 2),
-            (first_half, cols < self.cols // 2 + 1),
-        ):
-            with when(is_due):
+        for halvings in range(len(every).bit_length()):
+            offsets = every[: len(every) >> halvings]
+            needed = cols.at_most(self.cols).ceil_div(self.lanes)
+            with when((needed > len(offsets) // 2) * (needed < len(offsets) + 1)):
                 self._multiply(offsets, scales, Step(*arguments))
 
     def _multiply(self, offsets: range, scales: Scales, step: Step) -> None:
