@@ -12,7 +12,10 @@ from catlass_py.device.formats import ELEMENT_TYPES, FLOAT32, INT32, is_integer
 from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.device.rounding import RoundMode
 
+_AVX512 = ("+avx2", "+fma", "+f16c", "+avx512f", "+avx512bw", "+avx512dq", "+avx512vl")
 _REDUCED = {
+    "zen4": ("znver4", (*_AVX512, "+avx512vnni", "+avx512bf16", "+avx512vbmi")),
+    "avx512": ("skylake-avx512", _AVX512),
     "avx2": ("haswell", ("+avx2", "+fma", "+f16c")),
     "avxvnni": ("haswell", ("+avx2", "+fma", "+f16c", "+avxvnni")),
     "sse2": ("x86-64", ("+sse2",)),
