@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test targets lint bench
 
 demo: $(VENV)/.with-jit
 	$(BIN)/catlass-py demo
 
 test: $(VENV)/.with-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+# TARGETS=short runs only the part that CI has time for.
+targets: $(VENV)/.with-dev | build/arm
+	$(BIN)/python -m compileall -q catlass_py tests/codegen tests/targets
+	$(BIN)/pytest tests/targets/every_target.py -k "$(TARGETS)"
+
+build/arm: | $(VENV)/.with-dev
+	tests/targets/install_arm.sh $(BIN)/python $@
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from catlass_py.device import ScaledTensor, cast, pack, quantize_mx
+from catlass_py.device import MxTensor, ScaledTensor, cast, pack, quantize_mx
 from catlass_py.device.formats import ELEMENT_TYPES, FLOAT16, FLOAT32, as_format
 from catlass_py.device.mx import MX_FORMATS
 from tests.blocks.test_narrow_operands import A950, KINDS
@@ -32,11 +32,17 @@ def _loops(rng):
         specials = np.array(list(itertools.product(special_values(dtype), repeat=3)), dtype).T
         inputs = [np.concatenate([row, rng.choice(x, 5001)]) for row in specials]
         if loops.instruction_loop(dtype, True).stores:
-            yield f"instructions on {dtype}", (jobs.sweep, loops.instruction_loop, (dtype, True), inputs)
+            yield (
+                f"instructions on {dtype}",
+                (jobs.sweep, loops.instruction_loop, (dtype, True), inputs),
+            )
         if dtype in (FLOAT32, FLOAT16):
             usual = rng.uniform(-112, 92, 5000), rng.normal(size=5000)
             inputs = [np.concatenate([row, *usual], dtype=dtype) for row in inputs]
-            yield f"functions of {dtype}", (jobs.sweep, loops.instruction_loop, (dtype, False), inputs)
+            yield (
+                f"functions of {dtype}",
+                (jobs.sweep, loops.instruction_loop, (dtype, False), inputs),
+            )
 
 
 def _whole(rng, shape, dtype="float32"):
@@ -71,12 +77,18 @@ def _products(rng):
         yield f"MX {format}, row by row.T", (jobs.matmul, None, a, b.T, {})
         b = quantize_mx(_whole(rng, (K, N)), format, axis=-2)
         yield f"MX {format}, row by row", (jobs.matmul, None, a, b, {})
+        yield f"MX {format}, row.T by row", (jobs.matmul, None, b.T, b, {})
+        codes, scales = np.indices((2**format.bits, 256), np.uint8).reshape(2, -1, 1)
+        a, b = MxTensor(codes, scales, format), quantize_mx(np.ones((2, 1), FLOAT32), format)
+        yield f"MX {format}, every code and scale", (jobs.matmul, None, a, b.T, {})
     for name in PLAIN[1:]:
         dtype = as_format(name).dtype
         b = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
         a = np.ones((2, 2), dtype)
         yield f"every code of {name}", (jobs.matmul, None, a, np.stack([b, np.zeros_like(b)]), {})
-    for dtype, (m, n, k) in itertools.product(("float32", "int8"), [(1100, 17, 3), (9, 20, 70_000)]):
+    for dtype, (m, n, k) in itertools.product(
+        ("float32", "int8"), [(1100, 17, 3), (9, 20, 70_000)]
+    ):
         a, b = _whole(rng, (m, k), dtype), _whole(rng, (k, n), dtype)
         yield f"{dtype}, {m}×{n}×{k}", (jobs.matmul, None, a, b, {})
 

@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 from catlass_py.blocks.call.operands import product_of
+from catlass_py.device import PackedTensor
 from catlass_py.device.arch import get_arch
 from tests.codegen.loops import exactly, mismatches, target_named, ulp_errors
 from tests.targets.cases import every_case
@@ -117,9 +118,10 @@ def is_right(name, results):
 
 def kind_of_product(name):
     """None for what BLAS multiplies on every CPU."""
-    if any(word in name for word in ("hif8", "odd blocks", ".T by")):
-        return None
     _, _, a, b, inputs, *arch = CASES[name]
+    is_packed = isinstance(a, PackedTensor)
+    if "hif8" in name or "odd blocks" in name or (is_packed and ".T by" in name):
+        return None
     chip = get_arch(arch[0] if arch else "Ascend950")
     operands = product_of(a, b, chip, hf32=False, grouped="groups" in inputs).operands
     return "integer" if operands.a.is_integer else "float"
