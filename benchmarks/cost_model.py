@@ -1,78 +1,62 @@
 """Hold the cost model to published device timings, and fit its constants again.
 
-Prints predicted against measured for every row of tests/data/device_timings.csv that can be
-modelled, the constants that a fit gives, and the errors in and out of sample.
+Each dataset of tests/data/device_timings.csv is predicted by a fit that saw none of its rows. This
+prints those errors, and the constants and spreads for catlass_py/tuning/.
 """
 
+import argparse
 import csv
 import itertools
-import re
-import statistics
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from catlass_py import fn
+from catlass_py import TensorSpec, fn
 from catlass_py._support.integers import ceil_div
 from catlass_py._support.text import format_table
-from catlass_py.errors import BudgetError
+from catlass_py.device.arch import FAMILIES
 from catlass_py.scheduler import BlockCoord, BlockScheduler
-from catlass_py.scheduler.host_rules import host_tail_split
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import fitting
 from catlass_py.tuning.calibration import FITTED, Calibration
 from catlass_py.tuning.demand import Demand
 from catlass_py.tuning.estimates import demand_of
-from catlass_py.tuning.fitting import Observation, flatten, pairs_of, unflatten
+from catlass_py.tuning.fitting import Observation, flatten, unflatten
+from catlass_py.tuning.ranking import TIE_SHARE, TIE_US
 from catlass_py.tuning.timing import make_timeline
 from catlass_py.tuning.workload import make_workload
 
 TIMINGS = Path(__file__).parents[1] / "tests" / "data" / "device_timings.csv"
-SCHEDULING = {"scheduler", "split_k", "tile"}
-"""What a comparison must vary to count as one of scheduling."""
+MOST_ROWS = 30
+"""A larger dataset counts for this many rows, since its rows share their faults."""
+WEAK = 0.2
+"""The weight of a row of grade C, or of the vendor's Matmul API, whose pipelining is unknown."""
+FIT_STEPS = 10
 
 # Where a fit starts, and where a constant stays if no timing speaks of it. These are round figures,
 # chosen with the vendor's prose and the timings in view.
 PRIOR = Calibration(
     launch_us=4.0,
+    core_launch_us=(0.3, 0.1),
     vector_launch_us=(3.0, 1.0),
-    gm_efficiency=(1.1, 1.1),
+    gm_efficiency=(1.1, 1.0),
+    gm_write_cost=1.0,
     miss_delay=(0.5, 0.5),
-    overlap_loss=(0.1, 0.1),
     nz_miss_share=0.5,
-    straddle_lines=2.0,
+    new_row_delay=0.5,
     step_cycles=50.0,
-    ragged_write_delay=2.0,
+    idle_sector_share=0.5,
+    straddle_cycles=(5.0, 0.0),
+    ragged_run_cycles=(5.0, 0.0),
+    ragged_load_delay=(1.0, 0.2),
+    ragged_write_delay=(2.0, 2.0),
+    merge_cycles=(5.0, 0.0),
+    epilogue_stall=1.0,
     reduction_us=2.0,
-    dequant_launch_us=5.0,
 )
-
-LEFT_OUT = {
-    "A stays in L1": "keeping A in L1 is not modelled",
-    "single_core_splitk": "this kernel is not modelled",
-    "which would overflow L1": "the tile does not fit L1 twice",
-}
-NOT_FITTED = {
-    "grade=C": "grade C",
-    "single buffered": "single buffered",
-    "adds unit flag": "MX with the unit flag",
-    "adds L1 bank": "MX with the unit flag",
-    "scales loaded 8192": "merged scale loads",
-}
-CHIPS = {"950PR": "950PR_9579"}
-SCHEDULERS = {"aswt": "swat", "splitk_swizzle": "split_k", "streamk": "stream_k", "": "row_major"}
-PARAMETERS = {
-    "offset": "swizzle_offset",
-    "direction": "swizzle_direction",
-    "splitk_factor": "split_k_factor",
-    "tail_split_m": "m_tail_tile",
-    "tail_split_n": "n_tail_tile",
-    "l0_k": "l0_k",
-    "block_m": "block_m",
-    "block_n": "block_n",
-}
 
 
 class StaticBlocks(BlockScheduler):
@@ -113,181 +97,210 @@ def _cut(start, extent, size):
     return [(start + at, min(size, extent - at)) for at in range(0, extent, size)]
 
 
+def epilogue_of(name, m, n, out):
+    """The arithmetic of the measured kernel, and its inputs."""
+
+    def dequant(acc, scale, token):
+        scaled = acc.astype("float32") * scale.astype("float32") * token.astype("float32")
+        return scaled.astype(out)
+
+    function, shapes = {
+        "add": (lambda acc, x: acc.astype(out) + x, {"x": (m, n)}),
+        "add_relu": (lambda acc, x: fn.relu(acc.astype(out) + x), {"x": (m, n)}),
+        "copy": (lambda acc: acc, {}),
+        "dequant": (dequant, {"scale": (n,), "token": (m, 1)}),
+        "leaky_relu": (lambda acc: fn.leaky_relu(acc, 0.1), {}),
+        "relu": (lambda acc: fn.relu(acc), {}),
+        "sigmoid": (lambda acc: fn.sigmoid(acc), {}),
+    }[name]
+    inputs = {key: TensorSpec(shape, out) for key, shape in shapes.items()}
+    return {"epilogue": function, "inputs": inputs}
+
+
+def demand_in(row):
+    m, n, k = (int(row[axis]) for axis in "mnk")
+    options = {name: row[name] for name in ("dtype", "arch", "layout_a", "layout_b")}
+    if row["epilogue"]:
+        options |= epilogue_of(row["epilogue"], m, n, row["out_dtype"])
+    else:
+        options["out_dtype"] = row["out_dtype"]
+    workload = make_workload(
+        (m, n, k),
+        cores=int(row["cores"]) if row["cores"] else None,
+        groups=[int(rows) for rows in row["groups"].split(";")] if row["groups"] else None,
+        acc_in_ub=row["acc_in_ub"] == "1",
+        double_buffer=row["kernel"] != "single_buffer",
+        **options,
+    )
+    params = {key: int(value) for key, value in (p.split("=") for p in row["params"].split(";"))}
+    scheduler = StaticBlocks if row["scheduler"] == StaticBlocks.name else row["scheduler"]
+    return demand_of(workload, as_scheduler(scheduler).configure(**params))
+
+
 class Timing(NamedTuple):
-    """A published row. `demand` is None if it is left out; `remark` is empty if it is fitted."""
+    """A published row, and what its kernel asks of the chip."""
 
     line: int
     row: dict
-    demand: Demand | None
-    remark: str
+    demand: Demand
 
     @property
     def measured(self):
         return float(self.row["time_us"])
 
     @property
-    def comparison(self):
-        return self.row["pair_id"] or f"line {self.line}"
+    def dataset(self):
+        return self.row["dataset"]
 
     @property
-    def source(self):
-        return self.row["source"]
-
-    @property
-    def is_scheduling(self):
-        varied = re.search(r"vary=([\w+]+)", self.row["notes"])
-        return bool(varied and SCHEDULING & set(varied[1].split("+")))
+    def use(self):
+        return self.row["use"]
 
     def predict(self, constants):
         return make_timeline(self.demand, constants).time_us
 
 
-def workload_of(row):
-    notes, dtype = row["notes"], row["dtype"]
-    # Upstream's MX kernels store B as (N, K).
-    is_column = "B column-major" in notes or "B transposed" in notes or dtype == "mxfp4"
-    options = {"layout_b": "nz" if "B zN" in notes else "column" if is_column else "row"}
-    if "Relu" in notes or "through UB" in notes:
-        options["epilogue"] = (lambda acc: fn.relu(acc)) if "Relu" in notes else (lambda acc: acc)
-        options["acc_in_ub"] = "through UB" in notes
-    else:
-        options["out_dtype"] = "float32" if "C fp32" in notes else "float16"
-    chip = "910B1" if row["chip"] == "AtlasA2" and "1850 MHz" in notes else row["chip"]
-    return make_workload(
-        [int(row[axis]) for axis in "mnk"],
-        dtype=dtype,
-        arch=CHIPS.get(chip, chip),
-        cores=int(row["cores"]) if row["cores"] else None,
-        double_buffer="single buffered" not in notes,
-        **options,
-    )
-
-
-def scheduler_of(row, problem):
-    given = dict(re.findall(r"(\w+)=(\d+)", row["scheduler_params"]))
-    params = {PARAMETERS[key]: int(value) for key, value in given.items() if key in PARAMETERS}
-    sides = {"base_m": int(row["tile_m"]), "base_n": int(row["tile_n"])}
-    if row["scheduler"] == "aswt":
-        params |= host_tail_split(problem, **sides)
-    name = SCHEDULERS.get(row["scheduler"], row["scheduler"])
-    scheduler = as_scheduler(StaticBlocks if name == StaticBlocks.name else name)
-    return scheduler.configure(**sides, l1_k=int(row["tile_k"] or params["l0_k"]), **params)
-
-
-def as_timing(line, row):
-    def reason(reasons):
-        text = f"{row['scheduler']} {row['notes']}"
-        return next((why for words, why in reasons.items() if words in text), "")
-
-    if why := reason(LEFT_OUT):
-        return Timing(line, row, None, why)
-    if not row["chip"]:
-        return Timing(line, row, None, "the chip is not named")
-    if not row["tile_m"] or not (row["tile_k"] or "one base block per load" in row["notes"]):
-        return Timing(line, row, None, "the tile is not given")
-    workload = workload_of(row)
-    try:
-        demand = demand_of(workload, scheduler_of(row, workload.problem))
-    except BudgetError as error:
-        return Timing(line, row, None, f"the tile does not fit {error.memory}")
-    return Timing(line, row, demand, reason(NOT_FITTED))
-
-
 def read_timings():
     with TIMINGS.open(encoding="utf-8", newline="") as stream:
-        return [as_timing(line, row) for line, row in enumerate(csv.DictReader(stream), start=2)]
+        rows = enumerate(csv.DictReader(stream), start=2)
+        return [Timing(line, row, demand_in(row)) for line, row in rows]
 
 
 def fit(timings, **options):
-    observed = [Observation(each.demand, each.measured, each.comparison) for each in timings]
-    return fitting.fit(observed, PRIOR, **options)
+    """Fastest first, so that each comparison's gaps are taken from its best row."""
+    timings = sorted((t for t in timings if t.use != "none"), key=lambda each: each.measured)
+    sizes = Counter(each.dataset for each in timings)
+
+    def observe(each):
+        is_weak = each.row["grade"] == "C" or each.row["kernel"] == "vendor_api"
+        weight = min(1, MOST_ROWS / sizes[each.dataset]) * (WEAK if is_weak else 1)
+        comparison = each.row["comparison"] or None
+        return Observation(each.demand, each.measured, comparison, each.use == "time", weight)
+
+    return fitting.fit([observe(each) for each in timings], PRIOR, **options)
 
 
-def predict_unseen(timings, part):
-    """Each row's time by a fit, from the prior, that has seen no row of the same `part`."""
-    fits = {
-        name: fit([each for each in timings if getattr(each, part) != name])
-        for name in dict.fromkeys(getattr(each, part) for each in timings)
-    }
-    return [each.predict(fits[getattr(each, part)]) for each in timings]
+def predict_unseen(timings, fit=fit, **options):
+    """By line, each row's time from a fit that starts at the prior and sees none of its dataset."""
+    predicted = {}
+    for name, own in grouped(timings, "dataset").items():
+        constants = fit([each for each in timings if each.dataset != name], **options)
+        predicted |= {each.line: each.predict(constants) for each in own}
+    return predicted
+
+
+def grouped(timings, column):
+    groups = defaultdict(list)
+    for each in timings:
+        if each.row[column] and each.use != "none":
+            groups[each.row[column]].append(each)
+    return groups
+
+
+def comparisons(timings, predicted):
+    """The measured and the predicted times of each comparison."""
+    for rows in grouped(timings, "comparison").values():
+        if len(rows) > 1:
+            yield np.array([(each.measured, round(predicted[each.line], 6)) for each in rows]).T
 
 
 class Errors(NamedTuple):
-    rows: int
-    median_time: float
-    worst_time: float
-    speed_ups: int
-    mean_speed_up: float
-    worst_speed_up: float
+    """Each is NaN if no row speaks of it."""
+
+    median: float
+    p90: float
+    gap: float
+    """The mean error of a row's time over that of the best in its comparison."""
+    pick: float
+    """How much slower than that best the model's choice is, on average."""
 
 
-def errors_of(timings, predicted, *, scheduling_only):
-    ratios = [time / each.measured for each, time in zip(timings, predicted, strict=True)]
-    counts = [each.is_scheduling or not scheduling_only for each in timings]
-    times = [abs(ratio - 1) for ratio in itertools.compress(ratios, counts)]
-    pairs = pairs_of(each.comparison for each in timings)
-    gains = [abs(ratios[a] / ratios[b] - 1) for a, b in pairs if counts[a]]
+def errors_of(timings, predicted):
+    times = [abs(predicted[t.line] / t.measured - 1) for t in timings if t.use == "time"]
+    choices = []
+    for measured, modelled in comparisons(timings, predicted):
+        best, ratio = measured.argmin(), modelled / measured
+        gap = np.delete(abs(ratio / ratio[best] - 1), best).mean()
+        choices.append((gap, measured[modelled == modelled.min()].mean() / measured[best] - 1))
+    unknown = np.nan, np.nan
     return Errors(
-        len(times), statistics.median(times), max(times), len(gains), np.mean(gains), max(gains)
+        *(np.percentile(times, [50, 90]) if times else unknown),
+        *(np.mean(choices, axis=0) if choices else unknown),
     )
 
 
-def print_rows(timings, unseen):
-    def cells(timing):
-        row, time = timing.row, timing.predict(FITTED)
-        outside = f"{unseen[timing.line] / timing.measured - 1:+.1%}" if not timing.remark else ""
-        return (
-            timing.line,
-            row["pair_id"],
-            f"{row['scheduler']} {row['tile_m']}x{row['tile_n']}",
-            f"{timing.measured:.2f}",
-            f"{time:.2f}",
-            f"{time / timing.measured - 1:+.1%}",
-            outside,
-            timing.remark,
-        )
+def mean_errors(timings, predicted):
+    each = [errors_of(own, predicted) for own in grouped(timings, "dataset").values()]
+    return Errors(*np.nanmean(each, axis=0))
 
-    header = ("line", "comparison", "kernel", "measured us", "predicted", "error", "unseen")
-    rows = [cells(each) for each in timings if each.demand]
-    print(format_table((*header, "not fitted because"), rows, right=header[3:]))
-    print("\nLeft out")
-    for why in dict.fromkeys(each.remark for each in timings if not each.demand):
-        lines = [str(each.line) for each in timings if not each.demand and each.remark == why]
-        print(f"  {why}: line {', '.join(lines)}")
+
+def spread_of(timings, predicted):
+    """The factor that holds nine in ten measured times, if every dataset counts alike."""
+    timed = [each for each in timings if each.use == "time"]
+    sizes = Counter(each.dataset for each in timed)
+    errors = [abs(np.log(predicted[each.line] / each.measured)) for each in timed]
+    weights = [1 / sizes[each.dataset] for each in timed]
+    return np.exp(np.quantile(errors, 0.9, weights=weights, method="inverted_cdf"))
+
+
+def share_in_order(timings, predicted, *, tied):
+    """Of the pairs that `compare` ties, or does not, those in the device's order, by comparison."""
+    shares = []
+    for measured, modelled in comparisons(timings, predicted):
+        lead = modelled[:, None] - modelled
+        chosen = (lead > 0) & ((lead <= np.maximum(TIE_US, TIE_SHARE * modelled)) == tied)
+        if chosen.any():
+            shares.append((measured[:, None] > measured)[chosen].mean())
+    return np.mean(shares)
+
+
+def print_rows(timings, unseen):
+    def cells(each):
+        time = unseen.get(each.line) or each.predict(FITTED)
+        shape = "x".join(each.row[axis] for axis in "mnk")
+        figures = f"{each.measured:.2f}", f"{time:.2f}", f"{time / each.measured - 1:+.1%}"
+        return each.line, each.dataset, shape, each.row["scheduler"], each.use, *figures
+
+    header = ("line", "dataset", "shape", "scheduler", "use", "measured us", "predicted", "error")
+    print(format_table(header, [cells(each) for each in timings], right=header[5:]), end="\n\n")
+
+
+def print_errors(timings, unseen):
+    def cells(errors):
+        return ["-" if np.isnan(value) else f"{value:.1%}" for value in errors]
+
+    rows = [
+        (name, len(own), *cells(errors_of(own, unseen)))
+        for name, own in grouped(timings, "dataset").items()
+    ]
+    rows.append(("mean of datasets", "", *cells(mean_errors(timings, unseen))))
+    figures = ("rows", *Errors._fields)
+    print(format_table(("left out", *figures), rows, right=figures))
+    apart, tied = (share_in_order(timings, unseen, tied=each) for each in (False, True))
+    print(f"\nIn the device's order: {apart:.0%} of pairs that do not tie, {tied:.0%} of ties.")
+    for family in FAMILIES:
+        own = [each for each in timings if each.demand.workload.problem.arch.family == family]
+        print(f"The spread on {family}: {spread_of(own, unseen):.2f}")
 
 
 def print_constants(constants):
-    print("\nThe fit, for catlass_py/tuning/calibration.py\nFITTED = Calibration(")
+    print("The fit to all datasets, for catlass_py/tuning/calibration.py\nFITTED = Calibration(")
     rounded = unflatten(np.array([float(f"{value:.3g}") for value in flatten(constants)]), PRIOR)
     for name, value in rounded._asdict().items():
         print(f"    {name}={value},")
-    drift = np.abs(flatten(FITTED) / flatten(rounded) - 1).max()
-    print(f")\nThe constants in use differ from these by at most {drift:.1%}.\n")
-
-
-def print_errors(fitted, unseen):
-    methods = {
-        "in sample": [each.predict(FITTED) for each in fitted],
-        "comparison left out": unseen,
-        "source left out": predict_unseen(fitted, "source"),
-    }
-    rows = []
-    for which, scheduling_only in (("scheduler, split or tile", True), ("all fitted", False)):
-        for method, predicted in methods.items():
-            errors = errors_of(fitted, predicted, scheduling_only=scheduling_only)
-            shown = [value if isinstance(value, int) else f"{value:.1%}" for value in errors]
-            rows.append((which, method, *shown))
-    figures = ("rows", "median time error", "worst", "speed-ups", "mean error", "worst")
-    print(format_table(("comparisons", "method", *figures), rows, right=figures))
+    print(")\n", flush=True)
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", action="store_true", help="print every row's prediction too")
+    wants_rows = parser.parse_args().rows
     timings = read_timings()
-    fitted = [each for each in timings if not each.remark]
-    unseen = predict_unseen(fitted, "comparison")
-    print_rows(timings, {each.line: time for each, time in zip(fitted, unseen, strict=True)})
-    print_constants(fit(fitted, restarts=3))
-    print_errors(fitted, unseen)
+    print_constants(fit(timings))
+    unseen = predict_unseen(timings, steps=FIT_STEPS)
+    if wants_rows:
+        print_rows(timings, unseen)
+    print_errors(timings, unseen)
 
 
 if __name__ == "__main__":

@@ -38,8 +38,17 @@ from catlass_py.errors import ArgumentError, CatlassError
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import Estimate, pictures
+from catlass_py.tuning.evidence import warning_of
 from catlass_py.tuning.ranking import Progress
-from catlass_py.tuning.report import as_record, format_csv, format_ranking, shortest_form, tile_text
+from catlass_py.tuning.report import (
+    as_record,
+    certainty_record,
+    format_csv,
+    format_ranking,
+    range_text,
+    shortest_form,
+    tile_text,
+)
 from catlass_py.tuning.trace import format_trace
 
 _PICTURES = ("tile_map", "timeline", "chart")
@@ -54,6 +63,11 @@ class Ranking(NamedTuple):
     winner: ConfiguredScheduler
     tile: str
     groups: tuple[int, ...] | None
+    likely: str
+    untimed: tuple[str, ...]
+    """With `likely`: of the winner."""
+    certainty: list[dict[str, Any]]
+    """For each record, the columns that come last."""
 
 
 class Result(NamedTuple):
@@ -127,7 +141,13 @@ def run_sweep(
                         )
                     best = estimates[0]
                     winner = shortest_form(best), tile_text(best), _groups_of(best)
-                    known[job.key] = Ranking(list(map(as_record, estimates)), *winner)
+                    sure = range_text(best), best.outside_evidence
+                    known[job.key] = Ranking(
+                        list(map(as_record, estimates)),
+                        *winner,
+                        *sure,
+                        list(map(certainty_record, estimates)),
+                    )
                 results.append(Result(job, known[job.key]))
         # `estimates` is the last shape's, and is shown only where that is the only shape.
         for name, stream in streams.items():
@@ -229,9 +249,10 @@ def _format(kind: str, args: argparse.Namespace, results: Sequence[Result]) -> s
             **{name: options[name] for name in ("layout_a", "layout_b", "out_dtype")},
             "groups": ranking.groups,
             "calibrated": bool(options["arch"].constants),
+            **certainty,
         }
         for (layer, _, options, _), ranking in results
-        for record in ranking.records
+        for record, certainty in zip(ranking.records, ranking.certainty, strict=True)
     ]
     if kind == "csv":
         return format_csv(records)
@@ -264,17 +285,20 @@ def _format_layers(results: Sequence[Result]) -> str:
     given = {title for job, _ in results for title in job.layer.options}
     shown = ["dtype", *(title for title in _SHOWN_IF_GIVEN if title in given)]
     rows = []
-    for (layer, _, options, _), (records, _, tile, groups) in results:
+    for (layer, _, options, _), (records, _, tile, groups, likely, *_) in results:
         name, *tied = dict.fromkeys(each["scheduler"] for each in records if each["rank"] == 1)
-        winner = name, tile, f"{records[0]['time_us']:.1f}", records[0]["bound"], " ".join(tied)
+        winner = name, tile, f"{records[0]['time_us']:.1f}", records[0]["bound"]
         cells = {
             **options,
             "cores": core_count(options["cores"], options["arch"]),
             "groups": groups and counted(len(groups), "group"),
         }
         problem = *layer.shape, *(cells[title] or "" for title in shown)
-        rows.append((layer.name, *problem, layer.repeats, *winner))
-    header = ("name", "M", "N", "K", *shown, "count", "best", "tile", "us", "bound", "tied with")
+        rows.append((layer.name, *problem, layer.repeats, *winner, likely, " ".join(tied)))
+    best = ("best", "tile", "us", "bound", "likely us", "tied with")
+    header = ("name", "M", "N", "K", *shown, "count", *best)
     total = sum(job.layer.repeats * ranking.records[0]["time_us"] for job, ranking in results)
     table = format_table(header, rows, right=("M", "N", "K", "cores", "count", "us"))
+    if untimed := tuple(dict.fromkeys(part for _, each in results for part in each.untimed)):
+        table += f"\n\n?: {warning_of(untimed)}"
     return f"{table}\n\nIn all, with the best for each shape: {total:.1f} us"

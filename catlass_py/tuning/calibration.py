@@ -25,12 +25,18 @@ PATHS = MappingProxyType(
     {A2: Paths(512, 256, 128, 64, AtlasA2.cores), A950: Paths(128, 256, 256, 128, Ascend950.cores)}
 )
 
+SECTOR = 128
+"""The bytes in each of the parts of an L2 line that can be read on their own."""
+
+UB_WRITE_RATE = 256
+"""Bytes a cycle from Fixpipe to the two UBs of a core's vector cores, together."""
+
 GM_RUN_OVERHEAD = 56
 """Bytes' worth of GM time that a run costs to open: the vendor's copy benchmark takes 1.3 times as
 long in runs of 128 bytes as in runs of 512, on both families."""
 
 MX_SCALE_RATE = 32
-"""Bytes of MX scales that reach L0 in a cycle. The cube is taken to wait for them."""
+"""Bytes of MX scales that reach L0 in a cycle."""
 
 A2_PITCH_LIMIT = 65_536
 """From this many elements between rows, Atlas A2 has to load a piece one row at a time."""
@@ -39,30 +45,42 @@ ROW_LOAD_CYCLES = 276
 
 
 class Calibration(NamedTuple):
-    """What is fitted. A pair is (Atlas A2, Ascend 950)."""
+    """What is fitted. A pair is (Atlas A2, Ascend 950); a 0 in it means no such effect."""
 
     launch_us: float
-    """To start a kernel. No timing of a plain A2 kernel is short enough to give A2 its own."""
+    """To start a kernel."""
+    core_launch_us: tuple[float, float]
+    """More for each cube core that gets work."""
     vector_launch_us: tuple[float, float]
     """More, if it also starts the vector cores."""
     gm_efficiency: tuple[float, float]
-    """The memory's bandwidth on long runs, over the figure of the vendor's tiler."""
+    """The memory's bandwidth in reading long runs, over the figure of the vendor's tiler."""
+    gm_write_cost: float
+    """The memory's time for a byte that L2 writes back among reads, over a byte that it reads."""
     miss_delay: tuple[float, float]
     """How much longer a core waits for a byte from GM, in units of a byte from L2."""
-    overlap_loss: tuple[float, float]
-    """The share of the shorter of loading and multiplying that the longer fails to hide."""
     nz_miss_share: float
     """The part of `miss_delay` that an operand in the NZ layout pays."""
-    straddle_lines: float
-    """The extra cost, in lines, of a run that starts inside one line and ends in another."""
+    new_row_delay: float
+    """More of it, on whole lines, if K runs across the rows, so that every step opens new ones."""
     step_cycles: float
     """To issue the loads of one L1 step."""
-    ragged_write_delay: float
-    """How much longer Fixpipe takes, in aligned writes, when no row starts on a line."""
+    idle_sector_share: float
+    """What a load pays for a sector that it skips in one of its lines, over one that it reads."""
+    straddle_cycles: tuple[float, float]
+    """For a loaded run that starts inside one line and ends in another."""
+    ragged_run_cycles: tuple[float, float]
+    """For a loaded run that starts or ends inside a sector."""
+    ragged_load_delay: tuple[float, float]
+    """How much longer the bytes of such a run take to be shifted into place, in aligned loads."""
+    ragged_write_delay: tuple[float, float]
+    """How much longer Fixpipe takes, in aligned writes, for a row that is either of these."""
+    merge_cycles: tuple[float, float]
+    """For L2 to merge such a row, when a vector core stores it."""
+    epilogue_stall: float
+    """The share of the time of an epilogue's loads for which the cube's loads stand still."""
     reduction_us: float
     """For all cores to meet before partial sums are added."""
-    dequant_launch_us: float
-    """More again on Atlas A2, if the vector cores take an int8 product."""
 
 
 def of_chip(pair: tuple[float, float], arch: Arch) -> float:
@@ -101,15 +119,21 @@ def notes_on_constants(arch: Arch) -> list[str]:
 
 # Printed by benchmarks/cost_model.py. Fit again after any change to the model.
 FITTED = Calibration(
-    launch_us=4.29,
-    vector_launch_us=(3.41, 0.174),
-    gm_efficiency=(1.07, 0.969),
-    miss_delay=(0.889, 0.116),
-    overlap_loss=(0.0871, 0.0482),
-    nz_miss_share=0.374,
-    straddle_lines=2.03,
-    step_cycles=38.7,
-    ragged_write_delay=2.92,
-    reduction_us=2.56,
-    dequant_launch_us=6.43,
+    launch_us=2.9,
+    core_launch_us=(0.194, 0.0479),
+    vector_launch_us=(7.48, 0.935),
+    gm_efficiency=(1.12, 0.942),
+    gm_write_cost=1.18,
+    miss_delay=(0.915, 0.165),
+    nz_miss_share=0.394,
+    new_row_delay=0.723,
+    step_cycles=108.0,
+    idle_sector_share=0.463,
+    straddle_cycles=(3.53, 0.0),
+    ragged_run_cycles=(1.74, 0.0),
+    ragged_load_delay=(1.21, 0.0876),
+    ragged_write_delay=(0.697, 2.15),
+    merge_cycles=(3.27, 0.0),
+    epilogue_stall=0.787,
+    reduction_us=3.23,
 )

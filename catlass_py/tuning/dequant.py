@@ -14,11 +14,8 @@ from catlass_py.device.arch import A2, SUB_BLOCKS, Arch
 from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, Array, Format
 from catlass_py.device.instruction import VECTOR_BYTES
 from catlass_py.scheduler.problem import Problem
-from catlass_py.tuning.calibration import PATHS
+from catlass_py.tuning.calibration import PATHS, UB_WRITE_RATE
 from catlass_py.tuning.vector_stage import CAST_LANES
-
-_FIXPIPE_TO_UB = 128
-"""Bytes a cycle, to each of the two UBs."""
 
 
 class Dequant(NamedTuple):
@@ -65,4 +62,4 @@ def _widening_cycles(wide: Format) -> float:
 
 
 def _drain_rate(arch: Arch) -> float:
-    return arch.l2_write_rate if arch.family == A2 else _FIXPIPE_TO_UB * SUB_BLOCKS
+    return arch.l2_write_rate if arch.family == A2 else UB_WRITE_RATE

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -21,6 +21,7 @@ from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
 from catlass_py.scheduler.schedule import CORE, Schedule
 from catlass_py.tuning.calibration import constants_of, notes_on_constants
 from catlass_py.tuning.demand import Demand, measure, runs_of_cores
+from catlass_py.tuning.evidence import range_of, untimed_parts, warning_of
 from catlass_py.tuning.timing import Timeline, critical_path, make_timeline
 from catlass_py.tuning.workload import Shapes, Workload, make_workload, notes_on, workload_of
 
@@ -69,10 +70,19 @@ class Estimate:
         return self._workload.problem.arch
 
     @property
+    def range_us(self) -> tuple[float, float]:
+        """Where nine in ten devices' times lay, for published timings left out of the fit."""
+        return range_of(self.time_us, self._workload)
+
+    @property
+    def outside_evidence(self) -> tuple[str, ...]:
+        """What too few timings cover, such as the scheduler or the chip. The range may not hold."""
+        return tuple(untimed_parts(self._workload, self.schedule))
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What the time rests on or leaves out."""
-        assumed = (note.message for note in self.arch.notes)
-        return *assumed, *notes_on(self._workload), *notes_on_constants(self.arch)
+        return notes_of([self])
 
     @property
     def bound(self) -> str:
@@ -104,9 +114,11 @@ class Estimate:
     def __str__(self) -> str:
         parts = sorted(self.breakdown.items(), key=lambda part: -part[1])
         spent = ", ".join(f"{name} {time:.1f}" for name, time in parts if time >= 0.05)
+        low, high = self.range_us
         return (
             f"{self.schedule}\n"
-            f"{self.time_us:.1f} us, bound by {self.bound} ({spent})\n"
+            f"{self.time_us:.1f} us, bound by {self.bound} ({spent}); "
+            f"likely {low:.1f} to {high:.1f} us\n"
             f"cube {self.cube_utilisation:.0%} used, {self.padding_waste:.0%} padding; "
             f"{self.loaded_bytes / 1e6:.1f} MB loaded, {self.l2_hit_rate:.0%} of it from L2; "
             f"{self.workspace_bytes / 1e6:.1f} MB of workspace traffic"
@@ -117,6 +129,18 @@ class Estimate:
         return (
             f"<Estimate of {self.time_us:.1f} us{chip}, bound by {self.bound}, for {self.schedule}>"
         )
+
+
+def notes_of(estimates: Sequence[Estimate]) -> tuple[str, ...]:
+    """For estimates of one workload, with all that lies outside the evidence in the last note."""
+    arch, workload = estimates[0].arch, estimates[0]._workload
+    untimed = tuple(dict.fromkeys(part for each in estimates for part in each.outside_evidence))
+    return (
+        *(note.message for note in arch.notes),
+        *notes_on(workload),
+        *notes_on_constants(arch),
+        *([warning_of(untimed)] if untimed else []),
+    )
 
 
 def estimate(

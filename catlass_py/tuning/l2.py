@@ -29,6 +29,8 @@ class Replay(NamedTuple):
     """Those, and the bytes that another core is fetching at the same moment."""
     written_back: Array
     """Output that this tile's traffic pushes out to GM."""
+    is_evicted: Array
+    """Whether the tile's own output has left by the end."""
 
 
 class _Cache:
@@ -44,6 +46,9 @@ class _Cache:
         if bits := self._bits[strip]:
             self._sizes.move_to_end(strip)
         return bits
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._sizes
 
     def fetch(self, strip: int, bits: int, nbytes: float) -> float:
         self._bits[strip] |= bits
@@ -132,4 +137,5 @@ def replay(
                     written_back[tile] += cache.fetch(strip, missing, nbytes)
                     in_flight[strip], shared_until[strip] = coming | missing, halfway[tile]
         written_back[tile] += cache.hold(-1 - tile, writes[tile])
-    return Replay(fetched, awaited, np.array(written_back))
+    is_evicted = np.array([-1 - tile not in cache for tile in range(count)], bool)
+    return Replay(fetched, awaited, np.array(written_back), is_evicted)

@@ -127,11 +127,13 @@ def plot_comparison(estimates: Iterable[Estimate], path: Destination = None) -> 
         if times.any():
             axes.barh(places, times, 0.66, left, color=colour, label=name)
         left += times
+    low, high = np.array([each.range_us for each in shown]).T
+    axes.hlines(places, low, high, color=_INK, linewidth=1, label="likely range")
     for place, each in enumerate(shown):
         placing = {"xytext": (3, 0), "textcoords": "offset points", "va": "center"}
-        axes.annotate(f"{each.time_us:.1f}", (each.time_us, place), fontsize=8, **placing)
+        axes.annotate(f"{each.time_us:.1f}", (high[place], place), fontsize=8, **placing)
     axes.set_yticks(places, map(_bar_label, shown), parse_math=False)
-    axes.set(xlim=(0, left.max() * 1.12), ylim=(len(shown) - 0.5, -0.5), xlabel="estimated µs")
+    axes.set(xlim=(0, high.max() * 1.12), ylim=(len(shown) - 0.5, -0.5), xlabel="estimated µs")
     axes.spines[["top", "right"]].set_visible(False)
     _add_legend(figure)
     return saved(figure, path)

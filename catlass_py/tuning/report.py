@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from catlass_py._support.text import format_table, printable
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.params import TILE_SIZES
 from catlass_py.scheduler.planning import fill_params
-from catlass_py.tuning.estimates import Estimate
+from catlass_py.tuning.estimates import Estimate, notes_of
 from catlass_py.tuning.ranking import TIE_SHARE, TIE_US
 
 BOUNDS = {
@@ -69,20 +70,31 @@ def format_ranking(estimates: Sequence[Estimate]) -> str:
             each.rounds,
             each.idle_cores,
             f"{each.l2_hit_rate:.0%}",
+            range_text(each),
             settings_text(each),
         )
         for each in estimates
     ]
     figures = ("cube use", "rounds", "idle cores", "L2 hits")
-    header = ("#", "scheduler", "tile", "us", "vs best", "bound", *figures, "settings")
+    header = ("#", "scheduler", "tile", "us", "vs best", "bound", *figures, "likely us", "settings")
     table = format_table(header, rows, right=("#", "us", "vs best", *figures))
     notes = [f"{name}: {BOUNDS[name]}" for name in dict.fromkeys(each.bound for each in estimates)]
     if max(sharing.values()) > 1:
-        notes.insert(0, f"=: a tie, within {TIE_SHARE:.0%} or {TIE_US:g} us")
+        notes.insert(
+            0,
+            f"=: a tie, within {TIE_SHARE:.0%} or {TIE_US:g} us, which the model cannot tell apart",
+        )
     if _order_decides(estimates):
         notes.append("Some ranks differ by tile order alone, which few device timings back up.")
-    notes += estimates[0].notes
+    notes += notes_of(estimates)
+    if any(each.outside_evidence for each in estimates):
+        notes[-1] = f"?: {notes[-1]}"
     return "\n".join([table, "", *notes])
+
+
+def range_text(estimate: Estimate) -> str:
+    low, high = estimate.range_us
+    return f"{math.floor(low)}-{math.ceil(high)}{' ?' if estimate.outside_evidence else ''}"
 
 
 def _order_decides(estimates: Sequence[Estimate]) -> bool:
@@ -109,6 +121,15 @@ def as_record(estimate: Estimate) -> dict[str, Any]:
         "l2_hit_rate": round(estimate.l2_hit_rate, 4),
         "workspace_bytes": estimate.workspace_bytes,
         "assumed": " ".join(estimate.arch.assumed),
+    }
+
+
+def certainty_record(estimate: Estimate) -> dict[str, Any]:
+    low, high = estimate.range_us
+    return {
+        "low_us": round(low, 3),
+        "high_us": round(high, 3),
+        "outside_evidence": "; ".join(estimate.outside_evidence),
     }
 
 

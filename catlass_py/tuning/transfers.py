@@ -7,50 +7,63 @@ from typing import NamedTuple
 import numpy as np
 
 from catlass_py.device.formats import Array
-from catlass_py.tuning.calibration import GM_RUN_OVERHEAD
+from catlass_py.tuning.calibration import GM_RUN_OVERHEAD, SECTOR
 
 
 class Transfer(NamedTuple):
     """For each piece, what its runs of contiguous bytes come to."""
 
+    sector_bytes: Array
+    """The bytes of all the sectors that it touches."""
     line_bytes: Array
-    """The bytes of all the L2 lines that it touches."""
+    """The same for L2 lines."""
     runs: Array
     straddles: Array
     """Runs that start inside one line and end in another."""
+    ragged_runs: Array
+    """Runs that start or end inside a sector."""
+    ragged_bytes: Array
     gm_weight: Array
     """GM time for one of its bytes, where a byte of an endless run takes 1."""
+    issue_cycles: Array
+    """The least time that it takes, if its runs have to be issued one by one."""
 
 
 def contiguous(nbytes: Array) -> Transfer:
-    return Transfer(nbytes, np.ones(len(nbytes)), np.zeros(len(nbytes)), np.ones(len(nbytes)))
+    one, none = np.ones(len(nbytes)), np.zeros(len(nbytes))
+    return Transfer(nbytes, nbytes, one, none, none, none, one, none)
 
 
-def alignment(pitch: Array | int, step: Array | int, line: int) -> Array:
-    """The bytes that every run's start is a multiple of, up to a line."""
-    unit: Array = np.gcd(np.gcd(pitch, np.where(step < pitch, step, 0)), line)
-    return unit
+def strided(
+    rows: Array, offset: Array, width: Array, *, step: int, pitch: Array, line: int
+) -> Transfer:
+    """Pieces of `rows` × `width` bytes, which start `offset` bytes into rows `pitch` apart.
 
-
-def strided(rows: Array, width: Array, *, step: int, pitch: Array | int, line: int) -> Transfer:
-    """Pieces of `rows` × `width` bytes, read `step` bytes across at a time from rows `pitch` apart.
-
-    A run is taken to start at any multiple of its alignment with equal chance.
+    They move `step` bytes across at a time. A run is taken to start with equal chance at each place
+    in a line that the offset, the step and the pitch allow.
     """
-    unit = alignment(pitch, step, line)
+    unit = np.gcd(np.gcd(pitch, (width > step) * step), line)
+    fine = np.minimum(unit, SECTOR)
     whole_runs, rest = np.divmod(width, step)
-    line_bytes, straddles = np.zeros(len(rows)), np.zeros(len(rows))
-    for count, run in ((whole_runs, step), (rest > 0, rest)):
-        overhang = np.ceil(run / unit) * unit - unit
-        line_bytes += count * (line + overhang)
-        straddles += count * np.minimum(overhang, line - unit) / line
-    runs = whole_runs + (rest > 0)
-    gm_weight = 1 + GM_RUN_OVERHEAD * runs / np.maximum(width, 1)
+    counts, run = np.array([whole_runs, rest > 0]), np.array([np.full(len(rest), step), rest])
+    overhang = (offset % unit + run - 1) // unit * unit
+    on_line = (offset % unit == 0) * unit / line
+    on_sectors = (offset % fine == 0) * (run % SECTOR == 0) * fine / SECTOR
+    sector_bytes, line_bytes, runs, straddles, ragged_runs, ragged_bytes = (
+        rows * (counts * each).sum(axis=0)
+        for each in (
+            SECTOR + (offset % fine + run - 1) // fine * fine,
+            line + overhang,
+            1,
+            np.minimum(overhang / line, 1 - on_line),
+            1 - on_sectors,
+            (1 - on_sectors) * run,
+        )
+    )
+    gm_weight = 1 + GM_RUN_OVERHEAD * runs / np.maximum(rows * width, 1)
+    apart = Transfer(
+        sector_bytes, line_bytes, runs, straddles, ragged_runs, ragged_bytes, gm_weight, 0 * runs
+    )
     # Whole rows that one step takes follow each other in memory, and so form a single run.
     joined = (width >= pitch) & (width <= step)
-    return Transfer(
-        rows * np.where(joined, width, line_bytes),
-        np.where(joined, 1, rows * runs),
-        rows * np.where(joined, 0, straddles),
-        np.where(joined, 1, gm_weight),
-    )
+    return Transfer(*np.where(joined, contiguous(rows * width), apart))

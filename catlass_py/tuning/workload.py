@@ -82,21 +82,12 @@ class Workload:
 
 
 def notes_on(workload: Workload) -> Iterator[str]:
-    """What the time of such a kernel leaves out, or rests on with no timing behind it."""
-    problem, stage = workload.problem, workload.stage
-    for node in stage.unpriced if stage else ():
+    """What the time of such a kernel leaves out."""
+    for node in workload.stage.unpriced if workload.stage else ():
         yield (
             f"Could not price {printable(node)}, which states no meaning: it counts as one "
             "instruction that moves no data, so the time may be too low."
         )
-    untimed = {
-        "the prologue": problem.operands.has_prologue,
-        "the scales after the cube": problem.operands.scale_depth,
-        "the passes after the first": stage and stage.later,
-        "several matmuls in one launch": problem.shapes,
-    }
-    if terms := [name for name, is_there in untimed.items() if is_there]:
-        yield f"Priced from the hardware's rates, with no timing behind it: {'; '.join(terms)}."
     if workload.launches != 1:
         yield (
             f"The batch counts as {workload.launches} launches, each from an empty L2. "

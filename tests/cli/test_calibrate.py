@@ -145,7 +145,9 @@ def test_a_mistake_changes_no_file(cli, line, words):
 def test_a_file_from_another_model_keeps_its_ratios_and_can_be_fitted_again(cli):
     Path("old.json").write_text(json.dumps(FIRST_FORMAT))
     old = estimate("swat", (64, 64, 64), dtype="fp16", arch="old.json")
-    assert old.breakdown["launch"] == pytest.approx(3 * named_constants(STOCK)["launch_us"])
+    stock = estimate("swat", (64, 64, 64), dtype="fp16", arch=STOCK)
+    longer = old.breakdown["launch"] - stock.breakdown["launch"]
+    assert longer == pytest.approx(2 * named_constants(STOCK)["launch_us"])
     assert "The model has changed" in str(old)
     cli("calibrate old.json -o new.json")
     assert "has changed" not in str(estimate("swat", (64, 64, 64), dtype="fp16", arch="new.json"))
@@ -170,7 +172,7 @@ def test_a_newer_or_damaged_file_is_refused(tmp_path, change, words):
 
 def test_the_constants_reach_another_process():
     call = {"shape": (64, 64, 64), "dtype": "fp16"}
-    mine = attrs.evolve(STOCK, constants=(("launch_us", 50.0),))
+    mine = attrs.evolve(STOCK, constants=(("launch_us", 50.0), ("core_launch_us", 0.0)))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         [far] = compare("swat", **call, arch=mine, executor=pool)
     assert far.breakdown["launch"] == 50

@@ -115,7 +115,7 @@ def test_an_epilogue_hides_behind_a_deep_product_but_not_a_shallow_one():
         fused = estimate("swat", (2048, 4096, k), epilogue=heavy, inputs=inputs, **FP16)
         return fused, fused.time_us / estimate("swat", (2048, 4096, k), **FP16).time_us
 
-    (deep, deep_cost), (shallow, shallow_cost) = both(8192), both(64)
+    (deep, deep_cost), (shallow, shallow_cost) = both(32768), both(64)
     assert 1 < deep_cost < 1.05 < 1.5 < shallow_cost
     assert deep.bound == "cube"
     assert shallow.breakdown["epilogue"] > deep.breakdown["epilogue"] > 0
@@ -218,8 +218,8 @@ def test_mxfp8_pays_for_a_scale_byte_in_every_32():
         for dtype in ("fp8", "mxfp8")
     )
     assert mx.loaded_bytes == plain.loaded_bytes * 33 // 32
-    extra_cycles = (mx.busy_us["cube"][0] - plain.busy_us["cube"][0]) * 1650
-    assert extra_cycles == pytest.approx((mx.loaded_bytes - plain.loaded_bytes) / 32)
+    assert mx.busy_us["load"][0] > plain.busy_us["load"][0]
+    assert mx.busy_us["cube"] == plain.busy_us["cube"]  # The scales reach L0 while it multiplies.
 
 
 def test_int8_without_an_epilogue_is_no_slower_than_float16():

@@ -48,19 +48,37 @@ def test_output_reaches_gm_only_when_it_is_pushed_out():
     assert run([0] * 9, [0] * 9, capacity=330, written=100).written_back.sum() == 600
 
 
+def test_the_replay_says_whose_output_has_left():
+    evicted = run([0] * 9, [0] * 9, capacity=330, written=100).is_evicted
+    assert evicted.tolist() == [True] * 6 + [False] * 3
+
+
 @pytest.mark.parametrize(
-    ("pitch", "step"), [(8192, 512), (8192, 128), (16000, 512), (12288, 640), (24574, 512)]
+    ("pitch", "offset", "step", "steps"),
+    [
+        (8192, 0, 512, 4),
+        (8192, 0, 128, 4),
+        (16000, 0, 512, 4),
+        (12288, 0, 640, 4),
+        (24574, 0, 512, 4),
+        (8256, 512, 512, 1),
+        (1024, 320, 320, 1),
+        (1024, 0, 320, 1),
+        (256, 160, 96, 1),
+        (4096, 0, 160, 16),
+    ],
 )
-def test_lines_touched_match_a_count_of_addresses(pitch, step):
-    starts = (np.arange(256)[:, None] * pitch + np.arange(4) * step).ravel()
-    lines = (starts + step - 1) // 512 - starts // 512 + 1
-    got = strided(np.array([256]), np.array([4 * step]), step=step, pitch=pitch, line=512)
-    assert got.line_bytes[0] == 512 * lines.sum()
+def test_lines_and_sectors_match_a_count_of_addresses(pitch, offset, step, steps):
+    starts = (np.arange(256)[:, None] * pitch + offset + np.arange(steps) * step).ravel()
+    lines, sectors = ((starts + step - 1) // size - starts // size + 1 for size in (512, 128))
+    got = strided(*np.array([[256], [offset], [steps * step]]), step=step, pitch=pitch, line=512)
+    assert (got.line_bytes[0], got.sector_bytes[0]) == (512 * lines.sum(), 128 * sectors.sum())
     assert got.straddles[0] == np.count_nonzero((starts % 512 > 0) & (lines > 1))
+    assert got.ragged_runs[0] == np.count_nonzero(starts % 128 + (starts + step) % 128)
 
 
 def test_whole_short_rows_are_one_run():
-    got = strided(np.array([100]), np.array([6]), step=32, pitch=6, line=512)
+    got = strided(*np.array([[100], [0], [6]]), step=32, pitch=6, line=512)
     assert (got.line_bytes[0], got.straddles[0], got.gm_weight[0]) == (600, 0, 1)
 
 

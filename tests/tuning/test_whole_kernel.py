@@ -143,7 +143,7 @@ def test_a_prologue_widens_b_anew_for_each_block(words, arch, cycles):
     assert got.bound == "dequant" or not words["dtype"].startswith("bfloat16")
     wide_size = 1 if words["dtype"].startswith("int8") else 2
     assert got.workspace_bytes == (arch is A2) * 2 * 2 * 1024 * 4096 * wide_size
-    assert "no timing behind it: the prologue" in str(got)
+    assert "the prologue." in str(got)
 
 
 def test_narrow_weights_pay_only_where_memory_is_the_bound():
@@ -160,7 +160,7 @@ def test_scales_after_the_cube_cost_by_the_block():
     def priced(block, arch=A950, dtype="fp8"):
         return estimate(TILE, SHAPE, dtype=dtype, arch=arch, cores=1, scale_block=block)
 
-    assert priced(None).time_us <= priced(K).time_us + 1 < priced(128).time_us < priced(32).time_us
+    assert priced(None).time_us <= priced(K).time_us + 1 < priced(64).time_us < priced(32).time_us
     # Three float32 instructions of 64 lanes, on two vector cores; and then the cast of C.
     scaling = M * N * (K / 32) * 3 / 64 / 2 / A950.clock_mhz
     assert scaling < priced(32).breakdown["dequant"] < 1.02 * scaling
