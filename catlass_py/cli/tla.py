@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 import traceback
 import types
 from pathlib import Path
 
-from catlass_py import tla
 from catlass_py._support.source import is_own_file
-from catlass_py.errors import ArgumentError, CatlassError, Finding
+from catlass_py.errors import ArgumentError, CatlassError
 from catlass_py.tla.host import standins
-from catlass_py.tla.options import DEFAULT_CORES
+from catlass_py.tla.options import DEFAULT_CORES, share
 
 _FAILED = 1
 
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     action.add_argument("--seed", type=int, help="shuffle the order of cores and pipes")
     action.add_argument("--no-check", action="store_true", help="do not look for races")
     action.add_argument("--strict", action="store_true", help="stop at what would be a warning")
-    action.add_argument("--notes", action="store_true", help="list the notes at the end")
+    action.add_argument("--notes", action="store_true", help="list the notes of each launch")
     action.add_argument("script", metavar="SCRIPT.py")
     action.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
 
@@ -66,27 +66,20 @@ def run(args: argparse.Namespace) -> int:
     script = Path(args.script)
     if not script.is_file():
         raise ArgumentError(f"There is no file {args.script}.")
-    found: dict[Finding, None] = {}
-    with tla.settings(
-        check=not args.no_check,
-        seed=args.seed,
-        strict=args.strict,
-        cores=args.cores,
-        on_findings=lambda findings: found.update(dict.fromkeys(findings)),
-    ):
-        standins.install()
-        sys.argv = [args.script, *args.arguments]
-        try:
-            _execute(script)
-        except SystemExit as request:
-            return _exit_status(request.code)
-        except BrokenPipeError:
-            raise
-        except Exception as error:
-            _report(error)
-            return _FAILED
-        finally:
-            for finding in found:
-                if args.notes and finding.severity == "note":
-                    print(finding, file=sys.stderr)
+    passed_on = {name: getattr(args, name) for name in ("seed", "strict", "cores", "notes")}
+    share({"check": not args.no_check, **passed_on})
+    standins.install()
+    sys.argv = [args.script, *args.arguments]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The device prints straight to the descriptor, and the script's lines must keep step.
+        sys.stdout.reconfigure(line_buffering=True)
+    try:
+        _execute(script)
+    except SystemExit as request:
+        return _exit_status(request.code)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        _report(error)
+        return _FAILED
     return 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.spaces import AddressSpace
@@ -45,10 +45,21 @@ _L1_TAGS = {
 
 
 class Tensor(View):
-    """A view of memory. Indexing reads or writes one scalar in GM or UB."""
+    """A view of memory. Indexing reads or writes one scalar in GM or UB.
+
+    A host builds a kernel argument by hand with `Tensor(shape, dtype, *, addrspace=gm, data_ptr=0,
+    origin_shape=None, coord=None, stride=None, layout_tag=None)`. A `data_ptr` of 0 or None makes
+    a placeholder to compile with. Any other must lie in a live torch tensor.
+    """
 
     __slots__ = ()
     __iter__ = None
+    _on_host: ClassVar[type[Tensor]]
+    """The subclass that takes the host's arguments."""
+
+    def __new__(cls, *args: Any, **named: Any) -> Tensor:
+        by_hand = type(args[0]) is not Pointer if args else "shape" in named
+        return object.__new__(cls._on_host if by_hand else cls)
 
     def load(self, params: LoadParams | None = None) -> Any:
         """A register, or a mask, from the UB bytes that start at the first element."""

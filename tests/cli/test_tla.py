@@ -67,6 +67,65 @@ for y in (start.npu(), start.to("npu"), derived.npu()):
 torch.rand(2, device="npu", generator=torch.Generator(device="npu").manual_seed(1))
 print(x.device, f"{start.max():.0f} {derived.max():.0f}")
 """
+PARENT = """
+import concurrent.futures, multiprocessing, os, subprocess, sys
+
+def work(who):
+    import numpy as np
+    import catlass.tla as tla
+    from kernels import accumulate
+    x, y = np.ones(16, np.float32), np.zeros(16, np.float32)
+    tla.compile(accumulate, x, y, True)(x, y, block=tla.get_aicore_num())
+    print(who, y[0], getattr(sys, "customised", False), flush=True)
+
+if __name__ == "__main__" and sys.argv[1:]:
+    work(sys.argv[1])
+elif __name__ == "__main__":
+    here = os.path.dirname(__file__)
+    idle = "import sys; assert 'numpy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", idle], check=True)
+    subprocess.run([sys.executable, __file__, "own"], env={"PYTHONPATH": here}, cwd="/", check=True)
+    child = multiprocessing.get_context("spawn").Process(target=work, args=["spawned"])
+    child.start()
+    child.join()
+    concurrent.futures.ThreadPoolExecutor().submit(work, "thread").result()
+"""
+CAPTURING_HOST = """
+import contextlib, io, os, pickle, subprocess, sys, tempfile
+
+if not sys.argv[1:]:
+    sys.exit(subprocess.run([sys.executable, __file__, "child"]).returncode)
+
+import torch
+import catlass as tla
+import catlass.runtime as runtime
+
+@tla.kernel
+def show(x):
+    with tla.cube():
+        tla.print(7)
+    with tla.vector():
+        tla.print(x[tla.arch.sub_block_idx()])
+
+def tensor(address):
+    with runtime._eager_capture():
+        made = tla.Tensor(
+            tla.make_shape(2), tla.Float32, origin_shape=tla.make_shape(2), data_ptr=address,
+            coord=tla.make_coord(0), stride=tla.make_stride(1), layout_tag=tla.arch.RowMajor,
+        )
+    made._external_binding = True
+    return made
+
+x = pickle.loads(pickle.dumps(torch.arange(4, device="npu") * 1.5)).npu()
+with tempfile.TemporaryFile() as capture, contextlib.redirect_stdout(io.StringIO()):
+    saved = os.dup(1)
+    os.dup2(capture.fileno(), 1)
+    tla.compile(show, tensor(None))(tensor(x.data_ptr() + x.element_size()), block=1)
+    os.dup2(saved, 1)
+    capture.seek(0)
+    lines = capture.read().decode().splitlines()
+print(sorted(lines))
+"""
 
 
 def run(folder, host, *options, arguments=()):
@@ -96,6 +155,22 @@ def test_the_npu_device_is_a_separate_memory_on_the_cpu(tmp_path):
         pytest.skip("needs torch")
     done = run(tmp_path, TORCH_HOST)
     assert (done.returncode, done.stdout, done.stderr) == (0, "npu:0 1 16\n", "")
+
+
+def test_children_and_threads_get_the_stand_ins_and_the_options(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.customised = True")
+    done = run(tmp_path, PARENT, "--cores", "3", "--notes")
+    assert done.stdout == "own 3.0 True\nspawned 3.0 False\nthread 3.0 False\n", done.stderr
+    assert done.stderr.count("note [flag-left-set]") == 3
+
+
+def test_a_child_builds_tensors_by_hand_and_reads_the_printing_of_the_device(tmp_path):
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("needs torch")
+    payloads = enumerate(["x=7", "v=1.500000", "v=3.000000"])
+    lines = [f"TLA printf: core={core} block=0 {payload}" for core, payload in payloads]
+    done = run(tmp_path, CAPTURING_HOST)
+    assert (done.returncode, done.stdout, done.stderr) == (0, f"{lines}\n", "")
 
 
 def test_a_missing_script_is_a_mistake_and_no_catlass_is_installed(capsys):

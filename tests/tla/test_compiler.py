@@ -49,7 +49,7 @@ def test_allocation_follows_the_trace():
     assert out.tolist() == [64, 0, 512, 544, 576 - 32, 576, 576, 608, 608, 640]
 
 
-def test_each_core_runs_its_own_regions_and_all_shared_code(capsys):
+def test_each_core_runs_its_own_regions_and_all_shared_code(capfd):
     def helper():
         with tla.vector():
             tla.print("vector {} {}", arch.block_idx(), arch.sub_block_idx())
@@ -67,7 +67,9 @@ def test_each_core_runs_its_own_regions_and_all_shared_code(capsys):
     launch(kernel, block_num=2)
     vectors = [f"vector {block} {sub}" for block in (0, 1) for sub in (0, 1)]
     expected = ["any"] * 6 + ["cube 2"] * 2 + ["cube 9"] * 4 + vectors
-    assert sorted(capsys.readouterr().out.splitlines()) == expected
+    lines = [line.split(" ", 4) for line in capfd.readouterr().out.splitlines()]
+    assert sorted(words[4] for words in lines) == expected
+    assert len({words[2] for words in lines}) == 6
 
 
 def test_run_time_control_flow():

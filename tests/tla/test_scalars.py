@@ -90,16 +90,20 @@ def test_indexing_is_relative_to_the_view_in_either_layout():
     assert out.tolist() == [x.T[2, 1], x.T[3, 2], 7]
 
 
-def test_print(capsys):
+def test_print(capfd):
     def body(x):
         with tla.vector():
             tla.print(arch.block_idx() + 5)
             tla.print("x={} of {}", x[0, 1], 2)
+            tla.print(x[1, 2])
+            tla.print("{} {{}}\nend\n", x[0, 0] == 0.0)
             tla.print(x, 3)
 
     run(body, np.arange(8, dtype=np.float32).reshape(2, 4) / 4)
-    assert capsys.readouterr().out.splitlines() == [
-        "5",
-        "x=0.25 of 2",
+    assert capfd.readouterr().out.splitlines() == [
+        "TLA printf: core=0 block=0 x=5",
+        "TLA printf: core=0 block=0 x=0.250000 of 2",
+        "TLA printf: core=0 block=0 v=1.500000",
+        "TLA printf: core=0 block=0 1 {}\\nend",
         "tla.print dtype=float32 subblock=0 shape=[2,4] count=3 values=[0.0, 0.25, 0.5]",
     ]

@@ -20,7 +20,7 @@ from catlass_py.tla.errors import TlaExecutionError
 from catlass_py.tla.host.tensors import HostTensor, from_dlpack
 from catlass_py.tla.machine.launch import Launch
 from catlass_py.tla.tensor import Tensor
-from catlass_py.tla.values.layouts import Layout, RuntimeInt, map_leaves
+from catlass_py.tla.values.layouts import Layout, RuntimeInt, Tree, map_leaves
 from catlass_py.tla.values.numeric import SCALARS, Numeric, as_numeric, as_type, at_run_time
 
 _MISSING = inspect.Parameter.empty
@@ -108,13 +108,13 @@ class Slot(NamedTuple):
             raise ArgumentError(f"{self.name} was compiled as a tensor, got {value!r}.")
         return from_dlpack(value, layout_tag=self.sample.tag)
 
-    def _bind_tensor(self, value: HostTensor, launch: Launch | None) -> Tensor:
-        sample = self.sample
+    def _bind_tensor(self, argument: HostTensor, launch: Launch | None) -> Tensor:
+        sample, value, data = self.sample, argument._geometry, argument._bytes
         if launch is None:
             return Tensor(sample.ptr, sample.layout, sample.requested, sample.extent, sample.offset)
-        if value.data is None:
+        if data is None:
             raise TlaExecutionError(
-                f"{self.name} is a fake tensor; launch with from_dlpack(array)."
+                f"{self.name} is a fake tensor; launch with from_dlpack(array) or a data_ptr."
             )
         if (value.dtype, value.tag, len(value.extent)) != (
             sample.dtype,
@@ -126,17 +126,29 @@ class Slot(NamedTuple):
         shape, stride, extent = map_leaves(
             lambda old, new: RuntimeInt(new) if type(old) is RuntimeInt else old, fixed, given
         )
-        if extent != value.extent:
-            warn_user(
-                HazardWarning(
-                    f"{self.name} has the shape {value.extent}, but the kernel was compiled for "
-                    f"{extent} and uses that. Call mark_layout_dynamic() on the compile's sample."
+        mark = "Call mark_layout_dynamic() on the compile's sample."
+        for what, compiled, launched, mend in (
+            ("shape", extent, value.extent, mark),
+            ("stride", _in_use(stride, extent), _in_use(value.layout.stride, extent), mark),
+            ("coord", sample.offset, value.offset, "Compile with the same coord."),
+        ):
+            if compiled != launched:
+                warn_user(
+                    HazardWarning(
+                        f"{self.name} has the {what} {launched}, but the kernel was compiled for "
+                        f"{compiled} and uses that. {mend}"
+                    )
                 )
-            )
-        pointer = attrs.evolve(sample.ptr, buffer=launch.bind(self.name, value.data))
+                break
+        pointer = attrs.evolve(sample.ptr, buffer=launch.bind(self.name, data))
         return Tensor(
             pointer, Layout.of(sample.tag, shape, stride, extent), shape, extent, sample.offset
         )
+
+
+def _in_use(stride: Tree, extent: Tree) -> Tree:
+    """The strides, with 0 for an axis that has no second element to step to."""
+    return tuple(step if size > 1 else 0 for step, size in zip(stride, extent, strict=True))
 
 
 def _is_array(value: Any) -> bool:
@@ -162,7 +174,7 @@ def _slot(name: str, sample: Any, annotation: Any, names: Mapping[str, Any]) -> 
     if _is_constexpr(annotation, names) or isinstance(sample, enum.Enum):
         return Slot(name, sample, constant=True)
     if isinstance(sample, HostTensor):
-        return Slot(name, HostTensor(sample.ptr, sample.layout, sample.offset, None))
+        return Slot(name, HostTensor._of(copy.copy(sample._geometry), None))
     if isinstance(sample, SCALARS):
         with contextlib.suppress(AttributeError, ArgumentError):
             return Slot(name, as_type(sample.dtype)(sample))  # type: ignore[union-attr]
@@ -205,6 +217,11 @@ class Parameters:
 
     def specialisation(self) -> list[Any]:
         return [slot.specialisation() for slot in self._slots.values()]
+
+    def awaits(self, name: str, values: Sequence[Any], named: Mapping[str, Any]) -> bool:
+        """Whether `name` is a run-time parameter that a launch's other values leave unfilled."""
+        left = [key for key, slot in self._slots.items() if not slot.constant and key not in named]
+        return name in left[len(values) :]
 
     def for_trace(self) -> Arguments:
         return self._bound({name: slot.sample for name, slot in self._slots.items()}, None)

@@ -53,24 +53,28 @@ class CompiledKernel:
         ub: int = 0,
         args: Sequence[Any] | None = None,
         block_dim: int | None = None,
+        block: Any = None,
         check: bool | None = None,
         seed: int | None = None,
         **named: Any,
     ) -> None:
         """Run `block_num` blocks with `ub` bytes of dynamic UB. For the rest, see `settings`.
 
-        Raises `HazardError` for a race or a bad access and `DeadlockError` for a hang. With checks
-        on, the arrays are then as they were before.
+        `block` and `block_dim` are other names of `block_num`. Raises `HazardError` for a race or
+        a bad access and `DeadlockError` for a hang. With checks on, the arrays are then as they
+        were before.
         """
-        blocks = block_num if block_dim is None else block_dim
-        blocks = whole_number("block_num", blocks, least=1, most=MAX_BLOCKS)
+        values = values if args is None else tuple(args)
+        if block is not None and self._parameters.awaits("block", values, named):
+            named["block"], block = block, None
+        blocks = _block_count(block_num, block_dim=block_dim, block=block)
         self._check_ub(whole_number("ub", ub))
         program = self._program
         program.check_flags()
         chosen = current_settings().changed(check=check, seed=seed)
         launch = Launch(program.kinds, program.allocations, program.dynamic_ub(ub), blocks, chosen)
         try:
-            bound = self._parameters.for_launch(values if args is None else args, named, launch)
+            bound = self._parameters.for_launch(values, named, launch)
             Dispatcher(launch, lambda core: run_on(core, program, bound), program.flag_lines).run()
         finally:
             self._launch_findings = tuple(launch.findings)
@@ -117,6 +121,17 @@ class CompiledKernel:
     def kernel_binary_path(self) -> str:
         """The kernel's source file, since no binary is made."""
         return self._function.__code__.co_filename
+
+
+def _block_count(block_num: Any, **aliases: Any) -> int:
+    given = {name: count for name, count in aliases.items() if count is not None}
+    if block_num != 1 or not given:
+        given["block_num"] = block_num
+    counts = {whole_number(name, count, least=1, most=MAX_BLOCKS) for name, count in given.items()}
+    if len(counts) > 1:
+        spelt = " and ".join(f"{name}={count}" for name, count in given.items())
+        raise ArgumentError(f"{spelt} both give the number of blocks; pass one of them.")
+    return counts.pop()
 
 
 def _entry(kernel: Any) -> tuple[Callable[..., Any], DeviceFunction]:

@@ -108,6 +108,10 @@ def _tensor_type(torch: Any) -> Any:
         def __deepcopy__(self, memo: Any) -> Any:
             return self.clone()
 
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            # A file or another process gets it as a CPU tensor.
+            return self.cpu().__reduce_ex__(protocol)
+
         def __repr__(self) -> str:
             return repr(self.as_subclass(torch.Tensor))
 

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.abc
-import importlib.machinery
+import importlib.util
+import inspect
+import os
+import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
 from catlass_py import tla
+from catlass_py.tla.host import startup
 from catlass_py.tla.host.npu import add_npu
+from catlass_py.tla.options import VARIABLE
 
 _LANGUAGE = (
-    "catlass",
+    "catlass.tla",
+    "catlass.tla.tensor",
     "catlass.core_api",
     "catlass.types",
     "catlass.base_dsl",
@@ -22,16 +30,23 @@ _LANGUAGE = (
 _SUBMODULES = ("params", "runtime", "utils")
 
 
-def _language_module(name: str) -> ModuleType:
-    module = ModuleType(name, tla.__doc__)
-    module.__path__ = []
-    module.__spec__ = importlib.machinery.ModuleSpec(name, None, is_package=True)
-    vars(module).update({public: getattr(tla, public) for public in tla.__all__})
-    return module
+def _fill_language(catlass: ModuleType) -> None:
+    modules = {"catlass": catlass}
+    for name in _LANGUAGE:
+        modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None, is_package=True))
+    for module in modules.values():
+        vars(module).update({public: getattr(tla, public) for public in (*tla.__all__, "__doc__")})
+    for parent in ("catlass", "catlass.tla"):
+        modules |= {f"{parent}.{name}": getattr(tla, name) for name in _SUBMODULES}
+    for name, module in modules.items():
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(modules[parent], child, module)
+    sys.modules.update(modules)
 
 
-class _NpuOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Gives torch its "npu" device when a script first imports `torch` or `torch_npu`.
+class StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Provides `catlass` and `torch_npu`, and gives torch its "npu" device as it is imported.
 
     Torch loads a real `torch_npu` by itself, so scripts may count on that. It takes seconds to
     import, so a script that never does should not pay for it.
@@ -42,16 +57,18 @@ class _NpuOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name == "torch_npu":
-            return importlib.machinery.ModuleSpec(name, self, is_package=True)
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "torch" else None
+    ) -> ModuleSpec | None:
+        if name in ("catlass", "torch_npu"):
+            return ModuleSpec(name, self, is_package=True)
+        spec = PathFinder.find_spec(name, path) if name == "torch" else None
         if spec is not None:
             self._torch_loader, spec.loader = spec.loader, self
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ == "torch":
+        if module.__name__ == "catlass":
+            _fill_language(module)
+        elif module.__name__ == "torch":
             assert module.__spec__ is not None
             module.__loader__ = module.__spec__.loader = self._torch_loader
             self._torch_loader.exec_module(module)
@@ -62,16 +79,33 @@ class _NpuOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             sys.modules["torch_npu.npu"] = npu
 
 
-def install() -> None:
-    """Provide the modules for the rest of this process."""
-    modules = {
-        name: _language_module(name) for name in (*_LANGUAGE, "catlass.tla", "catlass.tla.tensor")
-    }
-    for parent in ("catlass", "catlass.tla"):
-        modules |= {f"{parent}.{name}": getattr(tla, name) for name in _SUBMODULES}
-    for name, module in modules.items():
-        parent, _, child = name.rpartition(".")
-        if parent:
-            setattr(modules[parent], child, module)
-    sys.modules.update(modules)
-    sys.meta_path.insert(0, _NpuOnImport())
+def _inherited(given: Mapping[Any, Any]) -> dict[str, str]:
+    """An environment in which a child Python starts with the stand-ins and this run's options."""
+    env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+    folders = env["PYTHONPATH"].split(os.pathsep) if env.get("PYTHONPATH") else []
+    env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([*startup.__path__, *folders]))
+    env.setdefault(VARIABLE, os.environ.get(VARIABLE, ""))
+    return env
+
+
+def _reach_children() -> None:
+    os.environ.update(_inherited(os.environ))
+    start = subprocess.Popen.__init__
+
+    # Scripts often give a child a PYTHONPATH, or a whole environment, of their own.
+    @functools.wraps(start)
+    def start_child(*args: Any, **options: Any) -> None:
+        call = inspect.signature(start).bind(*args, **options)
+        env = call.arguments.get("env")
+        call.arguments["env"] = _inherited(os.environ if env is None else env)
+        start(*call.args, **call.kwargs)
+
+    subprocess.Popen.__init__ = start_child  # type: ignore[method-assign]
+
+
+def install() -> StandIns:
+    """Provide the modules for the rest of this process, and to the Pythons that it starts."""
+    finder = StandIns()
+    sys.meta_path.insert(0, finder)
+    _reach_children()
+    return finder

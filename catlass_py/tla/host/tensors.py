@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from catlass_py._support.validate import whole_number
 from catlass_py.device.arrays import view_array
 from catlass_py.device.formats import PACKED_FP4, Array
 from catlass_py.errors import ArgumentError
+from catlass_py.tla.host.addresses import bytes_from, instances
+from catlass_py.tla.machine.patches import Axis
 from catlass_py.tla.machine.spaces import AddressSpace
-from catlass_py.tla.tensor import Tensor
+from catlass_py.tla.tensor import Tensor, make_tensor
 from catlass_py.tla.values.layouts import (
     FLAT_TAGS,
     SCALE_TAGS,
@@ -20,71 +25,184 @@ from catlass_py.tla.values.layouts import (
     Tree,
     as_tag,
     as_tree,
+    flattened,
     make_layout,
     map_leaves,
     tagged_layout,
 )
 from catlass_py.tla.values.numeric import Float4E2M1, Float8E8M0, Numeric, as_type
 from catlass_py.tla.values.pointers import Pointer, as_space
+from catlass_py.tla.values.views import View
 
 
-class HostTensor(Tensor):
-    """A kernel argument. `data` is the bytes of the bound array, or None for a fake tensor."""
+class _Shown(Tensor):
+    """The geometry of a host tensor. The host reads even its dynamic sizes as Python ints."""
 
-    __slots__ = ("data",)
-
-    def __init__(self, ptr: Pointer, layout: Layout, offset: Tree, data: Array | None) -> None:
-        super().__init__(ptr, layout, layout.shape, layout.origin_shape, offset)
-        self.data = data
+    __slots__ = ()
 
     @staticmethod
     def _shown(tree: Tree) -> Tree:
         shown: Tree = map_leaves(int, tree)
         return shown
 
+
+class HostTensor(Tensor):
+    """A kernel argument: a geometry, and the bytes that it is bound to unless it is a placeholder.
+
+    Scripts hang attributes of any name on one, so the library reads only its two private ones.
+    """
+
+    _geometry: Tensor
+    _bytes: Array | None = None
+
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any,
+        *,
+        addrspace: Any = AddressSpace.gm,
+        data_ptr: int | None = 0,
+        origin_shape: Any = None,
+        coord: Any = None,
+        stride: Any = None,
+        layout_tag: Any = None,
+    ) -> None:
+        kind, tag = as_type(dtype), as_tag(layout_tag)
+        if stride is None:
+            extents = flattened(as_tree(shape))
+            compact = tagged_layout(tag, kind, False, *extents)
+            shape, stride = compact.shape, compact.stride
+            origin_shape = extents if origin_shape is None else origin_shape
+        layout = make_layout(shape, stride, origin_shape=origin_shape, layoutTag=tag)
+        self._geometry = _view_of(_pointer(kind, as_space(addrspace), None), layout, coord)
+        self.data_ptr = data_ptr
+
+    @staticmethod
+    def _of(view: Tensor, data: Array | None) -> HostTensor:
+        tensor = object.__new__(HostTensor)
+        tensor._geometry, tensor._bytes = view, data
+        return tensor
+
+    def __copy__(self) -> HostTensor:
+        twin = self._of(copy.copy(self._geometry), self._bytes)
+        twin.__dict__ = vars(self) | vars(twin)
+        return twin
+
+    @property
+    def data_ptr(self) -> int | None:
+        """The address of the bound bytes, or 0. Assigning one binds the tensor anew."""
+        return 0 if self._bytes is None else int(self._bytes.ctypes.data)
+
+    @data_ptr.setter
+    def data_ptr(self, address: int | None) -> None:
+        address = 0 if address is None else whole_number("data_ptr", address)
+        self._bytes = _resolved(self._geometry, address) if address else None
+
     def mark_layout_dynamic(self, leading_dim: int | None = None) -> HostTensor:
         """Let a launch give other extents and strides than the compile saw. Returns the tensor."""
-        self._mark(list(range(len(self.extent))))
-        if self.tag in FLAT_TAGS:
-            unit = leading_dim if leading_dim is not None else self._inside_out()[0]
-            self._mark_strides([axis for axis in self._axes() if axis != self._axes()[unit]])
+        view, axes = self._geometry, _axes(self._geometry)
+        _mark(view, axes)
+        if view.tag in FLAT_TAGS:
+            unit = leading_dim if leading_dim is not None else _inside_out(view)[0]
+            _mark_strides(view, [axis for axis in axes if axis != axes[unit]])
         return self
 
     def mark_compact_shape_dynamic(
         self, mode: int, stride_order: tuple[int, ...] | None = None
     ) -> HostTensor:
         """As `mark_layout_dynamic`, for the extent `mode` and the strides that depend on it."""
-        if not -len(self.extent) <= mode < len(self.extent):
-            raise ArgumentError(f"mode is an axis of {self!r}, got {mode}.")
-        axis = self._axes()[mode]
-        self._mark([axis])
-        if self.tag in FLAT_TAGS:
-            order = self._inside_out() if stride_order is None else list(stride_order)[::-1]
-            self._mark_strides(order[order.index(axis) + 1 :])
+        view = self._geometry
+        if not -len(view.extent) <= mode < len(view.extent):
+            raise ArgumentError(f"mode is an axis of {view!r}, got {mode}.")
+        axis = _axes(view)[mode]
+        _mark(view, [axis])
+        if view.tag in FLAT_TAGS:
+            order = _inside_out(view) if stride_order is None else list(stride_order)[::-1]
+            _mark_strides(view, order[order.index(axis) + 1 :])
         return self
 
-    def _axes(self) -> list[int]:
-        return list(range(len(self.extent)))
 
-    def _inside_out(self) -> list[int]:
-        return self._axes() if self.tag is LayoutTag.ColumnMajor else self._axes()[::-1]
+class _Forwarded:
+    """A member of the geometry. Having no setter, it gives way to a script's own attribute."""
 
-    def _mark(self, axes: list[int]) -> None:
-        self.extent = _dynamic(self.extent, axes)
-        if self.tag in FLAT_TAGS:
-            shape, stride = _dynamic(self.requested, axes), self.layout.stride
-        else:
-            pattern = tagged_layout(self.tag, self.ptr.dtype, False, *self.extent)
-            shape, stride = map_leaves(
-                lambda leaf, model: type(model)(leaf),
-                (self.layout.shape, self.layout.stride),
-                (pattern.shape, pattern.stride),
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tensor: HostTensor | None, owner: type | None = None) -> Any:
+        return self if tensor is None else getattr(tensor._geometry, self._name)
+
+
+for _name in vars(View):
+    if not _name.startswith("_"):
+        setattr(HostTensor, _name, _Forwarded(_name))
+Tensor._on_host = HostTensor
+
+
+def _view_of(ptr: Pointer, layout: Layout, coord: Any = None) -> Tensor:
+    view = make_tensor(ptr, layout, coord)
+    return _Shown(ptr, layout, view.requested, view.extent, view.offset)
+
+
+def _resolved(view: Tensor, address: int) -> Array:
+    """The bytes at a raw address, which must hold every element of `view`."""
+    kind = view.ptr.dtype
+    if view.ptr.memspace is not AddressSpace.gm:
+        raise ArgumentError(f"Only a tensor in GM takes a data_ptr, got {view!r}.")
+    data = bytes_from(address, _bound_bytes())
+    if address % kind.format.nbytes(1):
+        raise ArgumentError(
+            f"data_ptr={address:#x} is not aligned for {view.dtype}. An offset counts in bytes."
+        )
+    if min(view.extent) > 0:
+        reaches = list(map(_reach, view.layout.axes, view.offset, view.extent))
+        start = sum(map(min, reaches)) * kind.format.bits // 8
+        stop = kind.format.nbytes(sum(map(max, reaches)) + 1)
+        if start < 0 or stop > len(data):
+            raise ArgumentError(
+                f"{view!r} covers bytes {start} to {stop} from data_ptr={address:#x}, but the "
+                f"tensor there has {len(data)} bytes left. Check the shape, stride and offset."
             )
-        self.requested = shape
-        self.layout = self.layout._replace(shape=shape, stride=stride, origin_shape=self.extent)
+    return data
 
-    def _mark_strides(self, axes: list[int]) -> None:
-        self.layout = self.layout._replace(stride=_dynamic(self.layout.stride, axes))
+
+def _bound_bytes() -> Iterator[Array]:
+    for tensor in instances(HostTensor):
+        if (data := tensor._bytes) is not None:
+            yield data
+
+
+def _reach(axis: Axis, first: int, count: int) -> list[int]:
+    """Offsets along an axis, among which are the least and the greatest."""
+    last = first + count - 1
+    ends_a_block = last - last % axis.inner - 1 if axis.inner else last
+    return [axis.offset(index) for index in (first, max(ends_a_block, first), last)]
+
+
+def _axes(view: View) -> list[int]:
+    return list(range(len(view.extent)))
+
+
+def _inside_out(view: View) -> list[int]:
+    return _axes(view) if view.tag is LayoutTag.ColumnMajor else _axes(view)[::-1]
+
+
+def _mark(view: View, axes: list[int]) -> None:
+    view.extent = _dynamic(view.extent, axes)
+    if view.tag in FLAT_TAGS:
+        shape, stride = _dynamic(view.requested, axes), view.layout.stride
+    else:
+        pattern = tagged_layout(view.tag, view.ptr.dtype, False, *view.extent)
+        shape, stride = map_leaves(
+            lambda leaf, model: type(model)(leaf),
+            (view.layout.shape, view.layout.stride),
+            (pattern.shape, pattern.stride),
+        )
+    view.requested = shape
+    view.layout = view.layout._replace(shape=shape, stride=stride, origin_shape=view.extent)
+
+
+def _mark_strides(view: View, axes: list[int]) -> None:
+    view.layout = view.layout._replace(stride=_dynamic(view.layout.stride, axes))
 
 
 def _dynamic(values: Tree, axes: list[int]) -> Tree:
@@ -151,9 +269,7 @@ def from_dlpack(
         extents = extents[::-1] if tag is LayoutTag.ColumnMajor else extents
     data = _bytes_of(array, raw=origin_shape is not None)
     layout = tagged_layout(tag, kind, False, *extents)
-    return HostTensor(
-        _pointer(kind, AddressSpace.gm, assumed_align), layout, (0,) * len(extents), data
-    )
+    return HostTensor._of(_view_of(_pointer(kind, AddressSpace.gm, assumed_align), layout), data)
 
 
 def _pointer(kind: type[Numeric], space: AddressSpace, alignment: int | None) -> Pointer:
@@ -173,7 +289,5 @@ def make_fake_tensor(
 ) -> HostTensor:
     """A tensor with no data, to compile a kernel with. A launch refuses it."""
     layout = make_layout(shape, stride, origin_shape=origin_shape, layoutTag=layout_tag)
-    offset = (0,) * len(layout.axes) if coord is None else as_tree(coord)
-    return HostTensor(
-        _pointer(as_type(dtype), as_space(addrspace), assumed_align), layout, offset, None
-    )
+    pointer = _pointer(as_type(dtype), as_space(addrspace), assumed_align)
+    return HostTensor._of(_view_of(pointer, layout, coord), None)

@@ -22,6 +22,8 @@ from catlass_py.tla.machine.steps import Step
 
 Span = tuple[int, int]
 Triple = tuple[int, int, int]
+_Place = tuple[AddressSpace, int]
+"""An address that is the same through every GM tensor that covers it."""
 _USES: tuple[Use, Use] = ("read", "write")
 
 
@@ -182,9 +184,9 @@ class ThreadFunction(VectorFunction):
         self.thread: Triple = (0, 0, 0)
         self.pause: Callable[[], None] = lambda: None
         """Stops the current thread at a barrier that a helper function reaches."""
-        self._firsts: dict[tuple[Memory, int], tuple[bytes, Triple, Site, bytes]] = {}
+        self._firsts: dict[_Place, tuple[bytes, Triple, Site, bytes]] = {}
         """For each address, what it held at the last barrier, and the first access since."""
-        self._cells: dict[tuple[Memory, int], _Cell] = {}
+        self._cells: dict[_Place, _Cell] = {}
 
     def next_phase(self) -> None:
         for (_, start), cell in self._cells.items():
@@ -196,7 +198,7 @@ class ThreadFunction(VectorFunction):
 
     def scalar_access(self, site: Site, start: int, data: bytes) -> None:
         self._add(site, start, data)
-        key = site.memory, start
+        key = site.memory.space, site.memory.base + start
         if key not in self._firsts:
             initial = bytes(site.memory.raw[start : start + len(data)]) if site.writes else data
             self._firsts[key] = initial, self.thread, site, data
@@ -205,7 +207,7 @@ class ThreadFunction(VectorFunction):
             self._cells[key] = _Cell(self._firsts[key][0], _Touch(*self._firsts[key][1:]))
         touch = _Touch(self.thread, site, data)
         if (rival := self._cells[key].add(touch)) is not None:
-            self._raise(rival, touch, start)
+            self._raise(rival, touch, key[1])
 
     def _raise(self, first: _Touch, second: _Touch, start: int) -> None:
         one, other = (
@@ -213,6 +215,5 @@ class ThreadFunction(VectorFunction):
             for thread, site, _ in (first, second)
         )
         memory = first.site.memory
-        start += memory.base
         race = Race(memory.name, range(start, start + len(first.data)), one, other)
         raise race_error(self.core.launch.locate, memory, race, "tla.arch.sync_threads()")

@@ -13,30 +13,45 @@ from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.ops.operands import check_memory
 from catlass_py.tla.scope import Scope, in_kernel
 from catlass_py.tla.values.layouts import as_index
-from catlass_py.tla.values.numeric import SCALARS, as_numeric
+from catlass_py.tla.values.numeric import SCALARS, Numeric, as_numeric
 from catlass_py.tla.values.pointers import memory_of
 from catlass_py.tla.values.views import View
 
 _LONGEST_PREFIX = {AddressSpace.l1: 8, AddressSpace.l0c: 256}
 
 
-def _scalar_text(value: Any) -> str:
+def _scalar(value: Any) -> Numeric:
     if not isinstance(value, SCALARS):
         raise TlaCoreAPIError(f"print takes scalars or one tensor, got {value!r}.")
-    scalar = as_numeric(value)
-    # A float gets the fewest digits that tell it apart in float32.
-    return str(float(str(np.float32(scalar.value))) if scalar.is_float else int(scalar.value))
+    return as_numeric(value)
 
 
-def _scalar_line(args: tuple[Any, ...]) -> str:
-    template, values = (args[0], args[1:]) if isinstance(args[0], str) else ("{}", args)
-    texts = [_scalar_text(value) for value in values]
+def _payload(args: tuple[Any, ...]) -> str:
+    if isinstance(args[0], str):
+        template, values = args[0], args[1:]
+    else:
+        template, values = "v={}" if _scalar(args[0]).is_float else "x={}", args
+    texts = [format(x.value, "f" if x.is_float else "d") for x in map(_scalar, values)]
     fields = template.replace("{{", "").replace("}}", "")
-    if not fields.count("{") == fields.count("{}") == len(texts):
+    if not fields.count("{") == fields.count("}") == fields.count("{}") == len(texts):
         raise TlaCoreAPIError(
             f"print needs one plain {{}} for each of {len(texts)} values: {template!r}."
         )
-    return template.format(*texts)
+    return "\\n".join(template.format(*texts).splitlines())
+
+
+def _core_number(core: Core) -> int:
+    """Cube cores come first, so that no two cores of a launch share a number."""
+    block = core.block
+    if core.kind == "cube" or block.cube is None:
+        return block.index
+    return core.launch.block_count + block.index * len(block.vectors) + core.sub_block
+
+
+def _printf(core: Core, payload: str) -> None:
+    """The device's runtime writes to file descriptor 1, wherever `sys.stdout` may point."""
+    with open(1, "w", encoding="utf-8", closefd=False) as out:
+        out.write(f"TLA printf: core={_core_number(core)} block={core.block.index} {payload}\n")
 
 
 def _tensor_line(scope: Scope, core: Core, number: int, view: View, length: Any = None) -> str:
@@ -69,11 +84,12 @@ def device_print(*args: Any) -> None:
         raise TlaCoreAPIError("print needs a scalar, a format string or a tensor.")
     view = args[0]
     if not isinstance(view, View):
-        line = _scalar_line(args)
+        payload = _payload(args)
+        if core is not None:
+            _printf(core, payload)
     elif len(args) > 2 or view.addrspace in ("l0a", "l0b") or view.ptr.dtype.width < 8:
         raise TlaCoreAPIError("print takes a tensor in GM, UB, L1 or L0C, and at most a count.")
     else:
         number = scope.print_number()
-        line = "" if core is None else _tensor_line(scope, core, number, *args)
-    if core is not None:
-        print(line, flush=True)
+        if core is not None:
+            print(_tensor_line(scope, core, number, *args), flush=True)

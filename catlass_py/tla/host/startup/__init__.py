@@ -1,0 +1,1 @@
+"""The folder that leads the `PYTHONPATH` of a script's child processes."""
