@@ -24,6 +24,7 @@ from catlass_py.tuning import fitting
 from catlass_py.tuning.calibration import FITTED, Calibration
 from catlass_py.tuning.demand import Demand
 from catlass_py.tuning.estimates import demand_of
+from catlass_py.tuning.evidence import SHORT_US
 from catlass_py.tuning.fitting import Observation, flatten, unflatten
 from catlass_py.tuning.ranking import TIE_SHARE, TIE_US
 from catlass_py.tuning.timing import make_timeline
@@ -234,13 +235,15 @@ def mean_errors(timings, predicted):
     return Errors(*np.nanmean(each, axis=0))
 
 
-def spread_of(timings, predicted):
-    """The factor that holds nine in ten measured times, if every dataset counts alike."""
+def spreads_of(timings, predicted):
+    """The factors that hold nine in ten short and long times, if every dataset counts alike."""
     timed = [each for each in timings if each.use == "time"]
-    sizes = Counter(each.dataset for each in timed)
-    errors = [abs(np.log(predicted[each.line] / each.measured)) for each in timed]
-    weights = [1 / sizes[each.dataset] for each in timed]
-    return np.exp(np.quantile(errors, 0.9, weights=weights, method="inverted_cdf"))
+    for is_short in (True, False):
+        own = [each for each in timed if (predicted[each.line] < SHORT_US) == is_short]
+        sizes = Counter(each.dataset for each in own)
+        errors = [abs(np.log(predicted[each.line] / each.measured)) for each in own]
+        weights = [1 / sizes[each.dataset] for each in own]
+        yield np.exp(np.quantile(errors, 0.9, weights=weights, method="inverted_cdf"))
 
 
 def share_in_order(timings, predicted, *, tied):
@@ -273,14 +276,16 @@ def print_errors(timings, unseen):
         (name, len(own), *cells(errors_of(own, unseen)))
         for name, own in grouped(timings, "dataset").items()
     ]
-    rows.append(("mean of datasets", "", *cells(mean_errors(timings, unseen))))
+    sweeps = [each for each in timings if not each.dataset.startswith(("guides", "api"))]
+    for name, own in (("mean of sweeps", sweeps), ("mean of all", timings)):
+        rows.append((name, sum(t.use != "none" for t in own), *cells(mean_errors(own, unseen))))
     figures = ("rows", *Errors._fields)
     print(format_table(("left out", *figures), rows, right=figures))
     apart, tied = (share_in_order(timings, unseen, tied=each) for each in (False, True))
     print(f"\nIn the device's order: {apart:.0%} of pairs that do not tie, {tied:.0%} of ties.")
     for family in FAMILIES:
         own = [each for each in timings if each.demand.workload.problem.arch.family == family]
-        print(f"The spread on {family}: {spread_of(own, unseen):.2f}")
+        print(f"The spreads on {family}:", *(f"{each:.2f}" for each in spreads_of(own, unseen)))
 
 
 def print_constants(constants):
@@ -296,7 +301,7 @@ def main():
     parser.add_argument("--rows", action="store_true", help="print every row's prediction too")
     wants_rows = parser.parse_args().rows
     timings = read_timings()
-    print_constants(fit(timings))
+    print_constants(fit(timings, steps=FIT_STEPS))
     unseen = predict_unseen(timings, steps=FIT_STEPS)
     if wants_rows:
         print_rows(timings, unseen)

@@ -15,8 +15,9 @@ from catlass_py.tuning.workload import Workload
 class Evidence(NamedTuple):
     """What the timings of one chip family show."""
 
-    spread: float
-    """Nine in ten lie within this factor of an estimate whose fit saw none of their dataset."""
+    spreads: tuple[float, float]
+    """Nine in ten lie within this factor of an estimate whose fit saw none of their dataset: for
+    estimates under `SHORT_US`, and for the others."""
     chips: tuple[str, ...]
     operand_bits: tuple[int, ...]
     """Types of one width load and multiply alike."""
@@ -29,10 +30,14 @@ class Evidence(NamedTuple):
 EVIDENCE = MappingProxyType(
     {
         A2: Evidence(
-            1.2, (A2, "910B1", "910B2", "910B3"), (8, 16), (20, 32, 32), (17408, 17408, 17408)
+            (1.34, 1.25),
+            (A2, "910B1", "910B2", "910B3"),
+            (8, 16),
+            (20, 32, 32),
+            (17408, 17408, 17408),
         ),
         A950: Evidence(
-            1.13,
+            (1.5, 1.18),
             (A950, "950PR_9579", "950PR_9589"),
             (4, 16, 32),
             (128, 512, 256),
@@ -42,12 +47,14 @@ EVIDENCE = MappingProxyType(
 )
 TIMED_SCHEDULERS = ("identity_swizzle", "row_major", "column_major", "split_k", "grouped_slice_m")
 """`swat` is not among them: its few timings are of short kernels whose tails had to be guessed."""
+SHORT_US = 100
+"""Below this the launch and the first loads weigh most, and they are the least well known."""
 REACH = 2
 """The factor by which an extent may pass those that were timed."""
 
 
 def range_of(time_us: float, workload: Workload) -> tuple[float, float]:
-    spread = EVIDENCE[workload.problem.arch.family].spread
+    spread = EVIDENCE[workload.problem.arch.family].spreads[time_us >= SHORT_US]
     return time_us / spread, time_us * spread
 
 

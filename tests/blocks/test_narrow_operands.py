@@ -351,7 +351,7 @@ def test_an_estimate_loads_the_narrow_type_and_multiplies_the_wide_one(options):
     )
     assert wide.loaded_bytes - narrow.loaded_bytes == 4096 * 4096 * 1.5
     assert narrow.busy_us["cube"] == wide.busy_us["cube"]
-    assert "no timing behind it: the prologue" in str(narrow)
+    assert "the prologue" in narrow.outside_evidence
 
 
 @pytest.mark.parametrize("kind", ["w4a16", "deepseek", "w4a8"])

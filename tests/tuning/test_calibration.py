@@ -96,14 +96,16 @@ def test_the_evidence_is_what_the_timings_cover(timings, family):
     shapes = np.array([each.shape for each in workloads])
     assert (known.smallest, known.largest) == (tuple(shapes.min(0)), tuple(shapes.max(0)))
     assert set(TIMED_SCHEDULERS) < {each.row["scheduler"] for each in timings}
-    assert 1 < cost_model.spread_of(own, predicted(own)) <= known.spread
+    assert np.less(list(cost_model.spreads_of(own, predicted(own))), known.spreads).all()
 
 
 def test_an_estimate_within_the_evidence_has_a_range_and_no_note():
     got = estimate("identity_swizzle", **TIMED)
     low, high = got.range_us
     assert got.time_us / low == pytest.approx(high / got.time_us)
-    assert high / got.time_us == pytest.approx(EVIDENCE["AtlasA2"].spread)
+    assert high / got.time_us == pytest.approx(EVIDENCE["AtlasA2"].spreads[1])
+    short = estimate("identity_swizzle", **TIMED | {"shape": (512, 512, 512)})
+    assert short.range_us[1] / short.time_us > high / got.time_us
     assert (got.outside_evidence, got.notes) == ((), ())
     assert f"likely {low:.1f} to {high:.1f} us" in str(got)
 

@@ -143,7 +143,7 @@ def test_a_prologue_widens_b_anew_for_each_block(words, arch, cycles):
     assert got.bound == "dequant" or not words["dtype"].startswith("bfloat16")
     wide_size = 1 if words["dtype"].startswith("int8") else 2
     assert got.workspace_bytes == (arch is A2) * 2 * 2 * 1024 * 4096 * wide_size
-    assert "the prologue." in str(got)
+    assert "the prologue" in got.outside_evidence
 
 
 def test_narrow_weights_pay_only_where_memory_is_the_bound():
