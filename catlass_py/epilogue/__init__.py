@@ -1,5 +1,6 @@
 """Epilogue graphs: ops, nodes, the two kinds of visitor, and their plan in UB."""
 
+from catlass_py.epilogue import fn as fn
 from catlass_py.epilogue import ops
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
 from catlass_py.epilogue.compute.scalar import Scalar

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -91,6 +92,40 @@ def test_ctrl_c_is_one_line(monkeypatch, capsys):
     monkeypatch.setattr(demo, "run", interrupt)
     assert main(["demo"]) == 130
     assert capsys.readouterr().err == "catlass-py: interrupted\n"
+
+
+@pytest.mark.parametrize(
+    "launch",
+    ["runpy.run_module('catlass_py', run_name='__main__')", "sys.exit(resolve_name(script)())"],
+    ids=["python -m", "script"],
+)
+def test_ctrl_c_during_the_first_imports_is_one_line(launch):
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    script = re.search(r'^catlass-py = (".*")$', project, re.MULTILINE)[1]
+    code = f"""
+import runpy, signal, sys
+from pkgutil import resolve_name
+
+def press(event, arguments):
+    if event == "import" and arguments[0] == "numpy":
+        signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(press)
+script = {script}
+{launch}
+"""
+    done = subprocess.run([sys.executable, "-c", code, "demo"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "catlass-py: interrupted\n")
+
+
+def test_a_bare_import_reaches_every_name_and_the_core_packages():
+    code = """
+import catlass_py as c
+print(c.epilogue.ops.Add.__name__, c.scheduler.Tile.__name__, hasattr(c, "Gem"))
+print(all(getattr(c, name) and name in dir(c) for name in c.__all__))
+"""
+    assert python("-c", code).stdout == "Add Tile False\nTrue\n"
 
 
 def test_the_demo_shows_nine_rows_and_fails_if_one_is_wrong(monkeypatch, capsys):
