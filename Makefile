@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test targets lint bench
+.PHONY: demo test targets lint docs bench
 
 demo: $(VENV)/.with-jit
 	$(BIN)/catlass-py demo
@@ -24,6 +24,10 @@ lint: $(VENV)/.with-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	git ls-files -z '*.h' '*.hpp' '*.cpp' | xargs -0 $(BIN)/clang-format --dry-run -Werror
+
+# The manual as a site, in build/site. A broken link or a page left out of mkdocs.yml fails it.
+docs: $(VENV)/.with-dev
+	$(BIN)/python -m mkdocs build
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python benchmarks/peers.py

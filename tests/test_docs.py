@@ -52,7 +52,7 @@ def missing_lines(excerpt, output):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    if page.name == "torch.md":
+    if page.name in ("torch.md", "tutorial.md"):
         pytest.importorskip("torch")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
@@ -78,6 +78,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+@pytest.mark.parametrize(
+    "contents", [ROOT / "README.md", ROOT / "docs/index.md"], ids=lambda page: page.name
+)
+def test_the_tables_of_contents_list_every_page(contents):
+    listed = {contents.name, *re.findall(r"([\w-]+\.md)[)#]", contents.read_text("utf-8"))}
+    assert [page.name for page in PAGES[1:] if page.name not in listed] == []

@@ -49,6 +49,10 @@ def is_ours(value):
     return str(getattr(value, "__module__", "")).startswith("catlass_py")
 
 
+def has_own_init(cls):
+    return is_ours(cls.__init__) or attrs.has(cls) or hasattr(cls, "_fields")
+
+
 def members_of(cls, exported):
     """Its methods, properties and nested classes, less those that an exported base accounts for."""
     bases = [base for base in cls.__mro__[1:] if id(base) in exported]
@@ -84,8 +88,7 @@ def describe(path, value):
     if inspect.isclass(value) and value.__name__ in ONLY_HANDED_OUT:
         return path
     if inspect.isclass(value):
-        has_own_init = is_ours(value.__init__) or attrs.has(value) or hasattr(value, "_fields")
-        return path + (signature_of(value) if has_own_init else "")
+        return path + (signature_of(value) if has_own_init(value) else "")
     return path + (signature_of(value) if inspect.isroutine(value) else "")
 
 
