@@ -24,6 +24,11 @@ class Findings:
     def warning_count(self) -> int:
         return sum(finding.severity == "warning" for finding in self)
 
+    def truncate(self, count: int) -> None:
+        """Forget all but the first `count`."""
+        while len(self._found) > count:
+            self._found.popitem()
+
     def note(self, code: str, message: str, line: SourceLine | None = None) -> None:
         self._add("note", code, message, line or user_line())
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 from types import FrameType
-from typing import Protocol
+from typing import Any, Protocol
 
 from catlass_py._support.source import SourceLine, user_line
 from catlass_py.tla.compiler.program import Arguments, Program
@@ -16,6 +16,7 @@ from catlass_py.tla.compiler.rewrite import HOOKS
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.findings import Findings
 from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.lockstep import Apart, Lockstep
 from catlass_py.tla.machine.pipes import Kind, PipeId
 from catlass_py.tla.machine.spaces import CAPACITY, AddressSpace, Allocation
 from catlass_py.tla.machine.vector_function import VectorFunction
@@ -41,6 +42,8 @@ class Scope:
         self.mode: str | None = None
         """Inside a `vec.func`: "simd" or "simt"."""
         self.function: VectorFunction | None = None
+        self.lockstep: Lockstep | None = None
+        """Set while the threads of a SIMT body run together."""
         self.guards: list[Guard] = []
         self.unrolled: dict[object, int] = {}
         """The step that each enclosing unrolled loop has reached."""
@@ -137,6 +140,18 @@ def in_function(op: str, mode: str = "simd") -> Scope:
 def is_tracing() -> bool:
     scope = active_scope()
     return scope is not None and scope.core is None
+
+
+def active_lockstep() -> Lockstep | None:
+    scope = active_scope()
+    return None if scope is None else scope.lockstep
+
+
+def alone(value: Any = None) -> Any:
+    """Marks something that each SIMT thread must do by itself. It gives `value` back."""
+    if active_lockstep() is not None:
+        raise Apart
+    return value
 
 
 def doubt(message: str) -> None:

@@ -41,7 +41,7 @@ class Program:
         self.flags_set: set[str] = set()
         self.flags_awaited: dict[str, tuple[PipeId, SourceLine]] = {}
         self.flags_in_use: defaultdict[Hashable, set[str]] = defaultdict(set)
-        self.cross_flag_names: set[str] = set()
+        self.cross_flag_lines: dict[str, SourceLine] = {}
         self.prints: dict[Hashable, int] = {}
         self.entry = entry
         self.functions: dict[FunctionType, FunctionType] = {}

@@ -86,6 +86,13 @@ def _carry(state: str, names: Iterable[str]) -> str:
     return _if_bound(f"{state}.runtime", (f"{name} = {HOOKS}.carry({name})" for name in names))
 
 
+def _settle(state: str, carried: Sequence[str], assigned: set[str]) -> str:
+    """Merges the variables of SIMT threads that run together and have gone different ways."""
+    others = sorted(assigned.difference(carried))
+    call = f"{HOOKS}.settle({state}.split, {tuple(carried)}, {tuple(others)})"
+    return f"if {state}.split: [{', '.join([*carried, *others])}] = {call}\n" * bool(assigned)
+
+
 class Rewriter(ast.NodeTransformer):
     """Rewrites one function. In a `decorated` one, `for i in range(n)` may be a run-time loop."""
 
@@ -152,12 +159,15 @@ class Rewriter(ast.NodeTransformer):
             self.visit(node.test),
             self._carried(node.body, node.orelse),
         )
+        settle = _settle(state, names, _assigned([*node.body, *node.orelse]))
+        next_arm = f"{settle}if {state}.split: {state}.split.next_arm()\n"
         template = (
-            f"{state} = {HOOKS}.branch(TEST)\n{_carry(state, names)}"
+            f"{state} = {HOOKS}.branch(TEST)\n{_carry(state, names)}{next_arm}"
             + _if_bound(f"{state}.both", (f"{state}_{name} = {name}" for name in names))
-            + f"if {state}.first: FIRST\n"
+            + f"if {state}.first: FIRST\n{next_arm}"
             + _if_bound(f"{state}.both", (f"{name} = {state}_{name}" for name in names))
             + f"if {state}.second: SECOND\n" * bool(node.orelse)
+            + next_arm
             + _carry(state, names)
         )
         first, second = (self._block(arm, (state, False)) for arm in (node.body, node.orelse))
@@ -170,19 +180,28 @@ class Rewriter(ast.NodeTransformer):
         builtin = builtin and "append" not in map(_called_name, _own_nodes(node.body))
         parts = {"VALUES": self.visit(node.iter), "TARGET": self.visit(node.target)}
         names = [name for name in names if name not in _assigned([node.target])]
-        head = f"{state} = {HOOKS}.Loop(VALUES, {builtin})\nfor TARGET in {state}:"
-        return self._loop(node, head, state, names, parts)
+        settle = _settle(state, names, _assigned([node.target, *node.body]))
+        head = f"{state} = {HOOKS}.Loop(VALUES, {builtin})\n{settle}for TARGET in {state}:"
+        return self._loop(node, head, settle, state, names, parts)
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         state, names = self._fresh(), self._carried(node.body)
-        head = f"{state} = {HOOKS}.While()\nwhile {state}.goes_on(TEST):"
-        return self._loop(node, head, state, names, {"TEST": self.visit(node.test)})
+        settle = _settle(state, names, _assigned(node.body))
+        head = f"{state} = {HOOKS}.While()\n{settle}while {state}.goes_on(TEST):"
+        return self._loop(node, head, settle, state, names, {"TEST": self.visit(node.test)})
 
     def _loop(
-        self, node: ast.For | ast.While, head: str, state: str, names: list[str], parts: Any
+        self,
+        node: ast.For | ast.While,
+        head: str,
+        settle: str,
+        state: str,
+        names: list[str],
+        parts: Any,
     ) -> list[ast.stmt]:
         carry = _carry(state, names)
         body = _statements(carry, node) + self._block(node.body, (state, True))
+        body += _statements(settle, node)
         otherwise = f"else:\n    {HOOKS}.leave('A loop with else', {state})\n    ELSE\n"
         template = f"{head} BODY\n{otherwise * bool(node.orelse)}{carry}"
         return _statements(template, node, BODY=body, ELSE=self._block(node.orelse), **parts)
@@ -198,6 +217,34 @@ class Rewriter(ast.NodeTransformer):
         return [*_statements(check * bool(crossed), node), node]
 
     visit_Break = visit_Continue = visit_Return = visit_Raise = _leave
+
+    def visit_Nonlocal(self, node: ast.Nonlocal | ast.Global) -> list[ast.stmt]:
+        return [node, *_statements(f"{HOOKS}.alone()", node)]
+
+    visit_Global = visit_Nonlocal
+
+    def visit_NamedExpr(self, node: ast.NamedExpr | ast.Yield) -> ast.expr:
+        """What these assign, or hand out, would escape the merging of SIMT threads' variables."""
+        self.generic_visit(node)
+        template = f"{HOOKS}.alone(VALUE)" if node.value else f"{HOOKS}.alone()"
+        node.value = _expression(template, node, VALUE=node.value)
+        return node
+
+    visit_Yield = visit_NamedExpr
+
+    def visit_Subscript(self, node: ast.Subscript | ast.Attribute) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            node.value = _expression(f"{HOOKS}.target(VALUE)", node.value, VALUE=node.value)
+        return node
+
+    visit_Attribute = visit_Subscript
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AugAssign:
+        self.generic_visit(node)
+        if isinstance(node.value, ast.List | ast.ListComp):  # It changes a list in place.
+            node.value = _expression(f"{HOOKS}.alone(VALUE)", node.value, VALUE=node.value)
+        return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.Assert:
         node.test = _expression(f"{HOOKS}.holds(TEST)", node.test, TEST=self.visit(node.test))
@@ -240,7 +287,7 @@ class Rewriter(ast.NodeTransformer):
             f"if False: {shared} = None\n" * bool(names)
             + "def _vec_func():\n"
             + f"    nonlocal {shared}\n" * bool(names)
-            + f"    global {outer}\n" * bool(outer)
+            + f"    global {outer}\n    {HOOKS}.alone()\n" * bool(outer)
             + f"    BODY\n{HOOKS}.run_block(REGION, _vec_func)\n"
         )
 

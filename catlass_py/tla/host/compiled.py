@@ -75,7 +75,8 @@ class CompiledKernel:
         launch = Launch(program.kinds, program.allocations, program.dynamic_ub(ub), blocks, chosen)
         try:
             bound = self._parameters.for_launch(values, named, launch)
-            Dispatcher(launch, lambda core: run_on(core, program, bound), program.flag_lines).run()
+            lines = program.flag_lines, program.cross_flag_lines
+            Dispatcher(launch, lambda core: run_on(core, program, bound), *lines).run()
         finally:
             self._launch_findings = tuple(launch.findings)
             chosen.on_findings(self.findings)

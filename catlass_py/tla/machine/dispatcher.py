@@ -30,14 +30,19 @@ def _is_starved(wait: Wait, queued: Container[object]) -> bool:
 
 
 class Dispatcher:
-    """Each core runs `body`. `flag_lines` says where each flag was declared."""
+    """Each core runs `body`. The two mappings say where each flag was declared."""
 
     def __init__(
-        self, launch: Launch, body: Callable[[Core], None], flag_lines: Mapping[str, SourceLine]
+        self,
+        launch: Launch,
+        body: Callable[[Core], None],
+        flag_lines: Mapping[str, SourceLine],
+        cross_flag_lines: Mapping[str, SourceLine],
     ) -> None:
         self._launch = launch
         self._body = body
         self._flag_lines = flag_lines
+        self._cross_flag_lines = cross_flag_lines
         self._live: list[Core] = []
         self._started = 0
 
@@ -58,12 +63,23 @@ class Dispatcher:
         core.strand.resume()
         if core.strand.finished:
             self._live.remove(core)
-            for flag in core.flags.values():
-                if flag.pending:
-                    message = f"The flag `{flag.name}` is still set when the kernel ends."
-                    self._launch.findings.note(
-                        "flag-left-set", message, self._flag_lines[flag.name]
-                    )
+            self._note_leftovers(core)
+
+    def _note_leftovers(self, ended: Core) -> None:
+        def note(kind: str, name: str, lines: Mapping[str, SourceLine]) -> None:
+            message = f"The {kind} `{name}` is still set when the kernel ends."
+            self._launch.findings.note("flag-left-set", message, lines[name])
+
+        for flag in ended.flags.values():
+            if flag.pending:
+                note("flag", flag.name, self._flag_lines)
+        block = ended.block
+        if all(core.strand.finished for core in block.cores):
+            left = [flag.name for flag in block.flags.values() if flag.pending]
+            for core in block.cores:
+                left += [name for (name, _), seat in core.seats.items() if seat.is_left_set]
+            for name in left:
+                note("cross-core flag", name, self._cross_flag_lines)
 
     def _runnable(self) -> list[Core]:
         return [core for core in self._live if core.blocked is None or core.blocked.ready()]

@@ -23,6 +23,7 @@ class Watched(Protocol):
     name: str
     space: AddressSpace
     base: int
+    size: int
 
     def contents(self, region: Region) -> bytes: ...
 
@@ -33,6 +34,11 @@ Locate = Callable[[Watched, int], tuple[str, int]]
 """Gives the buffer that holds an address, in words, and the offset within it."""
 Changes = Callable[[], Array]
 """Gives the addresses at which a write alters memory."""
+
+
+def overlap(one: Watched, other: Watched) -> bool:
+    """Whether two memories of one address space share a byte."""
+    return one.base < other.base + other.size and other.base < one.base + one.size
 
 
 def _step(access: Access) -> Step:
@@ -56,6 +62,26 @@ class Watch:
         self._races: list[Race] = []
         self._log = AccessLog("", self._races.append)
         self.ledger = Ledger(self._log.overlapping) if shared else None
+        self._written: set[Watched] = set()
+        self._postponed: dict[Watched, list[tuple[Operation, Sequence[Region]]]] = {}
+
+    def postpone_read(
+        self, memory: Watched, operation: Operation, regions: Sequence[Region]
+    ) -> bool:
+        """Keep a read aside until its memory is first written, and say whether that could be done.
+
+        Threads can read thousands of scattered regions, mostly of inputs that nothing writes.
+        """
+        if any(overlap(memory, other) for other in self._written):
+            return False
+        self._postponed.setdefault(memory, []).append((operation, regions))
+        return True
+
+    def _note_first_write(self, written: Watched) -> None:
+        self._written.add(written)
+        for memory in [each for each in self._postponed if overlap(each, written)]:
+            for operation, regions in self._postponed.pop(memory):
+                self.record(memory, operation, "read", regions)
 
     def record(
         self,
@@ -79,6 +105,8 @@ class Watch:
         regions: Sequence[Region],
         changes: Changes | None = None,
     ) -> None:
+        if use != "read" and memory not in self._written:
+            self._note_first_write(memory)
         log, base = getattr(self._log, use), memory.base
         for region in regions:
             log(operation, Region(region[0] + base, *region[1:]) if base else region)

@@ -54,6 +54,11 @@ class Seat:
     def pending(self) -> int:
         return self._barrier.arrivals[self._waits] == self._barrier.size
 
+    @property
+    def is_left_set(self) -> bool:
+        """Whether this core has yet to wait for a round that some core has joined."""
+        return self._waits < len(self._barrier.meetings)
+
     def set(self, source: Pipe) -> None:
         barrier = self._barrier
         if self._sets == len(barrier.meetings):

@@ -74,7 +74,11 @@ class VectorFunction:
         """By address: the latest data, whether it was stored here, and the sites that moved it."""
 
     def site(self, frame: FrameType, memory: Memory, writes: bool) -> Site:
-        key = (id(frame.f_code), frame.f_lasti, memory)
+        code, place = frame.f_code, frame.f_lasti
+        # Once Python has specialised an instruction, it may point into the zeros that follow it.
+        while not code.co_code[place]:
+            place -= 2
+        key = (id(code), place, memory)
         site = self._sites.get(key)
         if site is None:
             step = Step("store" if writes else "load", SourceLine.of(frame), self._serial)
@@ -128,6 +132,9 @@ class VectorFunction:
             for site, regions, contents in records:
                 if (watch := site.memory.watch) is not None:
                     operation, use = pipe.begin(site.step), _USES[site.writes]
+                    is_input = site.steady and not site.writes and site.memory is not self.ub
+                    if is_input and watch.postpone_read(site.memory, operation, regions):
+                        continue
                     watch.record(site.memory, operation, use, regions, contents, steady=site.steady)
 
         return commit
@@ -187,6 +194,11 @@ class ThreadFunction(VectorFunction):
         self._firsts: dict[_Place, tuple[bytes, Triple, Site, bytes]] = {}
         """For each address, what it held at the last barrier, and the first access since."""
         self._cells: dict[_Place, _Cell] = {}
+
+    def keep_sites(self, sites: list[Site]) -> None:
+        """Keep only these, in this order. The order decides which of several races is reported."""
+        keys = {site: key for key, site in self._sites.items()}
+        self._sites = {keys[site]: site for site in sites}
 
     def next_phase(self) -> None:
         for (_, start), cell in self._cells.items():

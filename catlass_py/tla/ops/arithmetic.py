@@ -22,6 +22,7 @@ from catlass_py.tla.values.numeric import (
     Float16,
     Float32,
     Numeric,
+    PerThread,
     as_numeric,
     at_run_time,
     common_type,
@@ -81,9 +82,15 @@ def _scalar_extreme(pick: Callable[[Any, Any], Any], lhs: Any, rhs: Any) -> Any:
     if not isinstance(lhs, Numeric) and not isinstance(rhs, Numeric):
         return pick(lhs, rhs)
     a, b = _alike(pick.__name__, lhs, rhs)
-    return make(
-        type(a), pick(a.value, b.value) if b.value == b.value else b.value, a.level | b.level
-    )
+    beats = b.value > a.value if pick is max else b.value < a.value
+    value = _either(beats | (b.value != b.value), b.value, a.value)
+    return make(type(a), value, a.level | b.level)
+
+
+def _either(test: Any, first: Any, second: Any) -> Any:
+    if type(test) is PerThread:
+        return np.where(test, first, second)
+    return first if test else second
 
 
 def add(lhs: Any, rhs: Any, *, mask: MaskSSA | None = None) -> Any:
@@ -238,8 +245,11 @@ def cmp(lhs: VectorSSA, rhs: Any, mode: str, *, mask: MaskSSA | None = None) -> 
 def where(mask: Any, x: Any, y: Any) -> Any:
     """`x` where the mask is on and `y` elsewhere. In SIMT code it picks between two scalars."""
     if isinstance(mask, SCALARS):
-        chosen = _alike("where", x, y)[0 if mask else 1]
-        return at_run_time(chosen, as_numeric(mask).level)
+        test, (first, second) = as_numeric(mask), _alike("where", x, y)
+        if type(test.value) is PerThread:
+            value = np.where(test.value, first.value, second.value)
+            return make(type(first), value, test.level | first.level | second.level)
+        return at_run_time(first if mask else second, test.level)
     a, b, vector, unset = paired("where", x, y)
     on = active_lanes(as_mask(mask), len(vector.data))
     on = np.ones(len(vector.data), bool) if on is None else on

@@ -140,10 +140,11 @@ def cross_flag(name: str, *, mode: int = 2) -> CrossFlag:
     Mode 0 is a barrier of all cores of one kind, and mode 1 of a block's two vector cores. Mode 2
     joins the cube core with both vector cores, and mode 4 with the one that `aiv_id` names.
     """
-    names = in_kernel("cross_flag").program.cross_flag_names
+    names = in_kernel("cross_flag").program.cross_flag_lines
     if mode not in (0, 1, 2, 4):
         raise TlaCoreAPIError(f"The mode of a cross_flag is 0, 1, 2 or 4, got {mode!r}.")
-    names.add(name)
+    if name not in names:
+        names[name] = user_line()
     if len(names) > _CROSS_FLAG_NAMES:
         doubt(f"A kernel has at most {_CROSS_FLAG_NAMES} cross-core flags.")
     return CrossFlag(name, int(mode))

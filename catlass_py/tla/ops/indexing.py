@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from catlass_py._support.source import SourceLine
+from catlass_py.device.formats import Array
 from catlass_py.device.regions import Region
 from catlass_py.errors import HazardError
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.lockstep import Apart, Lockstep
 from catlass_py.tla.machine.memory import UNSET, Leak, Memory
 from catlass_py.tla.machine.pipes import PipeId
 from catlass_py.tla.machine.spaces import AddressSpace
@@ -28,6 +30,8 @@ from catlass_py.tla.values.numeric import (
     Bool,
     Integer,
     Numeric,
+    PerThread,
+    from_array,
     make,
 )
 from catlass_py.tla.values.pointers import allocation_of, memory_of
@@ -50,14 +54,22 @@ def _check(scope: Scope, view: View, indices: list[int]) -> None:
                 doubt(f"The index {index} is outside {view!r}.")
 
 
-def _locate(view: View, index: Any) -> tuple[Scope, int]:
+def _index_of_threads(index: Any) -> Any:
+    if isinstance(index, Integer) and type(index.value) is PerThread:
+        # Larger ones could wrap round into the buffer, once they are multiplied by a stride.
+        return index.value if index.width <= 32 else np.clip(index.value, -(2**32), 2**32)
+    return as_index(index)
+
+
+def _locate(view: View, index: Any) -> tuple[Scope, Any]:
     scope = in_kernel("Indexing a tensor")
-    indices = [as_index(i) for i in index] if type(index) is tuple else [as_index(index)]
+    whole = as_index if scope.lockstep is None else _index_of_threads
+    indices = [whole(i) for i in index] if type(index) is tuple else [whole(index)]
     if scope.core is None or len(indices) != len(view.extent):
         _check(scope, view, indices)
     elements = 0
     for axis, base, place in zip(view.layout.axes, view.offset, indices, strict=False):
-        elements += axis[0] * (base + place)
+        elements = elements + axis[0] * (base + place)
     return scope, view.ptr.address + elements * view.ptr.dtype.storage.itemsize
 
 
@@ -72,6 +84,15 @@ def _outside(
         if view.ptr.buffer
         else overrun(what, allocation_of(core.launch, view.ptr), start, stop)
     )
+
+
+def _reached(core: Core, lockstep: Lockstep, view: View, start: Any) -> tuple[Memory, Array]:
+    """The memory and the addresses of the active threads, which must all be in range."""
+    memory, starts = memory_of(core, view.ptr), lockstep.among_active(start)
+    first, stop = int(starts.min()), int(starts.max()) + view.ptr.dtype.storage.itemsize
+    if _outside(core, "", view, memory, first, stop) is not None:
+        raise Apart
+    return memory, starts
 
 
 def _log(
@@ -104,6 +125,12 @@ def read(view: View, index: Any, frame: FrameType) -> Numeric:
     core = scope.core
     if core is None:
         return make(kind, kind.convert(0))
+    if (lockstep := scope.lockstep) is not None:
+        values = lockstep.load(frame, *_reached(core, lockstep, view, start), kind.storage)
+        if kind is Bool:
+            values = values != 0
+        same = type(start) is not PerThread
+        return from_array(kind, values[lockstep.active.argmax(), ...] if same else values)
     memory, stop = memory_of(core, view.ptr), start + kind.storage.itemsize
     if (error := _outside(core, "the load", view, memory, start, stop)) is not None:
         scope.findings.doubt("past-the-buffer", error)
@@ -134,6 +161,12 @@ def write(view: View, index: Any, value: Any, frame: FrameType) -> None:
     (scope, start), scalar = _locate(view, index), _stored(view, value)
     core = scope.core
     if core is None:
+        return
+    if (lockstep := scope.lockstep) is not None:
+        if scalar.level == UNWRITTEN:
+            raise Apart
+        values = lockstep.among_active(scalar.value).astype(scalar.storage)
+        lockstep.store(frame, *_reached(core, lockstep, view, start), values)
         return
     data = np.array(scalar.value, scalar.storage).tobytes()
     memory, stop = memory_of(core, view.ptr), start + len(data)

@@ -11,7 +11,7 @@ from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core
 from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.ops.operands import check_memory
-from catlass_py.tla.scope import Scope, in_kernel
+from catlass_py.tla.scope import Scope, alone, in_kernel
 from catlass_py.tla.values.layouts import as_index
 from catlass_py.tla.values.numeric import SCALARS, Numeric, as_numeric
 from catlass_py.tla.values.pointers import memory_of
@@ -79,7 +79,7 @@ def _tensor_line(scope: Scope, core: Core, number: int, view: View, length: Any 
 def device_print(*args: Any) -> None:
     """Print a scalar, a format string with `{}` fields, or the first elements of a tensor."""
     scope = in_kernel("print")
-    core = scope.core
+    core = alone(scope.core)
     if not args:
         raise TlaCoreAPIError("print needs a scalar, a format string or a tensor.")
     view = args[0]

@@ -9,7 +9,7 @@ from catlass_py._support.source import warn_user
 from catlass_py.tla.errors import DSLOptimizationWarning, TlaCoreAPIError
 from catlass_py.tla.scope import active_scope, is_tracing
 from catlass_py.tla.values.layouts import as_index
-from catlass_py.tla.values.numeric import Int32, constant, make
+from catlass_py.tla.values.numeric import Int32, PerThread, constant, make
 
 _LONG_UNROLL = 64
 
@@ -19,13 +19,22 @@ def _bounds(start: Any, end: Any, step: Any) -> tuple[Any, Any, Any]:
     return start, end, 1 if step is None else step
 
 
+def _bound(value: Any) -> Any:
+    if isinstance(value, Int32) and type(value.value) is PerThread:
+        return value.value
+    return as_index(value)
+
+
 class Range:
     """A run-time loop over Int32, with the arguments of Python's `range`. It is traced once."""
 
     __slots__ = ("_bounds",)
 
     def __init__(self, start: Any, end: Any = None, step: Any = None) -> None:
-        self._bounds = [as_index(bound) for bound in _bounds(start, end, step)]
+        self._bounds = [_bound(bound) for bound in _bounds(start, end, step)]
+
+    def _is_per_thread(self) -> bool:
+        return PerThread in map(type, self._bounds)
 
     def __iter__(self) -> Iterator[Any]:
         start, end, step = self._bounds

@@ -15,12 +15,13 @@ from catlass_py.device.ordering import Pipe
 from catlass_py.tla.compiler.functions import detached
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.machine.core import Core
+from catlass_py.tla.machine.lockstep import FEWEST_THREADS, Apart, Lockstep
 from catlass_py.tla.machine.pipes import Kind, PipeId
 from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.machine.strand import Strand
 from catlass_py.tla.machine.vector_function import ThreadFunction, Triple, VectorFunction
 from catlass_py.tla.ops.mutexes import auto_locked, claim_guards
-from catlass_py.tla.scope import Scope, doubt, in_function, in_kernel, in_region
+from catlass_py.tla.scope import Scope, active_lockstep, doubt, in_function, in_kernel, in_region
 from catlass_py.tla.values.numeric import Int32, Numeric, constant, make
 
 _MOST_THREADS = 2048
@@ -131,10 +132,10 @@ class FunctionRegion:
 
     def _execute(self, scope: Scope, function: VectorFunction, body: FunctionType) -> None:
         with _inside(scope, self._mode, function):
-            if isinstance(function, ThreadFunction):
-                _run_threads(scope, function, body)
-            else:
+            if not isinstance(function, ThreadFunction):
                 body()
+            elif math.prod(self._dims) < FEWEST_THREADS or not _run_together(scope, function, body):
+                _run_apart(scope, function, body)
 
 
 def _reach(scope: Scope, core: Core, *, patient: bool) -> bool:
@@ -175,7 +176,24 @@ def _on_strand(function: ThreadFunction, body: FunctionType) -> Generator[None]:
         strand.cancel()
 
 
-def _run_threads(scope: Scope, function: ThreadFunction, body: FunctionType) -> None:
+def _run_together(scope: Scope, function: ThreadFunction, body: FunctionType) -> bool:
+    """Try all the threads in one pass, and say whether that worked. If not, it leaves no trace."""
+    found = len(list(scope.findings))
+    scope.lockstep = lockstep = Lockstep(function)
+    try:
+        for _ in _as_steps(detached(body)):
+            lockstep.barrier()
+        lockstep.finish()
+    except (Apart, Exception):  # A real error comes again, from the thread that makes it.
+        lockstep.take_back()
+        scope.findings.truncate(found)
+        return False
+    finally:
+        scope.lockstep = None
+    return True
+
+
+def _run_apart(scope: Scope, function: ThreadFunction, body: FunctionType) -> None:
     core = function.core
     program, random = scope.program, core.launch.random
     stepped = functools.partial(_on_strand, function) if program.barrier_in_helper else _as_steps
@@ -229,6 +247,9 @@ def _threads(op: str) -> ThreadFunction | None:
 def thread_idx() -> tuple[Numeric, ...]:
     """The position (x, y, z) of this SIMT thread."""
     function = _threads("thread_idx")
+    if function is not None and (lockstep := active_lockstep()) is not None:
+        places = zip(function.dims, lockstep.positions, strict=True)
+        return tuple([make(Int32, place if size > 1 else 0) for size, place in places])
     return tuple([make(Int32, index) for index in (function.thread if function else (0, 0, 0))])
 
 
@@ -243,5 +264,7 @@ def sync_threads() -> None:
     function = _threads("sync_threads")
     if function is None:
         in_kernel("sync_threads").program.barrier_in_helper = True
+    elif (lockstep := active_lockstep()) is not None:
+        lockstep.barrier()
     else:
         function.pause()

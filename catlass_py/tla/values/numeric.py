@@ -12,10 +12,11 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from catlass_py.device.casts import cast as cast_array
-from catlass_py.device.formats import DType, Format, as_format
+from catlass_py.device.formats import Array, DType, Format, as_format
 from catlass_py.tla.errors import TlaCoreAPIError
 from catlass_py.tla.params import ScalarRoundMode
 from catlass_py.tla.scope import active_scope, doubt, is_tracing
+from catlass_py.tla.values import threadwise
 
 N = TypeVar("N", bound="Numeric")
 Arithmetic = Callable[[Any, Any], Any]
@@ -24,6 +25,8 @@ Operator = Callable[["Numeric", Any], Any]
 # What is known of a value. The level of a result is the bitwise or of its operands' levels.
 CONSTANT, RUNTIME, UNWRITTEN = 0, 1, 3
 _INT32_LIMIT = 2**31
+PerThread = np.ndarray
+"""The type of a `value` that differs between SIMT threads, while they run together."""
 
 
 def make(kind: type[N], value: Any, level: int = RUNTIME) -> N:
@@ -32,6 +35,11 @@ def make(kind: type[N], value: Any, level: int = RUNTIME) -> N:
     scalar.value = value
     scalar.level = level
     return scalar
+
+
+def from_array(kind: type[N], array: Array, level: int = RUNTIME) -> N:
+    """A scalar from an array of its storage type: one value, or one for each SIMT thread."""
+    return make(kind, threadwise.held(array, kind.is_float) if array.ndim else array.item(), level)
 
 
 def _quotient(a: int, b: int) -> int:
@@ -49,7 +57,9 @@ def _remainder(a: int, b: int) -> int:
 def ieee(quick: Callable[..., float], function: np.ufunc) -> Callable[..., float]:
     """`quick` on Python floats. Where it raises, NumPy's `function` gives infinity or NaN."""
 
-    def apply(*values: float) -> float:
+    def apply(*values: Any) -> Any:
+        if type(values[0]) is PerThread:
+            return function(*values)
         try:
             return quick(*values)
         except (ArithmeticError, ValueError):
@@ -110,7 +120,11 @@ def _operator(
         if function is None:
             takes = "integers" if kind.is_float else "floats"
             raise TlaCoreAPIError(f"{symbol} is for {takes} only, got {kind.__name__}.")
-        result = function(b, self.value) if reflected else function(self.value, b)
+        a = self.value
+        if type(a) is PerThread or type(b) is PerThread:
+            a, b = threadwise.held(a, kind.is_float), threadwise.held(b, kind.is_float)
+            function = threadwise.OPERATORS.get(symbol, function)
+        result = function(b, a) if reflected else function(a, b)
         return make(Bool, result, level) if compares else make(kind, kind.fit(result), level)
 
     return apply
@@ -188,7 +202,7 @@ class Numeric:
             )
         if kind is type(self) or not self.is_float:
             return kind(self)
-        return make(kind, cast_array(self.value, kind.format, round_mode.value).item(), self.level)
+        return from_array(kind, cast_array(self.value, kind.format, round_mode.value), self.level)
 
     def bitcast(self, dtype: type[Numeric]) -> Numeric:
         """The same bits, read as another type of the same width."""
@@ -200,7 +214,7 @@ class Numeric:
                 f"bitcast keeps the width, but {type(self).__name__} has {self.width} bits and "
                 f"{kind.__name__} has {kind.width}. Use `to` to convert."
             )
-        return make(kind, np.array(self.value, self.storage).view(kind.storage).item(), self.level)
+        return from_array(kind, np.array(self.value, self.storage).view(kind.storage), self.level)
 
     __add__, __radd__ = _pair("+", operator.add, operator.add)
     __sub__, __rsub__ = _pair("-", operator.sub, operator.sub)
@@ -222,7 +236,9 @@ class Numeric:
     __ne__ = _comparison("!=", operator.ne, _differ)
 
     def __neg__(self) -> Numeric:
-        return make(type(self), self.fit(-self.value), self.level)
+        return make(
+            type(self), self.fit(0 - self.value if self.is_integer else -self.value), self.level
+        )
 
     def __pos__(self) -> Numeric:
         return self
@@ -268,6 +284,8 @@ class Integer(Numeric):
     @classmethod
     def fit(cls, value: Any) -> Any:
         """The low bits of a whole number."""
+        if type(value) is PerThread:
+            return threadwise.wrapped(value, cls.storage)
         if cls.least <= value <= cls.most:
             return value
         return (value - cls.least) % 2**cls.width + cls.least
@@ -277,11 +295,14 @@ class Integer(Numeric):
         """Whole numbers wrap. Floats truncate and clamp, and NaN gives 0."""
         if isinstance(value, int | np.integer | np.bool_):
             return cls.fit(int(value))
+        if type(value) is PerThread:
+            is_float = value.dtype.kind == "f"
+            return threadwise.truncated(value, cls.least, cls.most) if is_float else cls.fit(value)
         number = float(value)
         return 0 if math.isnan(number) else int(min(max(number, cls.least), cls.most))
 
     def __invert__(self) -> Numeric:
-        return make(type(self), self.fit(~int(self.value)), self.level)
+        return make(type(self), self.fit(-1 - self.value), self.level)
 
     def __index__(self) -> int:
         return int(constant(self, "A Python index or count"))
@@ -296,6 +317,8 @@ class Float(Numeric):
     @classmethod
     def fit(cls, value: Any) -> Any:
         """The nearest value of the type."""
+        if type(value) is PerThread:
+            return threadwise.rounded(value, cls.storage)
         if cls.width == 32:
             return ctypes.c_float(value).value
         if cls.width == 16:
@@ -306,6 +329,8 @@ class Float(Numeric):
     @classmethod
     def convert(cls, value: Any) -> Any:
         """The nearest value of the type, with a single rounding."""
+        if type(value) is PerThread:
+            return cls.fit(value)
         number = float(value)
         if isinstance(value, int) and number != value:
             return float(cast_array(value, cls.format))
@@ -327,12 +352,12 @@ class Bool(Integer, token="i1"):
     @classmethod
     def fit(cls, value: Any) -> Any:
         """The lowest bit."""
-        return bool(value & 1)
+        return cls.convert(value & 1)
 
     @classmethod
     def convert(cls, value: Any) -> Any:
         """Whether the number is not zero."""
-        return bool(value)
+        return value != 0 if type(value) is PerThread else bool(value)
 
 
 def _concrete(name: str, base: type[N], token: str) -> type[N]:
