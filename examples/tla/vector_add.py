@@ -1,4 +1,4 @@
-"""z = x + y on the vector cores, ordered in three ways: by flags, by mutexes, and by auto_sync."""
+"""z = x + y on the vector cores, ordered by barriers, by flags, by mutexes, and by auto_sync."""
 
 import numpy as np
 from tiles import LANES, arch, ceil_div, launch, random, report, tile, ub_tensor
@@ -21,6 +21,20 @@ def add_chunk(ub_z, ub_x, ub_y, count):
 
 def my_chunks(x):
     return tla.range(arch.block_idx(), ceil_div(x.origin_shape[0], CHUNK), arch.block_num())
+
+
+@tla.kernel
+def add_with_barriers(x: tla.Tensor, y: tla.Tensor, z: tla.Tensor):
+    ub_x, ub_y, ub_z = (ub_tensor([CHUNK]) for _ in range(3))
+    with tla.vector():
+        for i in my_chunks(x):
+            gm_z = tile(z, [CHUNK], i)
+            tla.copy(ub_x, tile(x, [CHUNK], i))
+            tla.copy(ub_y, tile(y, [CHUNK], i))
+            tla.pipe_barrier(tla.pipes.ALL)
+            add_chunk(ub_z, ub_x, ub_y, gm_z.origin_shape[0])
+            tla.pipe_barrier(tla.pipes.ALL)
+            tla.copy(gm_z, ub_z)
 
 
 @tla.kernel
@@ -81,12 +95,15 @@ def add_with_auto_sync(x: tla.Tensor, y: tla.Tensor, z: tla.Tensor):
             tla.copy(gm_z, ub_z)
 
 
-def run(count=1500):
+KERNELS = add_with_barriers, add_with_flags, add_with_mutexes, add_with_auto_sync
+
+
+def run(count=1500, kernels=KERNELS):
     x, y = random(0, count, count)
-    z = np.zeros((3, count), np.float32)
-    for row, kernel in zip(z, (add_with_flags, add_with_mutexes, add_with_auto_sync), strict=True):
+    z = np.zeros((len(kernels), count), np.float32)
+    for row, kernel in zip(z, kernels, strict=True):
         launch(kernel, x, y, row, block_num=2)
-    return z, np.tile(x + y, (3, 1))
+    return z, np.tile(x + y, (len(kernels), 1))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from catlass_py.errors import HazardError
 
 FOLDER = Path(__file__).parents[2] / "examples" / "tla"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.py") if path.stem != "tiles")
-WAITS = ("wait_flag", "cross_core_wait_flag", "sync_threads", "mutex_guard")
+WAITS = ("wait_flag", "cross_core_wait_flag", "pipe_barrier", "sync_threads", "mutex_guard")
 SEEDS = range(18)
 
 
