@@ -390,12 +390,17 @@ def test_an_input_cannot_be_planned_as_hifloat8():
 
 
 @pytest.mark.parametrize(("dtype", "arch"), [("int4", A2), ("hif8", A950)])
-def test_the_command_line_writes_no_file_that_a_device_would_misread(dtype, arch, tmp_path, capsys):
-    epilogue = f"{EXAMPLES / 'epilogues.py'}:bias_gelu"
-    options = ["--shape", "8,8,64", "--dtype", dtype, "--arch", arch, "--input", "bias=N"]
-    assert main(["run", epilogue, *options, "-o", str(tmp_path / "out")])
-    assert "catlass_py.device.pack" in capsys.readouterr().err
-    assert not (tmp_path / "out").exists()
+def test_the_command_line_draws_operands_whose_bytes_give_its_golden(dtype, arch, tmp_path):
+    (tmp_path / "e.py").write_text("def plain(acc):\n    return acc.astype('float32')\n")
+    options = ["--shape", "8,16,64", "--dtype", dtype, "--arch", arch, "--format", "bin"]
+    assert not main(["run", f"{tmp_path / 'e.py'}:plain", *options, "-o", str(tmp_path / "out")])
+    a, b = (
+        PackedTensor(np.fromfile(tmp_path / f"out/{name}.bin", "uint8"), dtype, shape)
+        for name, shape in (("a", (8, 64)), ("b", (64, 16)))
+    )
+    golden = np.fromfile(tmp_path / "out/golden.bin", "float32").reshape(8, 16)
+    assert golden.any()
+    close(golden, a.unpack().astype("float64") @ b.unpack().astype("float64"))
 
 
 def test_the_example_matches_numpy(capsys):
