@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import timing
 from peer_cases import CASES, F16, F32, check, in_numpy, reference
-from timing import at_least, at_most, print_table, race
+from timing import at_least, at_most, extra_memory, figure, print_table, race
 
 from catlass_py import Gemm, GroupedGemm, fn
 from catlass_py.device import MxTensor, quantize_mx
@@ -90,8 +90,54 @@ def unusual(rounds):
     print_table(("With ReLU (ms)", "llvm backend", "numpy backend", UNFUSED), rows)
 
 
+def awkward_problems():
+    """A title, our call, its float64 result, a yardstick's name and call, and the bound."""
+    rng, gemm, fp8 = np.random.default_rng(0), Gemm(lambda acc: fn.relu(acc)), "float8_e4m3fn"
+
+    def normal(*shape):
+        return rng.standard_normal(shape, F32)
+
+    def relu(a, b):
+        return functools.partial(gemm, a, b), relu_in_numpy(a, b, None, np.float64)
+
+    a, b = normal(16, 4096), normal(4096, 4096)
+    for layout, right in ("K×N", b), ("N×K", b.T):
+        plain = functools.partial(gemm, a.astype(fp8), right.astype(fp8))
+        mx = quantize_mx(b, fp8, axis=-2) if right is b else quantize_mx(b, fp8).T
+        title = f"16×4096×4096, MX e4m3, B stored as {layout}"
+        yield title, *relu(quantize_mx(a, fp8), mx), "Plain fp8", plain, 1.3
+    for title, a, b in (
+        ("2048³, float32, column-major A", normal(2048, 2048).T, normal(2048, 2048)),
+        ("48×80×200,000, float32", normal(48, 200_000), normal(200_000, 80)),
+    ):
+        yield title, *relu(a, b), BARE, functools.partial(np.matmul, a, b), 1.1
+    count, (a, b) = 20_000, (normal(40_000, 16), normal(16, 2048))
+    operands, groups = (a, np.broadcast_to(b, (count, *b.shape))), [2] * count
+    down, across = (
+        functools.partial(GroupedGemm(function), *operands, groups=groups)
+        for function in (lambda acc: acc.sum(axis=0), lambda acc: acc.sum(axis=1))
+    )
+    title = "Column sums of 20,000 groups of 2×2048×16"
+    yield title, down, a.sum(axis=0, dtype=float) @ b, "Row sums", across, None
+
+
+def awkward(rounds):
+    rows, verdicts = [], []
+    for title, call, expected, name, yardstick, bound in awkward_problems():
+        timing.check(title, call(), expected, 1e-4)
+        ours, other = race({"ours": call, name: yardstick}, rounds, repeats=3).values()
+        ratio, memory = ours.median / other.median, extra_memory(call) / 2**20
+        rows.append((title, ours, f"{name}: {other}", f"{ratio:.2f}×", figure(memory)))
+        verdicts.append(
+            at_most(title, ratio, bound) if bound else at_most(title, memory, 8, " MiB")
+        )
+    header = "Milliseconds", "catlass_py", "Beside", "Ratio", "Peak MiB beyond the output"
+    print_table(header, rows)
+    return verdicts
+
+
 def main():
-    parts = ["ratios", "unusual"]
+    parts = ["ratios", "unusual", "awkward"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--rounds", type=timing.rounds, default=7, help="turns of each contestant")
@@ -103,6 +149,8 @@ def main():
         timing.print_verdicts(ratios(args.rounds))
     if "unusual" in chosen:
         unusual(args.rounds)
+    if "awkward" in chosen:
+        timing.print_verdicts(awkward(args.rounds))
 
 
 if __name__ == "__main__":

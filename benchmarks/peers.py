@@ -11,13 +11,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 
 import numpy as np
 import timing
-from peer_cases import CASES, F32, NumpyOps, as_tuple, bias_only, check, in_numpy, reference
+from peer_cases import CASES, F32, Case, NumpyOps, as_tuple, bias_only, check, in_numpy, reference
+from peer_limits import limits_of
 from peer_routes import Jax, Torch
-from timing import at_least, at_most, figure, print_table, race, seconds_of
+from timing import at_least, at_most, extra_memory, figure, print_table, race, seconds_of
 
 from catlass_py.host.workers import usable_cores
 
@@ -25,51 +25,63 @@ OURS, BARE = "catlass_py", "bare f32 `a @ b`"
 PEERS = ("NumPy", "torch eager", "torch.compile", "jax.jit")
 HOPELESS = 10  # A route so many times slower than its library's best, on a sample, is dropped.
 BEHIND = 2  # One so far behind on the whole case does not race.
+OUT_OF_REACH = 1.5  # One so far behind the fastest peer cannot decide the lead.
+FEW_ROUNDS = 3
+CORNER = 128, 1024, 1024
 MARKS = {"f32": "", "native": "†", "oneDNN": "‡"}
 MIB = 2**20
+PLAIN_CASES = CASES[:8]  # Those with plain operands, whose epilogues run within the matmul.
 
 
-def least_seconds(call):
+def trial_seconds(call):
     """The first run may compile."""
-    return min(seconds_of(call) for _ in range(4))
+    call()
+    return min(seconds_of(call) for _ in range(2))
 
 
-def hopeful_routes(library, case):
+@functools.cache
+def hopeful_routes(library, dtype, corner):
     """Some routes take minutes, so all are first tried on a corner of the problem."""
-    routes, (m, n, k) = library.matmuls(case.dtype), case.shape
-    corner = min(m, 128), min(n, 1024), min(k, 1024)
-    sample = case._replace(shape=corner, epilogue=bias_only, group_count=0, scaled=None)
+    routes, sample = library.matmuls(dtype), Case("sample", corner, dtype, "", bias_only, F32)
     operands = [library.take(array) for array in sample.arrays()[:2]]
     seconds = {
-        name: least_seconds(functools.partial(library.product(matmul), *operands))
+        name: trial_seconds(functools.partial(library.product(matmul), *operands))
         for name, matmul in routes.items()
     }
     limit = HOPELESS * min(seconds.values())
     return {name: matmul for name, matmul in routes.items() if seconds[name] < limit}
 
 
-def contestants(case, torch, jax):
-    """The checked calls, by name and route. Close routes all race: one trial could pick wrong."""
-    arrays = case.arrays()
-    expected = reference(case, arrays)
+def contestants(case, arrays, torch, jax):
+    """The checked calls, by name and route: those that may be the fastest peer, and the others.
+
+    Close routes all race, since one trial could pick wrong.
+    """
+    expected, corner = reference(case, arrays), tuple(map(min, case.shape, CORNER))
     calls = {(OURS, "f32"): functools.partial(case.fused(), *arrays)}
     calls["NumPy", "f32"] = functools.partial(in_numpy(case), *arrays)
     for (name, _), call in calls.items():
         check(name, case, call(), expected)
+    trials = {("NumPy", "f32"): seconds_of(calls["NumPy", "f32"])}
     for library, makers in (
         (torch, {"torch eager": torch.function, "torch.compile": torch.compiled}),
         (jax, {"jax.jit": jax.function}),
     ):
-        own, routes = [library.take(array) for array in arrays], hopeful_routes(library, case)
+        own = [library.take(array) for array in arrays]
+        routes = hopeful_routes(library, case.dtype, corner)
         for name, make in makers.items():
             ways = {way: functools.partial(make(case, routes[way]), *own) for way in routes}
-            seconds = {way: least_seconds(call) for way, call in ways.items()}
+            seconds = {way: trial_seconds(call) for way, call in ways.items()}
             limit = BEHIND * min(seconds.values())
-            for way in (way for way in ways if seconds[way] < limit):
-                calls[name, way] = ways[way]
+            routes = {way: routes[way] for way in ways if seconds[way] < limit}
+            for way in routes:
+                calls[name, way], trials[name, way] = ways[way], seconds[way]
                 check(name, case, tuple(map(library.give, as_tuple(ways[way]()))), expected)
     calls[BARE, "f32"] = bare_matmul(case, *arrays[:2])
-    return calls
+    limit = OUT_OF_REACH * min(trials.values())
+    others = [key for key in trials if trials[key] > limit]
+    others = {key: calls.pop(key) for key in (*others, (BARE, "f32"))}
+    return calls, others
 
 
 def fastest_routes(raced):
@@ -89,31 +101,51 @@ def bare_matmul(case, a, b):
     return lambda: list(map(np.matmul, parts, b))
 
 
-def speed(cases, rounds, onednn):
-    torch, jax = Torch(onednn=onednn), Jax()
-    rows, leads, verdicts = [], {}, []
+def speed(cases, rounds, runs, onednn):
+    torch, jax, by_run = Torch(onednn=onednn), Jax(), [{} for _ in range(runs)]
     for case in cases:
         print(f"Timing {case.name}", file=sys.stderr)
-        times, taken = fastest_routes(race(contestants(case, torch, jax), rounds))
+        arrays = case.arrays()
+        close, others = contestants(case, arrays, torch, jax)
+        limits, once = limits_of(case, arrays, close[OURS, "f32"]()), race(others, FEW_ROUNDS)
+        for results in by_run:
+            results[case] = *fastest_routes(race(close, rounds) | once), limits
+    print(f"Milliseconds: the median of {rounds} turns ± half the range between the quartiles.")
+    print(f"The bare matmul and peers far behind the fastest get {FEW_ROUNDS} turns for all runs.")
+    print("A peer multiplies in float32, in the stored type (†), or in float32 by oneDNN (‡).")
+    print("The lead is the time of the fastest peer over that of catlass_py.")
+    print("Bytes and multiplies are timed at this machine's peak rates, and")
+    print("'Of peak' is the longer of the two over the time of catlass_py.\n")
+    verdicts = []
+    for number, results in enumerate(by_run, 1):
+        run = f", run {number}" if runs > 1 else ""
+        verdicts += [(target + run, *rest) for target, *rest in report(results, run)]
+    return verdicts
+
+
+def report(results, run):
+    """Print the table of one run, and give its verdicts."""
+    names, rows, leads, verdicts = (OURS, *PEERS, BARE), [], {}, []
+    for case, (times, taken, limits) in results.items():
         ours = times[OURS].median
         leads[case] = min(times[peer].median for peer in PEERS) / ours
-        cells = [f"{times[name]}{MARKS[taken[name]]}" for name in times]
-        rows.append((case.title, *cells, f"{leads[case]:.2f}×"))
+        cells = [f"{times[name]}{MARKS[taken[name]]}" for name in names]
+        at_peak = *(figure(each * 1e3) for each in limits), f"{max(limits) / ours:.0%}"
+        rows.append((case.title, *cells, f"{leads[case]:.2f}×", *at_peak))
         m, _, k = case.shape
         if k <= 128:
             verdicts.append(at_least(f"Lead at {case.title}", leads[case], 1.6))
         if k >= 2048 and m >= 512:
             ratio = ours / times[BARE].median
             verdicts.append(at_most(f"Time against the bare matmul at {case.title}", ratio, 1.1))
-    print(f"Milliseconds: the median of {rounds} turns ± half the range between the quartiles.")
-    print("A peer multiplies in float32, in the stored type (†), or in float32 by oneDNN (‡).")
-    print("The lead is the time of the fastest peer over that of catlass_py.\n")
-    print_table(("Case (M×N×K)", OURS, *PEERS, BARE, "Lead"), rows)
-    return [
-        at_least("Smallest lead", min(leads.values()), 1),
-        at_least("Geometric mean of the leads", statistics.geometric_mean(leads.values()), 1.3),
-        *verdicts,
-    ]
+    print_table((f"Case (M×N×K){run}", *names, "Lead", "Bytes", "Multiplies", "Of peak"), rows)
+    targets = [at_least("Smallest lead", min(leads.values()), 1)]
+    for kind, chosen in ("first", PLAIN_CASES), ("all", CASES):
+        if set(chosen) <= set(leads):
+            mean = statistics.geometric_mean(leads[case] for case in chosen)
+            title = f"Geometric mean of the leads, {kind} {len(chosen)} rows"
+            targets.append(at_least(title, mean, 1.6 if kind == "first" else 1.3))
+    return targets + verdicts
 
 
 def first_call_here(name):
@@ -154,23 +186,15 @@ def small_call(rounds):
     return [at_most("Repeated 64×64×64 call against NumPy's", ratio, 10)]
 
 
-def extra_memory(function, arrays):
-    """Peak bytes beyond the output. All of the library's buffers are NumPy's, which are traced."""
-    function(*arrays)
-    tracemalloc.start()
-    try:
-        outputs = as_tuple(function(*arrays))
-        return tracemalloc.get_traced_memory()[1] - sum(each.nbytes for each in outputs)
-    finally:
-        tracemalloc.stop()
-
-
 def memory(cases):
     rows, worst = [], 0
     for case in cases:
         arrays = case.arrays()
         allowed = min(x.size for x in case.plain(NumpyOps, *arrays[:2])) * F32.itemsize
-        peaks = [extra_memory(case.fused(backend=name), arrays) for name in ("llvm", "numpy")]
+        peaks = [
+            extra_memory(functools.partial(case.fused(backend=name), *arrays))
+            for name in ("llvm", "numpy")
+        ]
         worst = max(worst, (max(peaks) - allowed) / usable_cores())
         rows.append((case.title, *(figure(each / MIB) for each in (*peaks, allowed))))
     title = "Peak memory beyond the output, all threads (MiB)"
@@ -197,20 +221,23 @@ def scaling(rounds):
 
 def main():
     names = [case.name for case in CASES]
-    parts = [*names, "first-call", "small-call", "memory", "scaling"]
+    parts = ["speed", *names, "first-call", "small-call", "memory", "scaling"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--rounds", type=timing.rounds, default=5, help="turns of each contestant")
+    parser.add_argument("--runs", type=int, default=1, help="races of each case, set up once")
     parser.add_argument("--no-onednn", action="store_true", help="deny torch its private operator")
     parser.add_argument("--first-call-of", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.first_call_of:
         print(first_call_here(args.first_call_of))
         return
+    if args.runs < 1:
+        parser.error("--runs must be at least 1")
     chosen = timing.chosen(parser, args.parts, parts)
-    cases = [case for case in CASES if case.name in chosen]
+    cases = [case for case in CASES if case.name in chosen or "speed" in args.parts]
     timing.print_machine("numpy", "llvmlite", "torch", "jax")
-    verdicts = speed(cases, args.rounds, not args.no_onednn) if cases else []
+    verdicts = speed(cases, args.rounds, args.runs, not args.no_onednn) if cases else []
     verdicts += first_call() if "first-call" in chosen else []
     verdicts += small_call(args.rounds) if "small-call" in chosen else []
     verdicts += memory(cases or CASES) if "memory" in chosen else []

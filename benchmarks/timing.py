@@ -6,6 +6,7 @@ import os
 import platform
 import statistics
 import time
+import tracemalloc
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,6 +71,18 @@ def race(contestants, rounds, repeats=1):
             call()
             seconds[name].append(seconds_of(call, repeats))
     return {name: Timing.of(each) for name, each in seconds.items()}
+
+
+def extra_memory(call):
+    """Peak bytes beyond the output. All of the library's buffers are NumPy's, which are traced."""
+    call()
+    tracemalloc.start()
+    try:
+        outputs = call()
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        return tracemalloc.get_traced_memory()[1] - sum(each.nbytes for each in outputs)
+    finally:
+        tracemalloc.stop()
 
 
 def check(name, actual, expected, tolerance):
