@@ -98,7 +98,8 @@ def cut(
         costs = work_of(task.rows, task.cols * halves, ceil_div(task.stop - task.start, group))
         length = min(max(int(np.sum(costs)) // (cores * _RUNS_A_CORE), _SHORTEST_RUN), _LONGEST_RUN)
         ends = np.flatnonzero(np.diff((np.cumsum(costs) - costs // 2) // length)) + 1
-        return far_apart([[run] for run in np.split(table, ends)], cores)
+        followed = np.vstack([table, table[-1]])[:-1]  # The machine code looks one task ahead.
+        return far_apart([[run] for run in np.split(followed, ends)], cores)
 
     shared, table = [], table_of(0, k, 0)
     if parts > 1:

@@ -12,11 +12,19 @@ from catlass_py.codegen.kernel import Kernel
 from catlass_py.codegen.llvm.jit import MachineCode, Target, host
 from catlass_py.codegen.llvm.loop.sweep import ENTRY_POINT, write_module
 from catlass_py.codegen.llvm.loop.table import parameters_of
-from catlass_py.codegen.loop import Loop
+from catlass_py.codegen.loop import Apply, Loop
 from catlass_py.device.formats import Array
 
 # ctypes lets go of the GIL for the call.
 _SWEEP = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+_LONGEST_DOUBLED = 32  # Values. Longer loops would spill registers, and take long to compile.
+
+
+def _lanes_for(loop: Loop, target: Target) -> int:
+    """A series such as exp's waits on its own steps, so AVX-512 works on two registers at once."""
+    has_series = any(isinstance(x, Apply) and not x.instruction.exact for x in loop.values)
+    has_room = target.lanes == 16 and len(loop.values) <= _LONGEST_DOUBLED
+    return target.lanes * (2 if has_series and has_room and not loop.reductions else 1)
 
 
 class LlvmKernel(Kernel):
@@ -28,7 +36,7 @@ class LlvmKernel(Kernel):
         self._parameters = parameters_of(loop)
         self._table = struct.Struct("Qq" * len(self.slots) + "8s" * len(self._parameters))
         self.table_bytes = self._table.size
-        text = write_module(loop, target.lanes, target.has_half)
+        text = write_module(loop, _lanes_for(loop, target), target.has_half)
         self._code = MachineCode(text, ENTRY_POINT, target)
         self.address = self._code.address
         self._function = _SWEEP(self.address)

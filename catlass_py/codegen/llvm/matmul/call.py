@@ -19,6 +19,7 @@ from catlass_py.codegen.llvm.jit import MachineCode, Target
 from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, dot_for
 from catlass_py.codegen.llvm.matmul.packing import Packer
+from catlass_py.codegen.llvm.matmul.prefetching import LIST_BYTES
 from catlass_py.codegen.llvm.matmul.product import (
     ENTRY_POINT,
     Scratch,
@@ -153,6 +154,7 @@ def _scratch_sizes(a: Packer, layout: Layout, epilogue: LlvmKernel, row_bytes: i
         corners=(1 + len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
         table=epilogue.table_bytes,
         zeros=tiling.sum_bytes,
+        wanted=LIST_BYTES,
         strip=max(a.panel_rows, tiling.lanes) * PITCH,
         result=TILE_ROWS * (row_bytes + CACHE_LINE),
         block=round_up(ceil_div(depth, tiling.dot.group), tiling.lanes) * row_bytes,

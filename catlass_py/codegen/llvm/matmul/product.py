@@ -4,6 +4,7 @@ The entry point works through *tasks*. A task is a row of words: a `Task`, and t
 its corner, which end with its row and its column. Each array has an address, and a stride for each
 coordinate. The arrays are the sums that wait between blocks, then A and B, each followed by its
 scales and its offsets, and then the slots of the epilogue. Rows and columns move only in the slots.
+One more task must follow the last: it is not run, but its B is fetched ahead.
 """
 
 from __future__ import annotations
@@ -30,6 +31,12 @@ from catlass_py.codegen.llvm.ir.scalars import (
 from catlass_py.codegen.llvm.ir.vectors import I16, I32, Code, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
 from catlass_py.codegen.llvm.matmul.packing import Packer
+from catlass_py.codegen.llvm.matmul.prefetching import (
+    LIST_BYTES,
+    begin_wanting,
+    wanted_from,
+    write_want,
+)
 from catlass_py.codegen.llvm.matmul.reading import Source
 from catlass_py.codegen.llvm.matmul.tiles import (
     CACHE_LINE,
@@ -97,6 +104,8 @@ class Scratch(NamedTuple, Generic[Word]):
     """That of the epilogue. The caller fills in all but its addresses."""
     zeros: Word
     """What the sums of a tile are before the first block."""
+    wanted: Word
+    """The addresses that the next tile fetches while it multiplies. See `prefetching`."""
     strip: Word
     result: Word
     """A strip of the accumulator, with the halves of a row side by side."""
@@ -120,11 +129,12 @@ def write_module(a: Packer, b: Packer, scales: Scales) -> str:
         shared = _Call(setting, scratch, addresses, words + next(numbers) * WORD_BYTES)
         with counting(code, a.tiling.sum_bytes, code.lanes * CELL_BYTES) as at:
             (scratch.zeros + at).store(code.constant(I32, 0))
+        with counting(code, LIST_BYTES, WORD_BYTES) as at:
+            (scratch.wanted + at).set_word(memory)
         size = (setting.rank + len(Task._fields)) * WORD_BYTES
         with counting(code, count) as number:
-            following = (number + 1).at_most(count - 1)
-            places = tasks + number * size, tasks + following * size
-            _TaskWriter(a, b, scales, shared, *places).write()
+            task = tasks + number * size
+            _TaskWriter(a, b, scales, shared, task, task + size).write()
 
     module = Code(a.tiling.lanes, has_half=True)
     define(module, ENTRY_POINT, 5, write, public=True)
@@ -291,6 +301,7 @@ class _TaskWriter:
             half = number // self._tiles
             col = (number - half * self._tiles) * tiling.cols
             # While a tile is multiplied, its share arrives of whatever is needed next.
+            begin_wanting(self._scratch.wanted, block.cells)
             if not self._a.reader.is_nz:
                 self._prefetch_panel(block, following, row, number, count)
             if not self._b.reader.is_nz:
@@ -317,6 +328,7 @@ class _TaskWriter:
                 starts=place.strip + STARTS + number * CELL_BYTES,
                 tile=place.tile + first * width,
                 cells=cells,
+                wanted=wanted_from(scratch.wanted, first),
                 earlier=(block.start | first).choose(place.partial, scratch.zeros),
                 result=is_last.choose(place.result, place.partial),
                 stride=is_last.choose(self._setting.result_stride, width),
@@ -327,7 +339,7 @@ class _TaskWriter:
             call(multiply, place.cols, *step)
 
     def _prefetch(self, corner: Int, stride: Int, rows: Whole, length: Whole) -> None:
-        self._call("prefetch", _write_prefetch, corner, stride, rows, length)
+        self._call("want", write_want, self._scratch.wanted, corner, stride, rows, length)
 
     def _next_panel(self, block: _Block, row: Int) -> Int:
         """Its corner in A. After the last one comes the first of the next block."""
@@ -341,7 +353,7 @@ class _TaskWriter:
     ) -> None:
         stride, height, bits = self._setting.a_stride, self._a.panel_rows, self._a.reader.bits
         if self._a.reader.runs_along_k:
-            length = block.depth * bits // 8
+            length = (block.depth * bits).ceil_div(8)
             share = length.ceil_div(count * CACHE_LINE) * CACHE_LINE
             with when(number * share < length):
                 self._prefetch(corner + number * share, stride, height, share)
@@ -357,9 +369,10 @@ class _TaskWriter:
         cols = (self._cols - col).at_most(self._tiling.cols)
         col += half * self._setting.n
         if self._b.reader.runs_along_k:
-            runs, length, offset = cols, block.depth * bits // 8, col * stride
+            runs, elements, offset = cols, block.depth, col * stride
         else:
-            runs, length, offset = block.depth, cols * bits // 8, col * bits // 8
+            runs, elements, offset = block.depth, cols, col * bits // 8
+        length = (elements * bits).ceil_div(8)
         share = runs.ceil_div(self._rows.ceil_div(TILE_ROWS))
         first = row // TILE_ROWS * share
         with when(first < runs):
@@ -385,8 +398,3 @@ class _TaskWriter:
 
 def _task_at(address: Int) -> Task[Int]:
     return Task(*map(address.word, range(len(Task._fields))))
-
-
-def _write_prefetch(corner: Int, stride: Int, rows: Int, length: Int) -> None:
-    with counting(corner.code, rows) as row, counting(corner.code, length, CACHE_LINE) as line:
-        (corner + row * stride + line).prefetch()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import attrs
 
-from catlass_py.codegen.llvm.ir.scalars import Int, counting, when
+from catlass_py.codegen.llvm.ir.scalars import WORD_BYTES, Int, counting, when
 from catlass_py.codegen.llvm.ir.vectors import FLOAT, I32, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, FloatDot, QuadDot
 
@@ -45,6 +45,8 @@ class Step(NamedTuple):
     starts: Int
     tile: Int
     cells: Int
+    wanted: Int
+    """An address to prefetch for each cell."""
     earlier: Int
     result: Int
     stride: Int
@@ -137,6 +139,7 @@ class Tiling:
                 if not offset:
                     a = (of_a + row * PITCH).broadcast(I32)
                 sums[place] = self.dot.add(sums[place], a, b[offset])
+            (step.wanted + cell * WORD_BYTES).word().prefetch()
         for total, (row, offset) in zip(sums, places, strict=True):
             earlier = step.earlier + (row * width + offset)
             if scales is Scales.BLOCKS:
