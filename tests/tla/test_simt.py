@@ -11,6 +11,7 @@ import pytest
 
 from catlass_py import tla
 from catlass_py.errors import HazardError
+from catlass_py.tla.machine.hazards import Watch
 from catlass_py.tla.ops import regions
 from tests.tla.kit import arch, flat, run, ub
 
@@ -19,8 +20,8 @@ THREADS = 8
 
 @pytest.fixture
 def compare(monkeypatch):
-    """Runs a body both ways, and gives the error and whether the threads stayed together."""
-    run_together = regions._run_together
+    """Runs a body with the shortcuts and without, and gives its error and whether they held."""
+    run_together, postpone = regions._run_together, Watch.postpone
 
     def compare(body, *arrays, threads=THREADS, blocks=1):
         def kernel(*tensors):
@@ -28,8 +29,9 @@ def compare(monkeypatch):
             with tla.vector(), tla.vec.func(mode="simt", thread_block_dim=threads):
                 body(arch.thread_idx()[0], shared, *tensors)
 
-        def outcome(attempt):
+        def outcome(attempt, postpone=postpone):
             monkeypatch.setattr(regions, "_run_together", attempt)
+            monkeypatch.setattr(Watch, "postpone", postpone)
             copies, findings, error = [array.copy() for array in arrays], [], ""
             with tla.settings(strict=False, on_findings=findings.extend), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -41,7 +43,7 @@ def compare(monkeypatch):
 
         stayed = []
         together = outcome(lambda *args: stayed.append(run_together(*args)) or stayed[-1])
-        assert together == outcome(lambda *args: False)
+        assert together == outcome(lambda *args: False, lambda *args: False)
         assert stayed, together[0]
         return together[0], all(stayed)
 
@@ -254,12 +256,15 @@ def test_each_thread_prints_once(capfd):
 
 
 @pytest.mark.parametrize("seed", [None, 0, 1, 2])
-def test_a_scattered_read_races_with_a_store_of_a_later_block(seed):
+@pytest.mark.parametrize("stores", [False, True])
+def test_scattered_accesses_race_with_a_store_of_a_later_block(seed, stores):
     def kernel(x):
         with tla.vector():
             with tla.vec.func(mode="simt", thread_block_dim=THREADS):
                 me = arch.thread_idx()[0]
-                if arch.block_idx() == 0:
+                if arch.block_idx() == 0 and stores:
+                    x[me * me] = 2
+                elif arch.block_idx() == 0:
                     x[me * me]
             if arch.block_idx() == 1:
                 x[25] = 1

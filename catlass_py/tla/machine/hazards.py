@@ -12,6 +12,7 @@ from catlass_py.device.ordering import Access, AccessLog, Operation, Race
 from catlass_py.device.regions import Region
 from catlass_py.errors import HazardError
 from catlass_py.tla.findings import Findings
+from catlass_py.tla.machine.backlog import Backlog, Postponed
 from catlass_py.tla.machine.ledger import Ledger, Refuse, Use
 from catlass_py.tla.machine.spaces import AddressSpace
 from catlass_py.tla.machine.steps import Step, is_issued_after, step_of
@@ -62,26 +63,30 @@ class Watch:
         self._races: list[Race] = []
         self._log = AccessLog("", self._races.append)
         self.ledger = Ledger(self._log.overlapping) if shared else None
-        self._written: set[Watched] = set()
-        self._postponed: dict[Watched, list[tuple[Operation, Sequence[Region]]]] = {}
+        self._logged: set[Watched] = set()
+        self._backlogs: dict[Watched, Backlog] = {}
 
-    def postpone_read(
-        self, memory: Watched, operation: Operation, regions: Sequence[Region]
-    ) -> bool:
-        """Keep a read aside until its memory is first written, and say whether that could be done.
-
-        Threads can read thousands of scattered regions, mostly of inputs that nothing writes.
-        """
-        if any(overlap(memory, other) for other in self._written):
+    def postpone(self, memory: Watched, access: Postponed) -> bool:
+        """Keep an access aside if it meets no other, and say whether that was so."""
+        others = (*self._logged, *(each for each in self._backlogs if each is not memory))
+        if any(overlap(memory, other) for other in others):
             return False
-        self._postponed.setdefault(memory, []).append((operation, regions))
-        return True
+        if memory not in self._backlogs:
+            self._backlogs[memory] = Backlog(memory.size)
+        return self._backlogs[memory].add(access)
 
-    def _note_first_write(self, written: Watched) -> None:
-        self._written.add(written)
-        for memory in [each for each in self._postponed if overlap(each, written)]:
-            for operation, regions in self._postponed.pop(memory):
-                self.record(memory, operation, "read", regions)
+    def _catch_up(self, reached: Watched) -> None:
+        """Log what was kept aside, before the first access that may meet it."""
+        self._logged.add(reached)
+        for memory in [each for each in self._backlogs if overlap(each, reached)]:
+            self._logged.add(memory)
+            for operation, clock, use, regions, contents in self._backlogs.pop(memory).accesses:
+                for own, data in zip(regions, contents, strict=True):
+                    region = Region(own.start + memory.base, *own[1:])
+                    getattr(self._log, use)(operation, region)
+                    if self.ledger is not None:
+                        stored = data if use == "write" else None
+                        self.ledger.enter(operation, use, region, stored, True, clock)
 
     def record(
         self,
@@ -105,8 +110,8 @@ class Watch:
         regions: Sequence[Region],
         changes: Changes | None = None,
     ) -> None:
-        if use != "read" and memory not in self._written:
-            self._note_first_write(memory)
+        if memory not in self._logged:
+            self._catch_up(memory)
         log, base = getattr(self._log, use), memory.base
         for region in regions:
             log(operation, Region(region[0] + base, *region[1:]) if base else region)

@@ -99,12 +99,21 @@ class Ledger:
         return any(each in self._writes for each in self._overlapping(region))
 
     def enter(
-        self, operation: Operation, use: Use, region: Region, data: bytes | None, steady: bool
+        self,
+        operation: Operation,
+        use: Use,
+        region: Region,
+        data: bytes | None,
+        steady: bool,
+        clock: Clock | None = None,
     ) -> None:
-        """Add an access. One that is not `steady` also met other data on its way."""
+        """Add an access. One that is not `steady` also met other data on its way.
+
+        One that is entered late comes with the `clock` that its pipe had then.
+        """
         trails = (self._reads if use == "read" else self._writes).setdefault(region, {})
         is_blank = use == "read" and data is None
-        event = _Event(operation, {} if is_blank else operation.pipe.release())
+        event = _Event(operation, {} if is_blank else clock or operation.pipe.release())
         trail = _Trail(region, use, data, event, event, None, next(self._serials))
         if not steady:
             trail.other = operation

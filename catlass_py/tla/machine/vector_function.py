@@ -13,6 +13,7 @@ import attrs
 from catlass_py._support.source import SourceLine
 from catlass_py.device.ordering import Access, Operation, Pipe, Race
 from catlass_py.device.regions import Region
+from catlass_py.tla.machine.backlog import Postponed
 from catlass_py.tla.machine.core import Core
 from catlass_py.tla.machine.hazards import race_error
 from catlass_py.tla.machine.ledger import Use
@@ -132,9 +133,10 @@ class VectorFunction:
             for site, regions, contents in records:
                 if (watch := site.memory.watch) is not None:
                     operation, use = pipe.begin(site.step), _USES[site.writes]
-                    is_input = site.steady and not site.writes and site.memory is not self.ub
-                    if is_input and watch.postpone_read(site.memory, operation, regions):
-                        continue
+                    if contents is not None and site.steady:
+                        access = Postponed(operation, pipe.release(), use, regions, contents)
+                        if watch.postpone(site.memory, access):
+                            continue
                     watch.record(site.memory, operation, use, regions, contents, steady=site.steady)
 
         return commit

@@ -1,0 +1,42 @@
+"""Accesses to one buffer that are kept aside, since none conflicts with another.
+
+SIMT threads can touch thousands of scattered regions, and logging each for the search for races
+costs far more than running the threads. It is needed only once a second access meets one of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from catlass_py.device.ordering import Clock, Operation
+from catlass_py.device.regions import Region
+from catlass_py.tla.machine.ledger import Use
+
+_READ, _WRITTEN = b"r", b"w"
+
+
+class Postponed(NamedTuple):
+    operation: Operation
+    clock: Clock
+    use: Use
+    regions: Sequence[Region]
+    contents: Sequence[bytes]
+
+
+class Backlog:
+    def __init__(self, size: int) -> None:
+        self.accesses: list[Postponed] = []
+        self._marks = bytearray(size)
+
+    def add(self, access: Postponed) -> bool:
+        """Take an access, or say that it conflicts. After a conflict, only `accesses` is of use."""
+        marks, mark = self._marks, _READ if access.use == "read" else _WRITTEN
+        for first, length, rows, pitch in access.regions:
+            for row in range(rows):
+                place = slice(first + row * pitch, first + row * pitch + length)
+                if _WRITTEN in marks[place] or (mark is _WRITTEN and _READ in marks[place]):
+                    return False
+                marks[place] = mark * length
+        self.accesses.append(access)
+        return True
