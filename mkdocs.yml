@@ -43,5 +43,6 @@ nav:
       - instructions.md
       - catlass.md
       - performance.md
+      - cpus.md
       - compatibility.md
       - architecture.md
