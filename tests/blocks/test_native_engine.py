@@ -37,6 +37,14 @@ DTYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "int8"]
 SHAPES = [(2, 2, 2), (33, 130, 7), (9, 65, 4200), (49, 17, 1100), (8, 2100, 3), (1100, 17, 3)]
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _at_every_size():
+    """On Arm, the larger of these products would be left to BLAS."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CATLASS_PY_BLAS_ABOVE", "inf")
+        yield
+
+
 def engine(loop, a, b, target="llvm", threads=None):
     is_mx = isinstance(a, MxTensor)
     operands = Operands(*(x.format if is_mx else as_format(x.dtype) for x in (a, b)), mx=is_mx)
