@@ -1,10 +1,12 @@
 """catlass_py beside NumPy, torch and JAX: `python benchmarks/peers.py [PART ...]`.
 
 Every contestant goes from the stored types to a fresh output, and every result is checked against
-float64. A peer takes the fastest of its routes: see `peer_routes.py`.
+float64. A peer takes the fastest of its routes: see `peer_routes.py`. A peer that is missing, and a
+route that fails or is wrong, are named and left out.
 """
 
 import argparse
+import contextlib
 import functools
 import os
 import statistics
@@ -33,6 +35,28 @@ MIB = 2**20
 PLAIN_CASES = CASES[:8]  # Those with plain operands, whose epilogues run within the matmul.
 
 
+@contextlib.contextmanager
+def or_skipped(what):
+    """For peers, whose builds differ from CPU to CPU. A wrong result comes as `SystemExit`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        reason = str(error).strip().partition("\n")[0]
+        print(f"Skipped {what}. {type(error).__name__}: {reason}\n", flush=True)
+
+
+def installed_peers(onednn):
+    """For each library, what makes a function of a case, by the contestant's name."""
+    peers = {}
+    with or_skipped("torch"):
+        torch = Torch(onednn=onednn)
+        peers[torch] = {"torch eager": torch.function, "torch.compile": torch.compiled}
+    with or_skipped("JAX"):
+        jax = Jax()
+        peers[jax] = {"jax.jit": jax.function}
+    return peers
+
+
 def trial_seconds(call):
     """The first run may compile."""
     call()
@@ -43,16 +67,15 @@ def trial_seconds(call):
 def hopeful_routes(library, dtype, corner):
     """Some routes take minutes, so all are first tried on a corner of the problem."""
     routes, sample = library.matmuls(dtype), Case("sample", corner, dtype, "", bias_only, F32)
-    operands = [library.take(array) for array in sample.arrays()[:2]]
-    seconds = {
-        name: trial_seconds(functools.partial(library.product(matmul), *operands))
-        for name, matmul in routes.items()
-    }
-    limit = HOPELESS * min(seconds.values())
-    return {name: matmul for name, matmul in routes.items() if seconds[name] < limit}
+    operands, seconds = [library.take(array) for array in sample.arrays()[:2]], {}
+    for way, matmul in routes.items():
+        with or_skipped(f"{type(library).__name__}'s {way} route for {dtype}"):
+            seconds[way] = trial_seconds(functools.partial(library.product(matmul), *operands))
+    limit = HOPELESS * min(seconds.values(), default=0)
+    return {way: routes[way] for way in seconds if seconds[way] < limit}
 
 
-def contestants(case, arrays, torch, jax):
+def contestants(case, arrays, peers):
     """The checked calls, by name and route: those that may be the fastest peer, and the others.
 
     Close routes all race, since one trial could pick wrong.
@@ -63,20 +86,22 @@ def contestants(case, arrays, torch, jax):
     for (name, _), call in calls.items():
         check(name, case, call(), expected)
     trials = {("NumPy", "f32"): seconds_of(calls["NumPy", "f32"])}
-    for library, makers in (
-        (torch, {"torch eager": torch.function, "torch.compile": torch.compiled}),
-        (jax, {"jax.jit": jax.function}),
-    ):
-        own = [library.take(array) for array in arrays]
-        routes = hopeful_routes(library, case.dtype, corner)
+    for library, makers in peers.items():
+        routes = {}
+        with or_skipped(f"{type(library).__name__} at {case.name}"):
+            own = [library.take(array) for array in arrays]
+            routes = hopeful_routes(library, case.dtype, corner)
         for name, make in makers.items():
-            ways = {way: functools.partial(make(case, routes[way]), *own) for way in routes}
-            seconds = {way: trial_seconds(call) for way, call in ways.items()}
-            limit = BEHIND * min(seconds.values())
-            routes = {way: routes[way] for way in ways if seconds[way] < limit}
+            ways, seconds = {}, {}
+            for way, matmul in routes.items():
+                with or_skipped(f"the {way} route of {name} at {case.name}"):
+                    ways[way] = call = functools.partial(make(case, matmul), *own)
+                    check(name, case, tuple(map(library.give, as_tuple(call()))), expected)
+                    seconds[way] = trial_seconds(call)
+            limit = BEHIND * min(seconds.values(), default=0)
+            routes = {way: routes[way] for way in seconds if seconds[way] < limit}
             for way in routes:
                 calls[name, way], trials[name, way] = ways[way], seconds[way]
-                check(name, case, tuple(map(library.give, as_tuple(ways[way]()))), expected)
     calls[BARE, "f32"] = bare_matmul(case, *arrays[:2])
     limit = OUT_OF_REACH * min(trials.values())
     others = [key for key in trials if trials[key] > limit]
@@ -102,11 +127,11 @@ def bare_matmul(case, a, b):
 
 
 def speed(cases, rounds, runs, onednn):
-    torch, jax, by_run = Torch(onednn=onednn), Jax(), [{} for _ in range(runs)]
+    peers, by_run = installed_peers(onednn), [{} for _ in range(runs)]
     for case in cases:
         print(f"Timing {case.name}", file=sys.stderr)
         arrays = case.arrays()
-        close, others = contestants(case, arrays, torch, jax)
+        close, others = contestants(case, arrays, peers)
         limits, once = limits_of(case, arrays, close[OURS, "f32"]()), race(others, FEW_ROUNDS)
         for results in by_run:
             results[case] = *fastest_routes(race(close, rounds) | once), limits
@@ -128,8 +153,8 @@ def report(results, run):
     names, rows, leads, verdicts = (OURS, *PEERS, BARE), [], {}, []
     for case, (times, taken, limits) in results.items():
         ours = times[OURS].median
-        leads[case] = min(times[peer].median for peer in PEERS) / ours
-        cells = [f"{times[name]}{MARKS[taken[name]]}" for name in names]
+        leads[case] = min(times[peer].median for peer in PEERS if peer in times) / ours
+        cells = [f"{times[x]}{MARKS[taken[x]]}" if x in times else "skipped" for x in names]
         at_peak = *(figure(each * 1e3) for each in limits), f"{max(limits) / ours:.0%}"
         rows.append((case.title, *cells, f"{leads[case]:.2f}×", *at_peak))
         m, _, k = case.shape
@@ -159,16 +184,22 @@ def first_call_here(name):
     return seconds_of(lambda: torch.compiled(case, matmul)(*own))
 
 
+def first_call_afresh(name):
+    with tempfile.TemporaryDirectory() as empty:
+        # torch keeps its compiled headers under the temporary folder, apart from its cache.
+        cold = os.environ | {"TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty}
+        command = [sys.executable, __file__, "--first-call-of", name]
+        return float(subprocess.check_output(command, env=cold, text=True))
+
+
 def first_call():
-    seconds = {}
-    for name in (OURS, "torch.compile"):
-        with tempfile.TemporaryDirectory() as empty:
-            # torch keeps its compiled headers under the temporary folder, apart from its cache.
-            cold = os.environ | {"TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty}
-            command = [sys.executable, __file__, "--first-call-of", name]
-            seconds[name] = float(subprocess.check_output(command, env=cold, text=True))
+    seconds = {OURS: first_call_afresh(OURS)}
+    with or_skipped("the first call of torch.compile"):
+        seconds["torch.compile"] = first_call_afresh("torch.compile")
     title = "First call in a fresh process, cold cache (s)"
     print_table((title, *seconds), [(CASES[0].title, *map(figure, seconds.values()))])
+    if "torch.compile" not in seconds:
+        return []
     ratio = seconds[OURS] / seconds["torch.compile"]
     return [at_most("First call against torch.compile's", ratio, 0.1)]
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import importlib.util
 import os
 import platform
 import statistics
@@ -121,7 +122,8 @@ def print_verdicts(verdicts):
 
 
 def print_machine(*packages):
-    versions = [f"{name} {importlib.metadata.version(name)}" for name in packages]
+    installed = (name for name in packages if importlib.util.find_spec(name))
+    versions = [f"{name} {importlib.metadata.version(name)}" for name in installed]
     libraries = [
         f"{each['internal_api']} {each['version']}, kernel {each.get('architecture', 'unknown')}"
         for each in threadpoolctl.threadpool_info()
