@@ -1,7 +1,7 @@
 """Hold the cost model to published device timings, and fit its constants again.
 
 Each dataset of tests/data/device_timings.csv is predicted by a fit that saw none of its rows. This
-prints those errors, and the constants and spreads for catlass_py/tuning/.
+prints those errors, and the constants and spreads for catlass_py/cost/.
 """
 
 import argparse
@@ -17,17 +17,17 @@ import numpy as np
 from catlass_py import TensorSpec, fn
 from catlass_py._support.integers import ceil_div
 from catlass_py._support.text import format_table
+from catlass_py.cost.calibration import FITTED, Calibration
+from catlass_py.cost.demand import Demand
+from catlass_py.cost.evidence import SHORT_US
+from catlass_py.cost.timing import make_timeline
 from catlass_py.device.arch import FAMILIES
 from catlass_py.scheduler import BlockCoord, BlockScheduler
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import fitting
-from catlass_py.tuning.calibration import FITTED, Calibration
-from catlass_py.tuning.demand import Demand
 from catlass_py.tuning.estimates import demand_of
-from catlass_py.tuning.evidence import SHORT_US
 from catlass_py.tuning.fitting import Observation, flatten, unflatten
 from catlass_py.tuning.ranking import TIE_SHARE, TIE_US
-from catlass_py.tuning.timing import make_timeline
 from catlass_py.tuning.workload import make_workload
 
 TIMINGS = Path(__file__).parents[1] / "tests" / "data" / "device_timings.csv"
@@ -289,7 +289,7 @@ def print_errors(timings, unseen):
 
 
 def print_constants(constants):
-    print("The fit to all datasets, for catlass_py/tuning/calibration.py\nFITTED = Calibration(")
+    print("The fit to all datasets, for catlass_py/cost/calibration.py\nFITTED = Calibration(")
     rounded = unflatten(np.array([float(f"{value:.3g}") for value in flatten(constants)]), PRIOR)
     for name, value in rounded._asdict().items():
         print(f"    {name}={value},")

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from catlass_py import Ascend950, AtlasA2, Gemm, fn, fuse
+from catlass_py.blocks.plan.vector_work import vector_stage_of
 from catlass_py.device import vec
 from catlass_py.device.casts import cast
 from catlass_py.device.formats import FLOAT16, FLOAT32, is_integer
 from catlass_py.device.instructions import INSTRUCTIONS
 from catlass_py.epilogue import ComputeFn, TopologicalVisitor, VisitorAuxStore, VisitorCompute
 from catlass_py.epilogue.nodes.loads import TensorLoad
-from catlass_py.tuning.vector_stage import vector_stage_of
 from tests.codegen.cpp.host import compile_exports, launch
 from tests.codegen.loops import exactly
 from tests.graphs import aux

@@ -35,12 +35,12 @@ from catlass_py.cli.profiles import (
 from catlass_py.cli.reports import spare, tell
 from catlass_py.cli.sweep_jobs import Job, read_jobs
 from catlass_py.cli.tables import naming
+from catlass_py.cost.calibration import named_constants
 from catlass_py.device.arch import CHIPS, Arch, core_count, get_arch
 from catlass_py.device.calibration_file import CalibrationFile, is_calibration, read_calibration
 from catlass_py.device.cube import Operands
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.problem import group_counts
-from catlass_py.tuning.calibration import named_constants
 from catlass_py.tuning.kernels import Kernel, from_record
 from catlass_py.tuning.learning import Lesson, learn, observe
 from catlass_py.tuning.workload import LAYOUTS

@@ -33,12 +33,12 @@ from catlass_py.cli.shapes_table import Layer
 from catlass_py.cli.sweep_jobs import Job, OwnSchedulers, read_jobs
 from catlass_py.cli.sweep_kernel import add_kernel, kernel_files, with_kernel
 from catlass_py.cli.user_code import files_of
+from catlass_py.cost.evidence import warning_of
 from catlass_py.device.arch import core_count
 from catlass_py.errors import ArgumentError, CatlassError
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.registry import as_scheduler
 from catlass_py.tuning import Estimate, pictures
-from catlass_py.tuning.evidence import warning_of
 from catlass_py.tuning.ranking import Progress
 from catlass_py.tuning.report import (
     as_record,

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from catlass_py.cost.calibration import Calibration
+from catlass_py.cost.demand import Demand
+from catlass_py.cost.timing import make_timeline
 from catlass_py.device.formats import Array
-from catlass_py.tuning.calibration import Calibration
-from catlass_py.tuning.demand import Demand
-from catlass_py.tuning.timing import make_timeline
 
 PRIOR_WEIGHT = 0.04
 """Moving a constant by a factor of e costs as much as an error of 4% on one row."""

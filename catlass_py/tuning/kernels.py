@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 
 from catlass_py._support.validate import one_of
+from catlass_py.cost.demand import Demand
 from catlass_py.device.arch import Arch
 from catlass_py.epilogue import fn
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.problem import as_problem_shape
-from catlass_py.tuning.demand import Demand
 from catlass_py.tuning.estimates import demand_of
 from catlass_py.tuning.ranking import compare, prepare
 

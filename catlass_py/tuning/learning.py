@@ -10,10 +10,10 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
+from catlass_py.cost.calibration import constants_of, named_constants
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array
 from catlass_py.errors import CatlassError
-from catlass_py.tuning.calibration import constants_of, named_constants
 from catlass_py.tuning.fitting import Observation, fit_numbers
 from catlass_py.tuning.kernels import Kernel
 

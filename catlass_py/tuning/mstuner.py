@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from catlass_py._support.validate import whole_number
+from catlass_py.cost.estimate import Estimate
+from catlass_py.cost.workload import Workload
 from catlass_py.device.arch import A2, A950
 from catlass_py.device.cube import Operands
 from catlass_py.errors import ArgumentError, UnsupportedError
 from catlass_py.scheduler.base import ConfiguredScheduler
-from catlass_py.tuning.estimates import Estimate
 from catlass_py.tuning.ranking import Progress, prepare, ranked
 from catlass_py.tuning.search import tune
-from catlass_py.tuning.workload import Workload
 
 SCHEDULERS = ("identity_swizzle", "grouped_slice_m")
 """The orders of the tuner's kernels, without groups and with them."""

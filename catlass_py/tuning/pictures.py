@@ -10,13 +10,13 @@ import numpy as np
 
 from catlass_py._support.figures import Destination, canvas, matplotlib, saved
 from catlass_py._support.text import counted, printable
+from catlass_py.cost.demand import Tiles
+from catlass_py.cost.estimate import Estimate, timeline_of
+from catlass_py.cost.timing import TILE_BOUNDS
 from catlass_py.device.formats import Array
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.schedule import CORE, Schedule
-from catlass_py.tuning.demand import Tiles
-from catlass_py.tuning.estimates import Estimate, timeline_of
 from catlass_py.tuning.report import settings_text, tile_text
-from catlass_py.tuning.timing import TILE_BOUNDS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,14 +11,16 @@ from typing import Any, TypeAlias
 import attrs
 
 from catlass_py._support.validate import unknown_name, warn_unused
+from catlass_py.cost.estimate import Estimate
+from catlass_py.cost.workload import Workload
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.params import settable_fields
 from catlass_py.scheduler.registry import SchedulerLike, as_scheduler
-from catlass_py.tuning.estimates import Estimate, estimate_on
-from catlass_py.tuning.workload import Shapes, Workload, make_workload
+from catlass_py.tuning.estimates import estimate_on
+from catlass_py.tuning.workload import Shapes, make_workload
 
 Progress: TypeAlias = Callable[[int, int], None]
 Schedulers: TypeAlias = Iterable[SchedulerLike] | SchedulerLike | None

@@ -12,10 +12,10 @@ from typing import Any
 import attrs
 
 from catlass_py._support.text import format_table, printable
+from catlass_py.cost.estimate import Estimate, notes_of
 from catlass_py.scheduler.base import ConfiguredScheduler
 from catlass_py.scheduler.params import TILE_SIZES
 from catlass_py.scheduler.planning import fill_params
-from catlass_py.tuning.estimates import Estimate, notes_of
 from catlass_py.tuning.ranking import TIE_SHARE, TIE_US
 
 BOUNDS = {

@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any
 
 from catlass_py._support.validate import whole_number
+from catlass_py.cost.estimate import Estimate
+from catlass_py.cost.workload import Workload
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import DTypeLike
 from catlass_py.errors import BudgetError, CatlassError, ScheduleError, UnsupportedError
@@ -22,7 +24,7 @@ from catlass_py.tuning.candidates import (
     usual_settings,
     variations,
 )
-from catlass_py.tuning.estimates import Estimate, estimate_on
+from catlass_py.tuning.estimates import estimate_on
 from catlass_py.tuning.ranking import (
     Progress,
     Schedulers,
@@ -32,7 +34,7 @@ from catlass_py.tuning.ranking import (
     ranked,
     with_defaults,
 )
-from catlass_py.tuning.workload import Shapes, Workload
+from catlass_py.tuning.workload import Shapes
 
 _REFINED = 4
 """How many of the best tiles, and then of the best settings, get a closer look."""

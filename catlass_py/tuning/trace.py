@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from catlass_py._support.files import write_text
+from catlass_py.cost.estimate import Estimate, timeline_of
+from catlass_py.cost.timing import TILE_BOUNDS
 from catlass_py.scheduler.schedule import CORE, Tile
-from catlass_py.tuning.estimates import Estimate, timeline_of
-from catlass_py.tuning.timing import TILE_BOUNDS
 
 _TRACKS = ("cube", "vector", "reduction")
 _CUBE, _VECTOR, _REDUCTION = range(3)

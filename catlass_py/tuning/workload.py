@@ -1,27 +1,29 @@
-"""Everything that an estimate depends on, other than the scheduler."""
+"""From the keywords of `estimate` to a workload, by planning the call that they describe."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import attrs
 import numpy as np
 
 from catlass_py._support.integers import ceil_div
 from catlass_py._support.limits import MAX_EXTENT
-from catlass_py._support.text import printable
 from catlass_py._support.validate import flag, one_of, warn_unused, whole_number
 from catlass_py.blocks.call.options import Epilogue
 from catlass_py.blocks.gemm import Gemm, GroupedGemm
 from catlass_py.blocks.plan.planned import Planned
+from catlass_py.blocks.plan.vector_work import vector_stage_of
+from catlass_py.blocks.plan.workload import workload_of
+from catlass_py.cost.vector_stage import VectorStage
+from catlass_py.cost.workload import Workload, dense_pitches
 from catlass_py.device.arch import Arch
 from catlass_py.device.arrays import TensorSpec
 from catlass_py.device.cube import Operands
-from catlass_py.device.formats import FORMATS, Array, DTypeLike, Format, as_format
-from catlass_py.device.layouts import COLUMN, STRIDED, TRANSPOSED_ZN, ZN
+from catlass_py.device.formats import FORMATS, DTypeLike, Format, as_format
 from catlass_py.device.scaled import ScaledTensor
 from catlass_py.errors import ArgumentError
 from catlass_py.scheduler.problem import (
@@ -31,108 +33,10 @@ from catlass_py.scheduler.problem import (
     group_counts,
     make_problem,
 )
-from catlass_py.tuning.vector_stage import VectorStage, vector_stage_of
 
 LAYOUTS = ("row", "column", "nz")
-_LAYOUT_OF_ORDER = {COLUMN: "column", ZN: "nz", TRANSPOSED_ZN: "nz"}
 Shapes = Iterable[int] | Iterable[Iterable[int]]
 """One (M, N, K), or a list of them."""
-
-
-class Extents(NamedTuple):
-    """For each tile, facts of the matmul that it belongs to, in elements."""
-
-    n: Array
-    k: Array
-    pitch_a: Array
-    """From one row of A to the next, or from column to column if it is stored so."""
-    pitch_b: Array
-
-
-@attrs.frozen
-class Workload:
-    """Plain values only, so that it can travel to another process."""
-
-    problem: Problem
-    layout_a: str
-    layout_b: str
-    out: Format
-    """What the cube writes when there is no vector stage."""
-    stage: VectorStage | None
-    double_buffer: bool
-    pitches: tuple[tuple[int, int], ...] = attrs.field(kw_only=True)
-    """Of A and B: for each problem of a list, and otherwise once."""
-    launches: int = attrs.field(default=1, kw_only=True)
-    """The items of a batch."""
-    is_strided: bool = attrs.field(default=False, kw_only=True)
-
-    @property
-    def shape(self) -> Shape:
-        """(M, N, K) as the caller gave it: N counts both halves of a gated B."""
-        m, n, k = self.problem.shape
-        return m, n * self.problem.operands.b_panels, k
-
-    def extents(self, group: Array) -> Extents:
-        def of_tiles(rows: object) -> Array:
-            table = np.array(rows, np.int64)
-            return table[group if len(table) > 1 else np.zeros_like(group)].T
-
-        _, n, k = of_tiles(self.problem.shapes or [self.problem.shape])
-        return Extents(n, k, *of_tiles(self.pitches))
-
-
-def notes_on(workload: Workload) -> Iterator[str]:
-    """What the time of such a kernel leaves out."""
-    for node in workload.stage.unpriced if workload.stage else ():
-        yield (
-            f"Could not price {printable(node)}, which states no meaning: it counts as one "
-            "instruction that moves no data, so the time may be too low."
-        )
-    if workload.launches != 1:
-        yield (
-            f"The batch counts as {workload.launches} launches, each from an empty L2. "
-            "One kernel for all of it would be faster."
-        )
-    if workload.is_strided:
-        yield "An operand is neither row-major nor column-major, and is priced as row-major."
-
-
-def workload_of(plan: Planned) -> Workload:
-    """What a plan describes. Its stage is laid out for the plan's own schedule."""
-    schedule, parts = plan.schedule, plan.problems or (plan,)
-    problem = Problem(
-        schedule.shape,
-        plan.operands,
-        plan.arch,
-        schedule.cores,
-        plan.acc_in_ub,
-        schedule.groups,
-        schedule.shapes,
-    )
-    largest = max(parts, key=lambda part: part.m * part.n * part.k)
-    layouts = [_LAYOUT_OF_ORDER.get(x.order, "row") for x in (largest.layout_a, largest.layout_b)]
-
-    def pitches(part: Planned) -> tuple[int, int]:
-        a, b = _dense_pitches((part.m, part.n * part.graph.b_panels, part.k), *layouts)
-        return part.layout_a.leading or a, part.layout_b.leading or b
-
-    has_stage = plan.has_epilogue or plan.operands.scale_depth
-    return Workload(
-        problem,
-        layouts[0],
-        layouts[1],
-        as_format(plan.c_type),
-        vector_stage_of(plan) if has_stage else None,
-        double_buffer=True,
-        pitches=tuple(map(pitches, parts)),
-        launches=math.prod(plan.batch) if plan.depths is None else 1,
-        is_strided=any(STRIDED in (x.layout_a.order, x.layout_b.order) for x in parts),
-    )
-
-
-def _dense_pitches(shape: Shape, layout_a: str, layout_b: str) -> tuple[int, int]:
-    m, n, k = shape
-    return m if layout_a == "column" else k, k if layout_b == "column" else n
 
 
 def make_workload(
@@ -193,7 +97,7 @@ def make_workload(
         out,
         stage,
         flag("double_buffer", double_buffer),
-        pitches=tuple(_dense_pitches(own, *layouts) for own in each),
+        pitches=tuple(dense_pitches(own, *layouts) for own in each),
         launches=launches,
     )
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from catlass_py import get_arch
+from catlass_py.cost.calibration import named_constants
 from catlass_py.errors import ArgumentError
 from catlass_py.tuning import compare, estimate
-from catlass_py.tuning.calibration import named_constants
 from tests.cli.profile_samples import (
     SUMMARY,
     TUNER,

@@ -8,9 +8,9 @@ import pytest
 
 from benchmarks import cost_model
 from catlass_py import get_arch
+from catlass_py.cost.calibration import FITTED
+from catlass_py.cost.evidence import EVIDENCE, TIMED_SCHEDULERS
 from catlass_py.tuning import compare, estimate
-from catlass_py.tuning.calibration import FITTED
-from catlass_py.tuning.evidence import EVIDENCE, TIMED_SCHEDULERS
 from catlass_py.tuning.report import format_ranking
 from tests.tuning.samples import Backwards
 

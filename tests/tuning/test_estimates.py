@@ -6,10 +6,11 @@ import pytest
 
 from catlass_py import Ascend950, Gemm, TensorSpec, fn, fuse
 from catlass_py.blocks import walk_block
+from catlass_py.blocks.plan.vector_work import vector_stage_of
+from catlass_py.cost.vector_stage import VectorStage
 from catlass_py.errors import ArgumentError, BudgetError, ScheduleError, UnsupportedError
 from catlass_py.scheduler.registry import SCHEDULERS
 from catlass_py.tuning import estimate
-from catlass_py.tuning.vector_stage import VectorStage, vector_stage_of
 from tests.tuning.samples import Backwards, Forgetful
 
 FP16 = {"dtype": "float16", "arch": "Ascend950"}

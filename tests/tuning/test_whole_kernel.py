@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from catlass_py import Gemm, GroupedGemm, TensorSpec, fn, get_arch
+from catlass_py.cost.dequant import dequant_of
 from catlass_py.device import ScaledTensor, pack
 from catlass_py.errors import ArgumentError, UnsupportedError
 from catlass_py.scheduler import IdentitySwizzleScheduler
 from catlass_py.tuning import compare, estimate, tune
-from catlass_py.tuning.dequant import dequant_of
 
 A2, A950 = get_arch("910B1"), get_arch("Ascend950")
 TILE = IdentitySwizzleScheduler.configure(base_m=128, base_n=128, l1_k=128, l0_k=64)

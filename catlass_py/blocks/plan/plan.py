@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import pkgutil
 from pathlib import Path
-from typing import Any
 
 import attrs
 
@@ -13,7 +11,10 @@ from catlass_py._support.text import counted
 from catlass_py.blocks.plan.planned import Planned
 from catlass_py.blocks.plan.project import export_of_plan, project_of
 from catlass_py.blocks.plan.report import as_html, as_text, headline
+from catlass_py.blocks.plan.workload import workload_of
 from catlass_py.codegen.dot import write_dot
+from catlass_py.cost.demand import measure
+from catlass_py.cost.estimate import Estimate, estimate_of
 from catlass_py.cpp.project.folder import write_project
 
 
@@ -37,10 +38,9 @@ class Plan(Planned):
         """
         return write_project(folder, project_of(self).files())
 
-    def estimate(self) -> Any:
-        """The time that this very kernel would take, as a `catlass_py.tuning.Estimate`."""
-        # The model lies above planning, since it plans epilogues itself, so it is found by name.
-        return pkgutil.resolve_name("catlass_py.tuning.estimates:estimate_plan")(self)
+    def estimate(self) -> Estimate:
+        """The time that this very kernel would take."""
+        return estimate_of(measure(self.schedule, workload_of(self)))
 
     def to_dot(self) -> str:
         """The graph for Graphviz, with each node's type and bytes of UB."""

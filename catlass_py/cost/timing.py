@@ -5,11 +5,11 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
+from catlass_py.cost.calibration import PATHS, UB_WRITE_RATE, Calibration, of_chip
+from catlass_py.cost.demand import ALONG_K, Demand, back_to_back
 from catlass_py.device.arch import Arch
 from catlass_py.device.formats import Array
 from catlass_py.scheduler.schedule import CORE
-from catlass_py.tuning.calibration import PATHS, UB_WRITE_RATE, Calibration, of_chip
-from catlass_py.tuning.demand import ALONG_K, Demand, back_to_back
 
 TILE_BOUNDS = ("cube", "load", "write", "dequant", "memory")
 _MEMORY = TILE_BOUNDS.index("memory")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from catlass_py.cost.calibration import GM_RUN_OVERHEAD, SECTOR
 from catlass_py.device.formats import Array
-from catlass_py.tuning.calibration import GM_RUN_OVERHEAD, SECTOR
 
 
 class Transfer(NamedTuple):

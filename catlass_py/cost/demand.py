@@ -10,15 +10,15 @@ import attrs
 import numpy as np
 
 from catlass_py._support.integers import ceil_div, round_up
+from catlass_py.cost.calibration import A2_PITCH_LIMIT, MX_SCALE_RATE, PATHS, ROW_LOAD_CYCLES
+from catlass_py.cost.dequant import Dequant, dequant_of
+from catlass_py.cost.l2 import Reads, Replay, replay
+from catlass_py.cost.transfers import Transfer, contiguous, strided
+from catlass_py.cost.workload import Extents, Workload
 from catlass_py.device.arch import A2, SUB_BLOCKS
 from catlass_py.device.cube import BLOCK_BYTES, FRACTAL, MX_BLOCK
 from catlass_py.device.formats import Array, Format
 from catlass_py.scheduler.schedule import CORE, Schedule
-from catlass_py.tuning.calibration import A2_PITCH_LIMIT, MX_SCALE_RATE, PATHS, ROW_LOAD_CYCLES
-from catlass_py.tuning.dequant import Dequant, dequant_of
-from catlass_py.tuning.l2 import Reads, Replay, replay
-from catlass_py.tuning.transfers import Transfer, contiguous, strided
-from catlass_py.tuning.workload import Extents, Workload
 
 ALONG_K = ("row", "column")
 """The layouts of A and of B in which K is contiguous."""

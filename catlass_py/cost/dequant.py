@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from catlass_py._support.integers import ceil_div
+from catlass_py.cost.calibration import PATHS, UB_WRITE_RATE
+from catlass_py.cost.vector_stage import CAST_LANES
 from catlass_py.device.arch import A2, SUB_BLOCKS, Arch
 from catlass_py.device.formats import BFLOAT16, FLOAT16, FLOAT32, Array, Format
 from catlass_py.device.instruction import VECTOR_BYTES
 from catlass_py.scheduler.problem import Problem
-from catlass_py.tuning.calibration import PATHS, UB_WRITE_RATE
-from catlass_py.tuning.vector_stage import CAST_LANES
 
 
 class Dequant(NamedTuple):

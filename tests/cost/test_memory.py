@@ -5,9 +5,9 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 
-from catlass_py.tuning.l2 import Reads, _strips, replay
-from catlass_py.tuning.timing import _share_memory
-from catlass_py.tuning.transfers import strided
+from catlass_py.cost.l2 import Reads, _strips, replay
+from catlass_py.cost.timing import _share_memory
+from catlass_py.cost.transfers import strided
 
 
 def run(rows, columns, *, capacity, k=(0, 10), start=None, written=0):

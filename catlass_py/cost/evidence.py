@@ -7,9 +7,9 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from catlass_py._support.text import printable
+from catlass_py.cost.workload import Workload
 from catlass_py.device.arch import A2, A950, CHIPS
 from catlass_py.scheduler.schedule import Schedule
-from catlass_py.tuning.workload import Workload
 
 
 class Evidence(NamedTuple):
