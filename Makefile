@@ -25,9 +25,10 @@ lint: $(VENV)/.with-dev
 	$(BIN)/lint-imports
 	git ls-files -z '*.h' '*.hpp' '*.cpp' | xargs -0 $(BIN)/clang-format --dry-run -Werror
 
-# The manual as a site, in build/site. A broken link or a page left out of mkdocs.yml fails it.
+# The manual as a site, in build/site. A broken link fails it.
 docs: $(VENV)/.with-dev
-	$(BIN)/python -m mkdocs build
+	$(BIN)/python -m docs.site
+	$(BIN)/zensical build --clean --strict
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python benchmarks/peers.py

@@ -1,34 +1,23 @@
 site_name: catlass_py
 site_description: Compose, check and run CATLASS matmul kernels on a laptop
+docs_dir: build/manual # `make docs` gathers the pages there.
 site_dir: build/site
-strict: true
 use_directory_urls: false # The pages open from disk, with no server.
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
-not_in_nav: /source/
-hooks: [docs/hooks/api_reference.py, docs/hooks/linked_sources.py]
-exclude_docs: /hooks/
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, toc.follow]
 
 markdown_extensions:
-  - attr_list
+  - tables
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: { permalink: true }
 
-plugins:
-  - search
-
 nav:
   - Start:
-      - index.md
-      - tutorial.md
+      - Overview: index.md
+      - Tutorial: tutorial.md
       - limits.md
   - Guides:
       - Write an epilogue: [fuse.md, torch.md, rows.md, recipes.md, visitors.md]
@@ -46,3 +35,20 @@ nav:
       - cpus.md
       - compatibility.md
       - architecture.md
+  - API:
+      - catlass_py: api/catlass_py.md
+      - blocks: api/catlass_py.blocks.md
+      - broadcast: api/catlass_py.broadcast.md
+      - collective: api/catlass_py.collective.md
+      - cpp: api/catlass_py.cpp.md
+      - device: api/catlass_py.device.md
+      - device.vec: api/catlass_py.device.vec.md
+      - epilogue: api/catlass_py.epilogue.md
+      - epilogue.fn: api/catlass_py.epilogue.fn.md
+      - epilogue.ops: api/catlass_py.epilogue.ops.md
+      - errors: api/catlass_py.errors.md
+      - scheduler: api/catlass_py.scheduler.md
+      - testing: api/catlass_py.testing.md
+      - testing.strategies: api/catlass_py.testing.strategies.md
+      - tla: api/catlass_py.tla.md
+      - tuning: api/catlass_py.tuning.md

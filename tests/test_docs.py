@@ -16,6 +16,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.test_public_api import MODULES
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$(?:\n\n?```text\n(.*?)^```$)?", re.DOTALL | re.MULTILINE)
@@ -84,3 +86,9 @@ def test_links_lead_somewhere(page):
 def test_the_tables_of_contents_list_every_page(contents):
     listed = {contents.name, *re.findall(r"([\w-]+\.md)[)#]", contents.read_text("utf-8"))}
     assert [page.name for page in PAGES[1:] if page.name not in listed] == []
+
+
+def test_the_site_s_navigation_lists_every_page_and_public_module():
+    listed = re.findall(r"[\w./-]+\.md", (ROOT / "mkdocs.yml").read_text("utf-8"))
+    expected = [page.name for page in PAGES[1:]] + [f"api/{module}.md" for module in MODULES]
+    assert sorted(listed) == sorted(expected)

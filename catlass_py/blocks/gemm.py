@@ -30,7 +30,7 @@ class _Matmul(Options):
         return self._planner.plan(call, self._planner.resolve(call, planning=True))
 
     def freeze(self, a: object, b: object, /, **arguments: Any) -> Callable[..., Any]:
-        """A function that makes this call with the least overhead, for loops.
+        """Give a function that repeats this call with the least overhead, for use in a loop.
 
         It takes the arguments of `plan`. The epilogue and the scheduler run now and not again, so
         a later change to anything that they read has no effect. The function then takes the
@@ -60,16 +60,19 @@ class _Matmul(Options):
 
 
 class Gemm(_Matmul):
-    """`epilogue(a @ b, ...)` as a CATLASS kernel would compute it. Threads may share one.
+    """A matmul with a fused epilogue, for one chip.
+
+    Calling it gives `epilogue(a @ b, ...)` as a CATLASS kernel would compute it, and `plan` shows
+    that kernel. Several threads may use the same `Gemm`.
 
     Args:
-        epilogue: A fused function or a visitor. Without one, the accumulator comes back.
+        epilogue: A function of the accumulator, or a visitor. Without one, a call gives `a @ b`.
         arch: The chip, or its name.
         cores: Cube cores to use; by default all of the chip's.
         scheduler: A name, a class or a configured scheduler; by default `swat`.
-        compute_length: Lanes in each UB buffer; by default the most that fit.
-        acc_in_ub: Hand C to the epilogue in UB and not through GM. Ascend950 only.
-        mode: `fast` runs at BLAS speed. `checked` acts the device out, and checks its ordering.
+        compute_length: The elements in each UB buffer; by default the most that fit.
+        acc_in_ub: Pass the accumulator to the epilogue in UB, not through GM. Ascend950 only.
+        mode: `fast` runs at BLAS speed. `checked` runs each instruction, and looks for races.
         backend: What runs a fast epilogue: `llvm`, `numpy`, or `auto` for llvm where installed.
         threads: Host threads in fast mode; by default all usable cores.
         fold: Merge chains of ops to save UB; by default for fused functions only.
@@ -114,7 +117,7 @@ class Gemm(_Matmul):
         inputs: Mapping[str, object] | None = None,
         **named: object,
     ) -> Plan:
-        """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
+        """Check a call without running it, and give its `Plan`. Any array may be a `TensorSpec`."""
         return self._plan(Call(a, b, by_name(inputs, named), evg_args, out))
 
 
@@ -177,7 +180,7 @@ class GroupedGemm(_Matmul):
         inputs: Mapping[str, object] | None = None,
         **named: object,
     ) -> Plan:
-        """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
+        """Check a call without running it, and give its `Plan`. Any array may be a `TensorSpec`."""
         grouping = self._grouping(a, groups, group_list_type)
         call = Call(a, b, by_name(inputs, named), evg_args, out, grouping)
         return self._plan(call) if grouping else self._lists.plan(call)

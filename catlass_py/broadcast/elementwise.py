@@ -40,7 +40,7 @@ class _Caches:
 class Elementwise(Options):
     """An element-wise function, as a kernel on the vector cores would compute it.
 
-    Threads may share one.
+    Several threads may use the same `Elementwise`.
 
     Args:
         function: A function in the language of `fuse`, with no accumulator, or a NumPy ufunc.
@@ -80,7 +80,7 @@ class Elementwise(Options):
     def freeze(
         self, /, *args: object, inputs: Mapping[str, object] | None = None, **named: object
     ) -> Callable[..., Any]:
-        """A function that makes this call with the least overhead, as `Gemm.freeze` gives."""
+        """Give a function that repeats this call with the least overhead, like `Gemm.freeze`."""
         plan, frozen = self._prepare(args, inputs, named, planning=True)
         plan._flow.bind(frozen.numbers, self.arch)
         callee = self._callee(len(args))
@@ -106,7 +106,7 @@ class Elementwise(Options):
         inputs: Mapping[str, object] | None = None,
         **named: object,
     ) -> ElementwisePlan:
-        """Make every check of the same call and run nothing. Any array may be a `TensorSpec`."""
+        """Check a call without running it, and give its plan. Any array may be a `TensorSpec`."""
         plan, arguments = self._prepare(args, inputs, named, planning=True)
         plan._flow.bind(arguments.numbers, self.arch)
         check_destinations(plan.outputs, entries_of(out, len(plan.outputs)), planning=True)

@@ -122,6 +122,7 @@ AtlasA2 = Arch(
     l2_read_rate=110,
     l2_write_rate=86,
 )
+"""The Atlas A2 (910B) family. `get_arch` gives its variants by name."""
 """The Atlas A2 family, with the chip-wide figures of the 910B2."""
 
 Ascend950 = Arch(
@@ -142,6 +143,7 @@ Ascend950 = Arch(
     l2_read_rate=100,
     l2_write_rate=100,
 )
+"""The Ascend 950 family, and the default chip."""
 """The Ascend 950 family, with the chip-wide figures of the 950PR_9589."""
 
 _CHIP_FIGURES = (
@@ -179,7 +181,9 @@ def _ascend960(tag: str, l0c_size: int) -> Arch:
 
 
 Ascend960DT = _ascend960("Ascend960DT", 256 * KIB)
+"""The Ascend 960DT. Its cores and rates are assumed, as its `notes` say."""
 Ascend960PR = _ascend960("Ascend960PR", 512 * KIB)
+"""The Ascend 960PR. Its cores and rates are assumed, as its `notes` say."""
 
 CHIPS = MappingProxyType(
     {chip.name: chip for chip in (AtlasA2, Ascend950, Ascend960DT, Ascend960PR)}

@@ -40,7 +40,7 @@ class ProblemShape:
 
 @attrs.frozen
 class NoArguments:
-    """The `Arguments` of a node that takes none."""
+    """No fields: the `Arguments` and the `Params` of a node that declares none of its own."""
 
 
 class VisitorImpl:

@@ -96,13 +96,13 @@ class IndexMap:
 
 
 FULL = IndexMap()
-"""An element for each element."""
+"""The tensor has an element for each element of the value."""
 ROW = IndexMap(row=FIRST)
-"""One row for all rows."""
+"""The tensor is one row, which serves every row of the value."""
 COLUMN = IndexMap(stride=0)
-"""One column for all columns."""
+"""The tensor is one column, which serves every column of the value."""
 SCALAR = IndexMap(row=FIRST, stride=0)
-"""One element for all."""
+"""The tensor is one element, which serves the whole value."""
 
 
 class ColumnNumbers(NamedTuple):

@@ -116,7 +116,8 @@ def fuse(function: Callable[..., Any]) -> FusedFunction:
     """Make an epilogue of a function whose first parameter is the accumulator.
 
     The function uses arithmetic, `fn` and NumPy's ufuncs, and returns one value or a tuple.
-    Called on plain arrays, the result is its own float64 reference.
+    You can also call the decorated function on plain arrays. It then computes in float64, which
+    gives a reference for the kernel's output.
     """
     return FusedFunction(function)
 

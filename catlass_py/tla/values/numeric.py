@@ -361,7 +361,11 @@ class Bool(Integer, token="i1"):
 
 
 def _concrete(name: str, base: type[N], token: str) -> type[N]:
-    members = {"__slots__": (), "__doc__": f"A {as_format(token)} scalar.", "__module__": __name__}
+    members = {
+        "__slots__": (),
+        "__doc__": f"A scalar of {as_format(token)}.",
+        "__module__": __name__,
+    }
     return type(name, (base,), members, token=token)
 
 

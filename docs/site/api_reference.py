@@ -1,17 +1,17 @@
-"""Gives the site a page for each public module, from the docstrings of its public names.
+"""Writes a page for each public module, from the docstrings of its public names.
 
 It reads live objects, because much of `fn` and `vec`, and each constructor that attrs writes,
 exists only at run time.
 """
 
 import enum
+import functools
 import importlib
 import inspect
 import re
 
 import attrs
 import griffe
-from mkdocs.structure.files import File
 
 from tests.test_public_api import (
     COMPUTED,
@@ -31,7 +31,9 @@ def spelt(annotation):
         return annotation
     if isinstance(annotation, str):
         return Spelt(annotation)
-    return Spelt(getattr(annotation, "__forward_arg__", inspect.formatannotation(annotation)))
+    # Attrs takes a field's annotation from its converter, and may wrap it.
+    text = re.sub(r"ForwardRef\('(.*?)'.*?\)", r"\1", inspect.formatannotation(annotation))
+    return Spelt(re.sub(r"^Optional\[(.*)\]$", r"\1 | None", text))
 
 
 def short(default):
@@ -78,7 +80,7 @@ def prose(value):
 
 
 def one_line(text):
-    return " ".join(text.split())
+    return " ".join(text.split()).replace("|", "\\|")
 
 
 def listed(label, names):
@@ -86,25 +88,70 @@ def listed(label, names):
     return [f"{label}: {', '.join(public)}."] if public else []
 
 
-def entry(name, value):
+def is_public(base):
+    exporters = map(importlib.import_module, MODULES)
+    is_exported = any(getattr(module, base.__name__, None) is base for module in exporters)
+    return is_exported or issubclass(base, Exception)
+
+
+@functools.cache
+def source_tree():
+    """The package as written. The docstrings of fields and constants exist only there."""
+    return griffe.load("catlass_py")
+
+
+def written_under(attribute):
+    return one_line(attribute.docstring.value) if attribute and attribute.docstring else ""
+
+
+def attributes(cls):
+    """A table of its fields. Where the signature shows them, only of those with a docstring."""
+    if not attrs.has(cls) and not hasattr(cls, "_fields"):
+        return []
+    written = source_tree().modules_collection[f"{cls.__module__}.{cls.__qualname__}"].all_members
+    names = attrs.fields_dict(cls) if attrs.has(cls) else cls._fields
+    notes = {name: written_under(written.get(name)) for name in names if name[0] != "_"}
+    rows = [f"| `{name}` | {note} |" for name, note in notes.items() if note]
+    table = ["\n".join(["| Attribute | Meaning |", "|---|---|", *rows])] if rows else []
+    others = [name for name, note in notes.items() if not note and cls.__name__ in ONLY_HANDED_OUT]
+    return [*table, *listed("Other attributes" if rows else "Attributes", others)]
+
+
+def class_entry(name, cls):
+    if isinstance(cls, enum.EnumMeta):
+        return [*prose(cls), *listed("Members", cls.__members__)]
+    form = [call_form(name, cls)] if has_own_init(cls) and name not in ONLY_HANDED_OUT else []
+    bases = [base.__name__ for base in cls.__bases__ if is_public(base)]
+    return [*form, *prose(cls), *attributes(cls), *listed("Derives from", bases)]
+
+
+def module_entry(path, module):
+    """A small module such as `tla.arch`, whose names go on the page of its package."""
+    own = [name for name, value in vars(module).items() if is_ours(value) and name[0] != "_"]
+    constants, paragraphs = [], []
+    for name in getattr(module, "__all__", own):
+        value = getattr(module, name)
+        if inspect.isclass(value) or inspect.isroutine(value):
+            heading = f"### `{path.rpartition('.')[2]}.{name}`"
+            paragraphs += [heading, *entry(f"{path}.{name}", value)]
+        else:
+            constants.append(name)
+    return [*prose(module), *listed("Constants", constants), *paragraphs]
+
+
+def entry(path, value):
     """The paragraphs under the heading of one name."""
+    name = path.rpartition(".")[2]
     if inspect.ismodule(value):
-        own = [key for key, each in vars(value).items() if is_ours(each)]
-        return [*prose(value), *listed("Names", getattr(value, "__all__", own))]
-    if isinstance(value, enum.EnumMeta):
-        return [*prose(value), *listed("Members", value.__members__)]
-    if inspect.isclass(value) and value.__name__ in ONLY_HANDED_OUT:
-        fields = attrs.fields_dict(value) if attrs.has(value) else getattr(value, "_fields", ())
-        return [*prose(value), *listed("Attributes", fields)]
+        return module_entry(path, value)
     if inspect.isclass(value):
-        bases = [base.__name__ for base in value.__bases__ if base not in (object, tuple)]
-        form = [call_form(name, value)] if has_own_init(value) else []
-        return [*form, *prose(value), *listed("Derives from", bases)]
+        return class_entry(name, value)
     if isinstance(value, COMPUTED):
         return ["*Property.* " + "\n\n".join(prose(value))]
     if inspect.isroutine(value):
         return [call_form(name, value), *prose(value)]
-    return [f"A constant of type `{type(value).__name__}`."]
+    constant = source_tree().modules_collection[path]
+    return [f"*Constant of type `{type(value).__name__}`.* {written_under(constant)}"]
 
 
 def reference_pages():
@@ -115,21 +162,13 @@ def reference_pages():
         module = max((name for name in MODULES if path.startswith(f"{name}.")), key=len)
         name = path.removeprefix(f"{module}.")
         is_member = "." in name
-        pages[module].append(f"{'###' if is_member else '##'} `{name}` {{#{name}}}")
+        if is_member and name.endswith("__call__") and not value.__doc__:
+            continue  # An op's own docstring says what calling it does.
+        pages[module].append(f"{'###' if is_member else '##'} `{name}`")
         exported = value if is_member else getattr(modules[module], name)
         if not is_member and id(exported) in first_link:
             pages[module].append(f"See {first_link[id(exported)]}.")
         else:
-            first_link[id(exported)] = f"[`{path}`]({module}.md#{name})"
-            pages[module] += entry(name.rpartition(".")[2], exported)
+            first_link[id(exported)] = f"[`{path}`]({module}.md#{name.lower()})"
+            pages[module] += entry(path, exported)
     return {module: "\n\n".join(paragraphs) for module, paragraphs in pages.items()}
-
-
-def on_config(config):
-    titles = {module: module.removeprefix("catlass_py.") for module in MODULES}
-    config.nav.append({"API": [{title: f"api/{module}.md"} for module, title in titles.items()]})
-
-
-def on_files(files, config):
-    for module, text in reference_pages().items():
-        files.append(File.generated(config, f"api/{module}.md", content=text))
