@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import shlex
@@ -62,8 +63,7 @@ def standin_folder(arch: Arch) -> Path:
 
 def standin_files(arch: Arch) -> dict[str, bytes]:
     """What that folder holds, by path."""
-    files = {x.relative_to(_STANDIN).as_posix(): x.read_bytes() for x in _fixed_files()}
-    return {**files, "standin/rules.hpp": rules_header(arch).encode()}
+    return {**dict(_fixed_files()), "standin/rules.hpp": rules_header(arch).encode()}
 
 
 def toolchain() -> str:
@@ -102,15 +102,17 @@ def _runtime(compiler: Sequence[str], part: str = "runtime.cpp") -> Path:
     return cached("runtime", toolchain() + part, fill) / "runtime.o"
 
 
-def _fixed_files() -> list[Path]:
-    return sorted(path for path in _STANDIN.rglob("*") if path.suffix in (".h", ".hpp", ".cpp"))
+@functools.cache
+def _fixed_files() -> tuple[tuple[str, bytes], ...]:
+    paths = sorted(path for path in _STANDIN.rglob("*") if path.suffix in (".h", ".hpp", ".cpp"))
+    return tuple((path.relative_to(_STANDIN).as_posix(), path.read_bytes()) for path in paths)
 
 
 def cached(kind: str, recipe: str, fill: Callable[[Path], None]) -> Path:
     """The folder that `fill` makes from the stand-in and `recipe`. It appears whole."""
     digest = hashlib.sha256(recipe.encode())
-    for path in _fixed_files():
-        digest.update(path.relative_to(_STANDIN).as_posix().encode() + path.read_bytes())
+    for name, content in _fixed_files():
+        digest.update(name.encode() + content)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "catlass_py"
     folder = cache.absolute() / f"{kind}-{digest.hexdigest()[:16]}"
     if folder.is_dir():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 from catlass_py.device.arch import A2, Arch
@@ -71,6 +72,7 @@ void {name}(LocalTensor<T> const& dst, {parameters}, Standin::Count count) {{
 }}"""
 
 
+@functools.lru_cache(maxsize=8)
 def rules_header(arch: Arch) -> str:
     rows = INSTRUCTIONS.values()
     expressions = [row for row in rows if row.cpp_meaning]
