@@ -144,7 +144,7 @@ def _with_scalars(op: Any, args: argparse.Namespace) -> ComputeFn:
         made: ComputeFn = op(*scalars)
     except TypeError as error:
         raise ArgumentError(
-            f"{error}. Give the op's scalars in order, as in --scalars 0.5."
+            f"{str(error).rstrip('.')}. Give the op's scalars in order, as in --scalars 0.5."
         ) from None
     return made
 

@@ -93,6 +93,7 @@ def check_rules(
 ) -> str:
     """The part of `check_compute_fn` that needs no reference. Returns a sentence on what held."""
     chip, types, name = get_arch(arch), _as_types(dtypes), printable(op)
+    op = on_chip(op, chip)
     with _as_failure(name):
         check_aggregate(op)
         input_counts(op)

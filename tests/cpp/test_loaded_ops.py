@@ -21,6 +21,7 @@ from catlass_py.epilogue import (
 from catlass_py.epilogue.compute.program import record
 from catlass_py.errors import ArgumentError, GraphError, UnsupportedError
 from catlass_py.testing import check_compute_fn, check_export
+from catlass_py.testing.compute_fns import check_rules
 
 HEADER = Path(__file__).with_name("own_ops.hpp")
 A, B = (np.random.default_rng(0).integers(1, 4, x).astype("float16") for x in ((8, 16), (16, 64)))
@@ -81,6 +82,18 @@ def test_each_chip_runs_its_own_branch(arch, options):
 
 def test_an_op_may_compute_with_a_half_scalar():
     check_compute_fn(load("Over")(3), lambda x: 3 / x, dtypes="float16", arch=AtlasA2)
+
+
+def test_the_rules_alone_are_checked_on_the_chips_own_branch():
+    on_a2 = {"dtypes": ["float32"], "arch": AtlasA2, "input_count": None}
+    assert "keeps the rules" in check_rules(load("Over")(3), **on_a2)
+    with pytest.raises(AssertionError, match="CATLASS_ARCH=2201"):
+        check_rules(load("Inverse")(), **on_a2)
+
+
+def test_a_cast_within_one_type_is_an_op():
+    floor = load("Cast<T, AscendC::RoundMode::CAST_FLOOR>")()
+    np.testing.assert_array_equal(floor.apply(np.float32([-1.5, 2.75])), [-2, 2])
 
 
 def test_an_op_that_a_chip_lacks_is_refused_there():
@@ -146,7 +159,9 @@ def test_an_op_pickles_with_its_source_and_an_edited_include_is_seen(tmp_path):
 def test_a_header_of_a_checkout_gets_the_standins_base(tmp_path):
     base = "#ifndef CATLASS_HPP\n#define CATLASS_HPP\n#include <vendor.h>\n#endif\n"
     write(tmp_path / "catlass/catlass.hpp", base)
-    includes = '#include "../../catlass.hpp"\n#include "catlass/catlass.hpp"\n'
+    write(tmp_path / "catlass/detail/macros.hpp", "#pragma once\n#include <vendor.h>\n")
+    names = ("../../catlass.hpp", "catlass/catlass.hpp", "catlass/detail/macros.hpp")
+    includes = "".join(f'#include "{name}"\n' for name in names)
     body = f"namespace Catlass {{ namespace Mine {{ {OP.format('AscendC::Abs(d, a, n)')} }} }}"
     op = load_compute_fn(write(tmp_path / "catlass/epilogue/fusion/op.hpp", includes + body), "Op")
     np.testing.assert_array_equal(op().apply(-A), A)

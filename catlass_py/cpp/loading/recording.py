@@ -94,7 +94,9 @@ def outline_of(source: Source) -> Outline:
             raise
         raise GraphError(
             f"{source} of {source.path} is no ComputeFn, which is a template on one element type "
-            f"(rule F2). A cast between two types is a VisitorCast.\n{error}",
+            "(rule F2). Write T for a second element type, as in "
+            "'Cast<T, AscendC::RoundMode::CAST_FLOOR>'. A cast between two types is a "
+            f"VisitorCast.\n{error}",
             rule="F2",
         ) from None
     if failure:
