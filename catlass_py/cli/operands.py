@@ -112,6 +112,8 @@ def read_operands(
         axes, known = "G" * bool(is_stack) + _AXES[name], {**known, **counts}
         return tuple(known[axis] for axis in axes) if known.keys() >= set(axes) else None
 
+    # The cube sees a widened operand in its wide type, so the other one is drawn in that.
+    dtype = dtype or args.widen_a or args.widen_b
     readings = {}
     for name, each in given.items():
         each = given[name] = each._replace(dtype=each.dtype or args.dtype)

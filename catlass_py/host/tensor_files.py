@@ -155,8 +155,13 @@ def _element_type(path: Path, descr: str, stated: DTypeLike) -> DType:
 
 def _check_type(source: str | Path, found: DType, wanted: DType) -> None:
     if found != wanted:
+        is_bits = (
+            found.kind in "iu" and wanted.kind not in "iub" and found.itemsize == wanted.itemsize
+        )
+        view = f', or with .view("{wanted}") if these are its bits' if is_bits else ""
         raise ArgumentError(
-            f'{source} holds {found}, but {wanted} is expected. Save it with .astype("{wanted}").',
+            f"{source} holds {found}, but {wanted} is expected. "
+            f'Save it with .astype("{wanted}"){view}.',
             expected=wanted,
             got=found,
         )

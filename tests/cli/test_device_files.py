@@ -28,6 +28,15 @@ def requantise(acc, scale):
 def normalise(acc, variance):
     return acc * fn.rsqrt(variance)
 
+def shift(acc, prescaled, scale_bias, outScale):
+    return (acc + prescaled + scale_bias) * outScale
+
+def peak(acc, bias):
+    return fn.exp(acc * 4 - bias).astype("float16")
+
+def root(acc, bias):
+    return fn.sqrt(acc + bias / 1024)
+
 def grow(acc):
     return fn.exp(acc).astype("float16")
 """
@@ -186,6 +195,29 @@ def test_ranges_narrow_until_nothing_overflows(cli, call):
     golden = np.load("golden/golden.npy")
     assert np.isfinite(golden).all()
     assert golden.std() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("call", "changed"),
+    [
+        ("shift --input prescaled=M,N scale_bias=N outScale=N", {"outScale"}),
+        ("peak --input bias=N", {"a", "b"}),
+    ],
+)
+def test_only_a_tensor_that_needs_another_range_gets_one(cli, call, changed):
+    cli(f"run e.py:{call} --shape 32,32,256")
+    drawn = {x.stem: np.load(x) for x in Path("golden").glob("*.npy") if x.stem != "golden"}
+    assert {name for name, x in drawn.items() if x.min() > -0.5} == changed
+
+
+def test_ranges_stay_if_no_other_removes_most_nans(cli):
+    assert "NaN or infinite" in cli("run e.py:root --shape 32,32,256 --input bias=N").err
+    assert all(np.load(f"golden/{name}.npy").min() < -0.5 for name in ("a", "b", "bias"))
+
+
+def test_the_partner_of_a_widened_operand_is_drawn_in_the_wide_type(cli):
+    cli("run e.py:twice --shape 8,32,64 --b K,N:int8 --widen-b bf16")
+    assert np.load("golden/a.npy").dtype == ml_dtypes.bfloat16
 
 
 def test_a_quantised_golden_is_not_mostly_clamped(cli):

@@ -54,6 +54,11 @@ def test_a_match_runs_no_code_and_a_mismatch_names_its_cause(cli, golden):
     assert "\nunwritten: " in cli("diff golden hole.bin", 1).out
 
 
+def test_a_dump_of_bits_is_told_to_be_viewed(cli, golden):
+    np.save("bits.npy", golden.view("uint16"))
+    assert '.view("float16")' in cli("diff golden bits.npy", 2).err
+
+
 def test_the_ratio_test_and_the_plot(cli, golden):
     assert "passes the ratio test at level 2" in cli("diff golden golden/golden.bin --ratio 2").out
     (golden + np.float16(0.003)).tofile("biased.bin")

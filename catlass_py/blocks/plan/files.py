@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,6 +28,8 @@ from catlass_py.errors import ArgumentError
 
 OPERAND, INPUT, GOLDEN, GROUPS, RESULT = "operand", "input", "golden", "groups", "result"
 AnyPlan = TypeVar("AnyPlan", bound=Planned)
+# `prescaled` and `scale_bias` are no scales.
+_SCALE = re.compile(r"(?i:scale)(?!d|(?i:.*(?:bias|offset|shift)))")
 
 
 class Key(NamedTuple):
@@ -155,7 +158,7 @@ def is_quantised(plan: Planned, output: int) -> bool:
 
 def scales_of(plan: Planned) -> set[str]:
     """The inputs that are called scales, and the rows and columns that scale a low-bit product."""
-    names = {name for name in plan.named if "scale" in name.lower()}
+    names = {name for name in plan.named if _SCALE.search(name)}
     if plan.operands.stored[1].bits > 8:
         return names
     forms = plan.graph.meaning.forms

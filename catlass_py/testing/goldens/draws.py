@@ -95,20 +95,29 @@ class Drawing:
         return {name: each for name, each in parts.items() if isinstance(each, TensorSpec)}
 
     def run(self) -> Drawn:
-        """Narrow the ranges of what is drawn, for as long as that makes fewer goldens overflow."""
+        """Narrow the ranges of what is drawn, as far as the goldens need to stop overflowing."""
         check_sizes([*self.specs.values(), *self.plan.outputs])
         scales = [f"input {name}" for name in scales_of(self.plan)]
         scales += [f"{name} scale" for name in _OPERANDS]
-        ranges = {name: Range(is_positive=name in scales) for name in self.specs}
-        best = self._run(ranges)
-        least = self._overflows(best)
+        ranges = usual = {name: Range(is_positive=name in scales) for name in self.specs}
+        best = first = self._run(ranges)
+        least = most = self._overflows(best)
+        helped = []
         for names, changes in self._mends(scales):
             for change in changes if least and names else ():
                 tried = ranges | {name: ranges[name]._replace(**change) for name in names}
                 if (count := self._overflows(drawn := self._run(tried))) < least:
                     best, least, ranges = drawn, count, tried
+                    helped += [names] * (names not in helped)
                 if not least:
                     break
+        # Any change moves the count a little by chance, which is no reason for other data.
+        if 2 * least > most:
+            return first
+        for names in helped[:-1]:
+            tried = ranges | {name: usual[name] for name in names}
+            if (count := self._overflows(drawn := self._run(tried))) <= least:
+                best, least, ranges = drawn, count, tried
         return best
 
     def _mends(self, scales: list[str]) -> Iterator[tuple[list[str], list[dict[str, Any]]]]:
