@@ -43,6 +43,12 @@ def run(args: argparse.Namespace) -> int:
 def _run_for_tuner(args: argparse.Namespace, own: OwnSchedulers) -> int:
     if args.mstuner == STDOUT:
         raise ArgumentError("--mstuner needs the name of a file.")
+    # The flag is easily taken for one that reads the tuner's results.
+    if (path := Path(args.mstuner)).suffix.lower() != ".py" and path.is_file():
+        raise ArgumentError(
+            f"--mstuner writes a search space in Python, and would replace {path}. Name a .py "
+            "file. The tuner's results go to `catlass-py calibrate`, or to --shapes."
+        )
     for text in args.scheduler:
         if text in own or as_scheduler(text).name not in mstuner.SCHEDULERS:
             raise ArgumentError(f"No kernel of mstuner_catlass has the scheduler {text}.")
@@ -79,7 +85,9 @@ def _as_python(args: argparse.Namespace, own: OwnSchedulers, results: Sequence[R
         gemms.add(gemm)
         imports |= dict.fromkeys(lines)
         built = "".join(f", {key}={options[key]!r}" for key in GEMM_KEYWORDS if key in options)
-        opening = f'{gemm}({epilogue}arch="{options["arch"]}"{cores}{built}'
+        arch = options["arch"]
+        chip = repr(arch.calibration_file) if arch.calibration_file else f'"{arch}"'
+        opening = f"{gemm}({epilogue}arch={chip}{cores}{built}"
         calls[(*layer.shape, options["dtype"], layer.row)] = (
             opening,
             f"{name}.configure({settings})",

@@ -70,6 +70,8 @@ class Arch:
     """The cost model's constants that were fitted to this very chip, by name."""
     baseline: tuple[tuple[str, float], ...] = ()
     """The library's own values of them at the time of that fit."""
+    calibration_file: str | None = attrs.field(default=None, eq=False, repr=False)
+    """The path that `get_arch` read them from."""
 
     @property
     def tag(self) -> str:
@@ -225,7 +227,11 @@ def get_arch(name: Arch | str | os.PathLike[str]) -> Arch:
         if chip not in CHIPS:
             raise ArgumentError(f"{name} is of the chip {chip[:100]!r}, which is not known here.")
         return attrs.evolve(
-            CHIPS[chip], clock_mhz=clock_mhz, constants=constants, baseline=baseline
+            CHIPS[chip],
+            clock_mhz=clock_mhz,
+            constants=constants,
+            baseline=baseline,
+            calibration_file=str(name),
         )
     if isinstance(name, str) and _spelling(name) in _BY_SPELLING:
         return _BY_SPELLING[_spelling(name)]

@@ -183,3 +183,13 @@ def test_a_row_that_names_the_calibrated_chip_gets_its_constants(cli):
     Path("t.csv").write_text("M,N,K,arch\n64,64,64,910B3\n64,64,64,910B4\n")
     printed = cli("compare --shapes t.csv --arch mine.json --scheduler swat --json").out
     assert [each["calibrated"] for each in json.loads(printed)] == [True, False]
+
+
+def test_the_python_that_tune_prints_keeps_each_rows_calibration(cli):
+    Path("mine.json").write_text(json.dumps(FIRST_FORMAT))
+    Path("it's.json").write_text(json.dumps(FIRST_FORMAT | {"clock_mhz": 1500}))
+    Path("t.csv").write_text("M,N,K,arch\n16,16,16,910B3\n16,16,32,it's.json\n16,16,48,910B4\n")
+    printed = cli("tune --shapes t.csv --arch mine.json --scheduler row_major").out
+    exec(printed[printed.index("# The winner") :], names := {})
+    chips = [gemm.arch for gemm in names["gemms"].values()]
+    assert chips == [get_arch(name) for name in ("mine.json", "it's.json", "910B4")]

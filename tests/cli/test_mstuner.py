@@ -92,6 +92,12 @@ def test_what_the_tuner_cannot_build_is_refused(cli, options, words):
     assert not list(Path().iterdir())
 
 
+def test_the_tuners_results_are_not_replaced_by_a_search_space(cli):
+    Path("results.csv").write_text("case_id\n")
+    assert "would replace" in cli("tune --shape 64,64,64 --mstuner results.csv", 2).err
+    assert Path("results.csv").read_text() == "case_id\n"
+
+
 def test_the_tuners_limit_is_kept():
     many = [Candidate("k", "A2", ("a", "b", "c"), (x,)) for x in range(MOST_CANDIDATES + 1)]
     with pytest.raises(ArgumentError, match="at most 10000"):

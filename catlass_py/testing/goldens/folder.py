@@ -150,7 +150,9 @@ def describe_call(drawing: Drawing, operands: Pair) -> dict[str, Any]:
     call: dict[str, Any] = {name: getattr(gemm, name) for name in OPTIONS}
     call |= {"has_epilogue": gemm.epilogue is not None, "captured": list(plan.graph.captured)}
     if plan.arch not in CHIPS.values():
-        call["chip"] = attrs.asdict(plan.arch, filter=lambda _, x: not isinstance(x, tuple))
+        call["chip"] = attrs.asdict(
+            plan.arch, filter=lambda field, x: field.eq and not isinstance(x, tuple)
+        )
     if scheduler := gemm.scheduler:
         call["scheduler_name"] = scheduler.name if is_built_in(scheduler.cls) else None
         settings = scheduler.settings
