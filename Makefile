@@ -7,7 +7,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.with-jit
 	$(BIN)/catlass-py demo
 
+# Many tests start Python anew, and each would compile the package where bytecode is not written.
 test: $(VENV)/.with-dev
+	$(BIN)/python -m compileall -q catlass_py
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # TARGETS=short runs only the part that CI has time for.

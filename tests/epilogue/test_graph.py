@@ -81,7 +81,7 @@ def test_types_of_unreachable_nodes_are_not_checked():
         (lambda: compute(ops.Mul(), acc(half=0), acc()), "needs half=0 or half=1"),
         (
             lambda: compute(ops.Sub(), acc(), TreeVisitor(VisitorReduce("max", "f32", 1), acc())),
-            "Take two steps",
+            "write the epilogue as a fused function",
         ),
     ],
 )
