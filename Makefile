@@ -27,7 +27,7 @@ lint: $(VENV)/.with-dev
 	$(BIN)/lint-imports
 	git ls-files -z '*.h' '*.hpp' '*.cpp' | xargs -0 $(BIN)/clang-format --dry-run -Werror
 
-# The manual as a site, in build/site. A broken link fails it.
+# The manual as a site, in build/site. A broken link fails it. It needs Python 3.11 or newer.
 docs: $(VENV)/.with-dev
 	$(BIN)/python -m docs.site
 	$(BIN)/zensical build --clean --strict
