@@ -31,12 +31,16 @@ class Backlog:
 
     def add(self, access: Postponed) -> bool:
         """Take an access, or say that it conflicts. After a conflict, only `accesses` is of use."""
-        marks, mark = self._marks, _READ if access.use == "read" else _WRITTEN
-        for first, length, rows, pitch in access.regions:
-            for row in range(rows):
-                place = slice(first + row * pitch, first + row * pitch + length)
-                if _WRITTEN in marks[place] or (mark is _WRITTEN and _READ in marks[place]):
+        marks, writes = self._marks, access.use != "read"
+        mark = _WRITTEN if writes else _READ
+        for start, length, rows, pitch in access.regions:
+            for _ in range(rows):
+                stop = start + length
+                if marks.count(0, start, stop) < length and (
+                    writes or _WRITTEN in marks[start:stop]
+                ):
                     return False
-                marks[place] = mark * length
+                marks[start:stop] = mark * length
+                start += pitch
         self.accesses.append(access)
         return True

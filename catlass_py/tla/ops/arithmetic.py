@@ -41,6 +41,7 @@ from catlass_py.tla.values.registers import (
     returning,
     transform,
 )
+from catlass_py.tla.values.threadwise import picked
 
 _OF_SCALARS = {"exp": ieee(math.exp, np.exp), "log": ieee(math.log, np.log)}
 
@@ -82,15 +83,10 @@ def _scalar_extreme(pick: Callable[[Any, Any], Any], lhs: Any, rhs: Any) -> Any:
     if not isinstance(lhs, Numeric) and not isinstance(rhs, Numeric):
         return pick(lhs, rhs)
     a, b = _alike(pick.__name__, lhs, rhs)
-    beats = b.value > a.value if pick is max else b.value < a.value
-    value = _either(beats | (b.value != b.value), b.value, a.value)
-    return make(type(a), value, a.level | b.level)
-
-
-def _either(test: Any, first: Any, second: Any) -> Any:
-    if type(test) is PerThread:
-        return np.where(test, first, second)
-    return first if test else second
+    beats = (b.value > a.value if pick is max else b.value < a.value) | (b.value != b.value)
+    if type(beats) is PerThread:
+        return make(type(a), picked(beats, b.value, a.value, a.is_float), a.level | b.level)
+    return make(type(a), b.value if beats else a.value, a.level | b.level)
 
 
 def add(lhs: Any, rhs: Any, *, mask: MaskSSA | None = None) -> Any:
@@ -247,7 +243,7 @@ def where(mask: Any, x: Any, y: Any) -> Any:
     if isinstance(mask, SCALARS):
         test, (first, second) = as_numeric(mask), _alike("where", x, y)
         if type(test.value) is PerThread:
-            value = np.where(test.value, first.value, second.value)
+            value = picked(test.value, first.value, second.value, first.is_float)
             return make(type(first), value, test.level | first.level | second.level)
         return at_run_time(first if mask else second, test.level)
     a, b, vector, unset = paired("where", x, y)

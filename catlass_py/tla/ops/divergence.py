@@ -14,6 +14,7 @@ import numpy as np
 from catlass_py.device.formats import Array
 from catlass_py.tla.machine.lockstep import Apart, Lockstep
 from catlass_py.tla.values.numeric import RUNTIME, Numeric, at_run_time, make
+from catlass_py.tla.values.threadwise import picked
 
 
 class _Unknown:
@@ -42,7 +43,8 @@ def _merged(active: Array, new: Any, old: Any) -> Any:
         raise Apart
     if type(new) is not type(old) or not isinstance(new, Numeric):
         return UNKNOWN
-    return make(type(new), np.where(active, new.value, old.value), new.level | old.level | RUNTIME)
+    value = picked(active, new.value, old.value, new.is_float)
+    return make(type(new), value, new.level | old.level | RUNTIME)
 
 
 class Split:

@@ -49,6 +49,10 @@ def held(values: Any, is_float: bool) -> Array:
     return array.astype(np.float64 if is_float else np.int64, copy=False)
 
 
+def picked(test: Array, first: Any, second: Any, is_float: bool) -> Array:
+    return np.where(test, held(first, is_float), held(second, is_float))
+
+
 def wrapped(values: Array, storage: DType) -> Array:
     return held(values.astype(storage), False)
 
