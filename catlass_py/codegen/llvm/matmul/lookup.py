@@ -10,23 +10,27 @@ from catlass_py.device.formats import BFLOAT16, Format
 
 _ENTRIES = 32  # Of a register.
 _MANTISSA_WIDTH = 7
+_MAGNITUDE = 0x7FFF
 
 
 def as_bfloat16(codes: Vec, format: Format, scales: Vec | None) -> Vec:
     """The bits of the values, times any e8m0 `scales`, which must leave them normal numbers."""
-    values, wide = values_by_code(format), codes.to("zext", I16)
-    table = values.astype(BFLOAT16).view(np.int16).tolist()
-    magnitudes = 1 << format.bits - 1
-    if format.is_fp4:
-        x = _looked_up(table[: 2 * magnitudes] * 4, wide)
-    else:
-        lower, upper = _looked_up(table[:64], wide), _looked_up(table[64:128], wide)
-        x = where((wide & 64).compare("eq", 0), lower, upper) | wide << 8 & -0x8000
-    if scales is None:
-        return x
-    largest = int(np.isfinite(values[:magnitudes]).sum()) - 1
-    is_scaled = (wide - 1 & magnitudes - 1) < largest
-    return where(is_scaled, x + (scales.to("zext", I16) - EXPONENT_BIAS << _MANTISSA_WIDTH), x)
+    wide = codes.to("zext", I16)
+    magnitudes = values_by_code(format)[: 1 << format.bits - 1]
+    table = magnitudes.astype(BFLOAT16).view(np.int16) & _MAGNITUDE
+    if scales is not None:
+        # An entry that takes a scale is marked by the sign bit, and lacks the scale's bias.
+        marked = table - (EXPONENT_BIAS << _MANTISSA_WIDTH) | ~_MAGNITUDE
+        table = np.where(np.isfinite(magnitudes) & (magnitudes > 0), marked, table)
+    entries = np.resize(table, 4 * _ENTRIES).tolist()
+    x = _looked_up(entries[: 2 * _ENTRIES], wide)
+    if not format.is_fp4:
+        x = where(
+            (codes & 2 * _ENTRIES).compare("eq", 0), x, _looked_up(entries[2 * _ENTRIES :], wide)
+        )
+    if scales is not None:
+        x = where(x < 0, x + (scales.to("zext", I16) << _MANTISSA_WIDTH), x) & _MAGNITUDE
+    return x | wide << 16 - format.bits & ~_MAGNITUDE
 
 
 def _looked_up(table: list[int], numbers: Vec) -> Vec:
