@@ -63,6 +63,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONUTF8", "1")
     manual = type(sys)("manual")
     monkeypatch.setitem(sys.modules, "manual", manual)
+    for name in re.findall(r"^# file: (\w+)\.py$", page.read_text("utf-8"), re.MULTILINE):
+        monkeypatch.delitem(sys.modules, name, raising=False)  # Another test's, of the same name.
     for number, (language, code, excerpt) in enumerate(BLOCK.findall(page.read_text("utf-8"))):
         assert language in ("python", "sh"), f"This block would not run:\n{code}"
         output = run_shell(code) if language == "sh" else run_python(code, vars(manual), number)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -123,18 +124,18 @@ class HostTensor(Tensor):
 
 
 class _Forwarded:
-    """A member of the geometry. Having no setter, it gives way to a script's own attribute."""
+    """A member under another name. Having no setter, it gives way to a script's own attribute."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, path: str) -> None:
+        self._read = operator.attrgetter(path)
 
     def __get__(self, tensor: HostTensor | None, owner: type | None = None) -> Any:
-        return self if tensor is None else getattr(tensor._geometry, self._name)
+        return self if tensor is None else self._read(tensor)
 
 
-for _name in vars(View):
-    if not _name.startswith("_"):
-        setattr(HostTensor, _name, _Forwarded(_name))
+_PATHS = {name: f"_geometry.{name}" for name in vars(View) if not name.startswith("_")}
+for _name, _path in (_PATHS | {"data": "_bytes"}).items():
+    setattr(HostTensor, _name, _Forwarded(_path))
 Tensor._on_host = HostTensor
 
 
