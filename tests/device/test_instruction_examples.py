@@ -99,7 +99,7 @@ def test_float16_sources_add_into_float32_but_not_in_place():
         for offset in (64, 0):
             vec.axpy(LocalTensor(FLOAT32, 0, 16), LocalTensor(FLOAT16, offset, 16), 2049, 16)
     steps[0].run(ub)
-    assert (ub[:64].view(FLOAT32) == 1 + 60000 * 2048).all()
+    assert (ub[:64].view(FLOAT32) == np.float32(1 + 60000 * 2048)).all()
     with pytest.raises(GraphError, match="widen a buffer in place"):
         check_overlap(steps[1], "A node")
 
