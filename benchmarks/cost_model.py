@@ -242,8 +242,10 @@ def spreads_of(timings, predicted):
         own = [each for each in timed if (predicted[each.line] < SHORT_US) == is_short]
         sizes = Counter(each.dataset for each in own)
         errors = [abs(np.log(predicted[each.line] / each.measured)) for each in own]
-        weights = [1 / sizes[each.dataset] for each in own]
-        yield np.exp(np.quantile(errors, 0.9, weights=weights, method="inverted_cdf"))
+        # NumPy 1.26 has no weighted quantile.
+        order = np.argsort(errors)
+        shares = np.cumsum([1 / sizes[own[at].dataset] for at in order])
+        yield np.exp(errors[order[np.searchsorted(shares / shares[-1], 0.9)]])
 
 
 def share_in_order(timings, predicted, *, tied):

@@ -384,7 +384,9 @@ def test_the_950_compares_and_selects_every_type(dtype, path):
         op(("compare", "d", "a", "b", "lt")), aux("x", dtype), aux("y", dtype), dtype=dtype
     )
     graph = store(compute(choose, mask, aux("x", dtype), dtype=dtype), dtype)
-    assert np.array_equal(Gemm(graph, **path)(A, B, x=x, y=y), np.where(x < y, x, 7))
+    assert np.array_equal(
+        Gemm(graph, **path)(A, B, x=x, y=y), np.where(x < y, x, np.full_like(x, 7))
+    )
     with pytest.raises(UnsupportedError, match=f"Compare .lt. on {dtype}, which AtlasA2 lacks"):
         Gemm(graph, arch=AtlasA2)(A, B, x=x, y=y)
 
