@@ -180,6 +180,11 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or dtype.type is INT4.type
 
 
+def fits_int32(array: Array) -> bool:
+    """Whether int32 holds every value of an integer array."""
+    return bool(np.can_cast(array.dtype, INT32) or np.array_equal(array.astype(INT32), array))
+
+
 def wide_type(dtype: DType) -> DType:
     """The type in which values of `dtype` are summed: one of 32 bits, except for float64."""
     return INT32 if is_integer(dtype) else FLOAT64 if dtype == FLOAT64 else FLOAT32

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from catlass_py.device.arrays import as_array, as_number, is_stand_in
-from catlass_py.device.formats import INT8, Array, Number, is_integer
+from catlass_py.device.formats import INT8, Array, Number, fits_int32, is_integer
 from catlass_py.device.layouts import stand_in
 from catlass_py.device.matrices import Matrix
 from catlass_py.errors import ArgumentError
@@ -53,10 +53,9 @@ def as_int32(array: Array, name: str) -> Array:
     """An int64 array, which is how NumPy and torch hold indices, as a device has it."""
     if array.dtype != np.int64:
         return array
-    narrow = array.astype(np.int32)
-    if not np.array_equal(narrow, array):
+    if not fits_int32(array):
         raise ArgumentError(f"{name} has values that int32 cannot hold.", name=name)
-    return narrow
+    return array.astype(np.int32)
 
 
 def kinds_of(inputs: Mapping[str, object]) -> dict[str, object]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from catlass_py._support.limits import MAX_NODES
 from catlass_py._support.source import user_line
-from catlass_py.device.formats import INT8, INT32, Array, DType, is_integer
+from catlass_py.device.formats import INT8, Array, DType, fits_int32, is_integer
 from catlass_py.epilogue.compute.compute_fn import ComputeFn
 from catlass_py.epilogue.meaning.maps import ColumnNumbers
 from catlass_py.epilogue.tracing.language.expressions import (
@@ -93,8 +93,7 @@ def _same_bits(first: Array, second: Array) -> bool:
 
 
 def _check_range(array: Array) -> None:
-    is_wide = is_integer(array.dtype) and not np.can_cast(array.dtype, INT32)
-    if is_wide and not np.array_equal(array.astype(INT32), array):
+    if is_integer(array.dtype) and not fits_int32(array):
         line = user_line()
         raise ArgumentError(
             f"The {array.dtype} array at {line} has values that int32 cannot hold. "
