@@ -11,9 +11,8 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from catlass_py._support.integers import ceil_div, round_down, round_up
+from catlass_py._support.integers import round_down, round_up
 from catlass_py.blocks.call.options import Options
-from catlass_py.device.arch import SUB_BLOCKS
 from catlass_py.device.cube import Operands
 from catlass_py.device.feeding import ways_to_hold
 from catlass_py.epilogue.graph.graph import Graph
@@ -96,11 +95,8 @@ def _default_scheduler(problem: Problem) -> str:
 
 def with_ub(options: Options, operands: Operands, schedule: Schedule, graph: Graph) -> Tiling:
     table, (m, n, _) = schedule.table, schedule.shape
-    rows = ceil_div(int(table[:, M_SIZE].max(initial=1)), SUB_BLOCKS)
-    columns = np.array([[0, n]])
-    if not graph.meaning.is_lane_wise:
-        columns = np.unique(table[:, [N_OFFSET, N_SIZE]], axis=0)
-    blocks = Blocks(columns[:, 0], columns[:, 1], rows, ceil_div(m, schedule.cores * SUB_BLOCKS))
+    columns = np.array([[0, n]]) if graph.meaning.is_lane_wise else table[:, [N_OFFSET, N_SIZE]]
+    blocks = Blocks.of(columns, int(table[:, M_SIZE].max(initial=1)), m, schedule.cores)
     arch, acc_in_ub = options.arch, options.acc_in_ub
     if operands.scale_depth:
         schedule.cube_tile.check(operands, arch, acc_in_ub=acc_in_ub)

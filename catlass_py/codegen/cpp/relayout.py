@@ -7,9 +7,7 @@ import contextlib
 import attrs
 import numpy as np
 
-from catlass_py._support.integers import ceil_div
 from catlass_py.codegen.cpp.spec import KernelSpec
-from catlass_py.device.arch import SUB_BLOCKS
 from catlass_py.epilogue.graph.graph import Graph
 from catlass_py.epilogue.graph.ub_plan import lay_out
 from catlass_py.epilogue.meaning.passes import Blocks
@@ -25,9 +23,7 @@ def blocks_of(spec: KernelSpec) -> Blocks:
         starts = np.arange(0, spec.n, tile.n)
         grid = np.column_stack([starts, np.minimum(tile.n, spec.n - starts)])
         columns, rows = np.concatenate([columns, grid]), max(rows, min(tile.m, spec.m))
-    starts, widths = np.unique(columns, axis=0).T
-    share = ceil_div(spec.m, schedule.cores * SUB_BLOCKS)
-    return Blocks(starts, widths, ceil_div(int(rows), SUB_BLOCKS), share)
+    return Blocks.of(columns, int(rows), spec.m, schedule.cores)
 
 
 def with_graph(spec: KernelSpec, graph: Graph) -> KernelSpec:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from catlass_py._support.integers import round_down, round_up
+from catlass_py._support.integers import ceil_div, round_down, round_up
 from catlass_py._support.limits import MAX_MIXED_COLUMNS
+from catlass_py.device.arch import SUB_BLOCKS
 from catlass_py.device.cube import LANE_ALIGNMENT
 from catlass_py.device.formats import Array
 from catlass_py.epilogue.meaning.forms import Form, Opaque, Read, Reduce, Write
@@ -88,6 +89,12 @@ class Blocks(NamedTuple):
     """The most rows that a vector core gets of one block."""
     dealt_rows: int
     """The most that it gets of the whole result."""
+
+    @classmethod
+    def of(cls, columns: Array, tallest: int, m: int, cores: int) -> Blocks:
+        """From each block's first column and width, and the rows of the tallest."""
+        starts, widths = np.unique(columns, axis=0).T
+        return cls(starts, widths, ceil_div(tallest, SUB_BLOCKS), ceil_div(m, cores * SUB_BLOCKS))
 
 
 class Arrangement(NamedTuple):
