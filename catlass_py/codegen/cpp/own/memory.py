@@ -38,7 +38,7 @@ class Memory:
 
     def __init__(self, spec: KernelSpec, parameters: Parameters, partial_elements: int) -> None:
         self._spec, self._tensors = spec, parameters.tensors
-        self.items = spec.batch or (len(spec.groups or "1"),)
+        self.items = spec.batch or (len(spec.groups) if spec.groups else 1,)
         """The batch axes, or the groups."""
         size = math.prod(spec.batch) * spec.operands.b_panels * spec.c_type.itemsize
         self.size = 0

@@ -9,7 +9,16 @@ import numpy as np
 
 from catlass_py.codegen.cpp.spec import KernelSpec
 from catlass_py.codegen.cpp.spelling import INDENT, cannot_export, comment
-from catlass_py.scheduler import schedule as columns
+from catlass_py.scheduler.schedule import (
+    CORE,
+    GROUP,
+    K_OFFSET,
+    K_SIZE,
+    M_OFFSET,
+    M_SIZE,
+    N_OFFSET,
+    N_SIZE,
+)
 
 _WORDS_A_LINE = 16
 _MOST_WORDS = 2**24
@@ -24,15 +33,15 @@ class Tables:
         self._size = 0
         table, groups = spec.schedule.table, spec.schedule.groups
         ends = list(itertools.accumulate(groups or ()))
-        order = "M_OFFSET", "N_OFFSET", "M_SIZE", "N_SIZE", "K_OFFSET", "K_SIZE", "GROUP", "CORE"
-        blocks = table[:, [getattr(columns, name) for name in order]]
+        # The column of cores is there to be overwritten with the slots.
+        blocks = table[:, [M_OFFSET, N_OFFSET, M_SIZE, N_SIZE, K_OFFSET, K_SIZE, GROUP, CORE]]
         row, _, rows, cols, k, _, group, slot = blocks.T
         row += np.array([0, *ends])[group] if groups else 0
         areas = rows * cols * (k != 0)
         slot[:] = (np.cumsum(areas) - areas) * (k != 0)
         addends = blocks[k != 0][np.argsort(k[k != 0], kind="stable")]
         self.addends, self.partial_elements = len(addends), int(areas.sum())
-        starts = np.searchsorted(table[:, columns.CORE], range(spec.schedule.cores + 1))
+        starts = np.searchsorted(table[:, CORE], range(spec.schedule.cores + 1))
         self.add("Where each core's blocks begin", starts.tolist())
         self.add("Blocks: row, column, rows, columns, k, depth, group, slot", blocks.ravel(), 8)
         self.add("The blocks that add to another's sum", addends.ravel(), 8)
