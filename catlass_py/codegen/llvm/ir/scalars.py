@@ -40,14 +40,23 @@ class Int:
         """For numbers that are not negative."""
         return self._new(f"udiv i64 {self}, {other}")
 
+    def __and__(self, other: Whole) -> Int:
+        return self._new(f"and i64 {self}, {other}")
+
     def __or__(self, other: Whole) -> Int:
         return self._new(f"or i64 {self}, {other}")
 
     def __lt__(self, other: Whole) -> Int:
-        return self._new(f"zext i1 {self.code.emit(f'icmp slt i64 {self}, {other}')} to i64")
+        return self._test("slt", other)
 
     def __gt__(self, other: Whole) -> Int:
-        return self._new(f"zext i1 {self.code.emit(f'icmp sgt i64 {self}, {other}')} to i64")
+        return self._test("sgt", other)
+
+    def equals(self, other: Whole) -> Int:
+        return self._test("eq", other)
+
+    def _test(self, test: str, other: Whole) -> Int:
+        return self._new(f"zext i1 {self.code.emit(f'icmp {test} i64 {self}, {other}')} to i64")
 
     @property
     def truth(self) -> str:

@@ -19,14 +19,14 @@ from catlass_py.codegen.llvm.jit import MachineCode, Target
 from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, dot_for
 from catlass_py.codegen.llvm.matmul.packing import Packer
-from catlass_py.codegen.llvm.matmul.prefetching import LIST_BYTES
+from catlass_py.codegen.llvm.matmul.prefetching import CACHE_LINE, LIST_BYTES
 from catlass_py.codegen.llvm.matmul.product import (
     ENTRY_POINT,
     Scratch,
     Setting,
     write_module,
 )
-from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, PITCH, TILE_ROWS, Scales, Tiling
+from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Scales, Tiling
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import FLOAT32, INT32, Array
 
@@ -153,7 +153,6 @@ def _scratch_sizes(a: Packer, layout: Layout, epilogue: LlvmKernel, row_bytes: i
     return Scratch(
         corners=(1 + len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
         table=epilogue.table_bytes,
-        zeros=tiling.sum_bytes,
         wanted=LIST_BYTES,
         strip=max(a.panel_rows, tiling.lanes) * PITCH,
         result=TILE_ROWS * (row_bytes + CACHE_LINE),

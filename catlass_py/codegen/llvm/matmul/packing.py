@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 
 import attrs
 
@@ -13,6 +11,8 @@ from catlass_py.codegen.llvm.ir.vectors import I32, Code, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot
 from catlass_py.codegen.llvm.matmul.reading import Reader, Source
 from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
+
+_ROWS_AT_ONCE = 4  # Of cells.
 
 
 @attrs.frozen
@@ -30,12 +30,13 @@ class Packer:
 
     def _cells(self, code: Code, source: Source, lines: Int, depth: Int) -> Vec:
         """A cell for each of some `lines` that lie side by side, and have `depth` of K left."""
-        group, parts = self.tiling.dot.group, []
-        for part in range(group):
-            left = (depth > part).choose(lines, 0)
-            x = self._elements(code, source._replace(k=source.k + part), left)
-            parts.append(x.to("zext", I32) << 32 // group * part)
-        return functools.reduce(operator.or_, parts)
+        parts = [
+            self._elements(code, source._replace(k=source.k + at), (depth > at).choose(lines, 0))
+            for at in range(self.tiling.dot.group)
+        ]
+        while len(parts) > 1:
+            parts = [_paired(*pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
 
     @property
     def panel_rows(self) -> int:
@@ -86,9 +87,9 @@ class Packer:
         code, tiling, group = block.code, self.tiling, self.tiling.dot.group
         wide, cells = code.with_lanes(tiling.cols), depth.ceil_div(group)
         with (
-            counting(code, cells, code.lanes) as first,
+            counting(code, cells, _ROWS_AT_ONCE) as first,
             counting(code, cols, tiling.cols) as col,
-            counting(code, code.lanes) as within,
+            counting(code, _ROWS_AT_ONCE) as within,
         ):
             cell = first + within
             k = cell * group
@@ -107,6 +108,13 @@ class Packer:
                 corner, target = strip + cell * CELL_BYTES, tiling.in_block(block, cells, cell, col)
                 for row, x in enumerate(_transposed(corner)):
                     (target + row * tiling.cols * CELL_BYTES).store(tiling.dot.of_b(x))
+
+
+def _paired(low: Vec, high: Vec) -> Vec:
+    """Lanes of twice the width."""
+    code, kind = low.code, f"i{2 * low.width}"
+    both = low.shuffle([at // 2 + at % 2 * code.lanes for at in range(2 * code.lanes)], high)
+    return code.vector(kind, f"bitcast {both} to {code.type_of(kind)}")
 
 
 def _transposed(corner: Int) -> list[Vec]:

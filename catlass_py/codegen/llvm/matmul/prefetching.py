@@ -1,40 +1,60 @@
-"""Fetching ahead, one cache line with each step of a tile along K.
+"""Fetching ahead, evenly behind the multiplies.
 
-A burst of prefetches stalls the core once its miss buffers are full. So the lines that are wanted
-next go into a list, and the tile's loop takes one with each cell. The list is words: where the next
-address goes, where the list ends, and the addresses. Those left from earlier tiles do no harm.
+A burst of prefetches stalls the core once its miss buffers are full. So the cache lines that are
+wanted next go into a list, and each step of a strip's tiles along K fetches the one whose turn it
+is. The list is words: the number of addresses, and the addresses.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from catlass_py.codegen.llvm.ir.scalars import WORD_BYTES, Int, counting, when
-from catlass_py.codegen.llvm.matmul.tiles import CACHE_LINE, MOST_CELLS
+from catlass_py.codegen.llvm.ir.vectors import I64
 
-_HEAD = 2
-LIST_BYTES = (_HEAD + MOST_CELLS) * WORD_BYTES
+CACHE_LINE = 64
+_AT_ONCE = 8  # Addresses that one store lists.
+_MOST_LINES = 4096
+LIST_BYTES = (1 + _MOST_LINES + _AT_ONCE) * WORD_BYTES
+_ONE_ENTRY = 1 << 16
 
 
-def wanted_from(wanted: Int, cell: Int) -> Int:
-    return wanted + (cell + _HEAD) * WORD_BYTES
+class Turns(NamedTuple):
+    """A walk through the list. A place in it is in fixed point, so a step may be part of a line."""
+
+    wanted: Int
+    place: Int
+    pace: Int
+
+    def after(self, steps: Int) -> Turns:
+        return self._replace(place=self.place + steps * self.pace)
+
+    def fetch(self) -> None:
+        self.wanted.word(self.place // _ONE_ENTRY).prefetch()
 
 
-def begin_wanting(wanted: Int, cells: Int) -> None:
-    """Empty the list, for a tile with so many cells."""
-    wanted.set_word(wanted + _HEAD * WORD_BYTES)
-    (wanted + WORD_BYTES).set_word(wanted_from(wanted, cells))
+def begin_wanting(wanted: Int) -> None:
+    """Empty the list. Its first address is harmless, since a walk always takes that."""
+    wanted.set_word(Int(wanted.code, "0"))
+    (wanted + WORD_BYTES).set_word(wanted)
+
+
+def spread_over(wanted: Int, steps: Int) -> Turns:
+    """With more lines than steps, the CPU's own prefetcher is left to fill the gaps."""
+    return Turns(wanted + WORD_BYTES, Int(wanted.code, "0"), wanted.word() * _ONE_ENTRY // steps)
 
 
 def write_want(wanted: Int, corner: Int, stride: Int, rows: Int, length: Int) -> None:
-    """List a positive `length` of each row. A row that finds no room is fetched at once."""
-    code, size = corner.code, length.ceil_div(CACHE_LINE) * WORD_BYTES
-    first, end = wanted.word(0), wanted.word(1)
-    listed = ((end - first) // size).at_most(rows)
-    wanted.set_word(first + listed * size)
-    with when(listed), counting(code, listed) as row, counting(code, size, WORD_BYTES) as at:
-        (first + row * size + at).set_word(corner + row * stride + at * (CACHE_LINE // WORD_BYTES))
+    """List a positive `length` of each row, as far as there is room."""
+    code, first = corner.code.with_lanes(_AT_ONCE), wanted.word()
+    lines = (length + (corner & CACHE_LINE - 1)).ceil_div(CACHE_LINE).at_most(_MOST_LINES)
+    listed = ((Int(code, str(_MOST_LINES)) - first) // lines).at_most(rows)
+    wanted.set_word(first + listed * lines)
+    along = code.integers(range(0, _AT_ONCE * CACHE_LINE, CACHE_LINE)).to("zext", I64)
     with (
-        when(listed < rows),
-        counting(code, rows - listed) as row,
-        counting(code, length, CACHE_LINE) as line,
+        when(listed > 0),
+        counting(code, listed) as row,
+        counting(code, lines, _AT_ONCE) as line,
     ):
-        (corner + (listed + row) * stride + line).prefetch()
+        addresses = along + code.splat(I64, (corner + row * stride + line * CACHE_LINE).name)
+        (wanted + (first + row * lines + line + 1) * WORD_BYTES).store(addresses)

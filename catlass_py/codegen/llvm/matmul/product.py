@@ -28,18 +28,17 @@ from catlass_py.codegen.llvm.ir.scalars import (
     define,
     when,
 )
-from catlass_py.codegen.llvm.ir.vectors import I16, I32, Code, Vec
+from catlass_py.codegen.llvm.ir.vectors import I16, Code, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
 from catlass_py.codegen.llvm.matmul.packing import Packer
 from catlass_py.codegen.llvm.matmul.prefetching import (
-    LIST_BYTES,
+    Turns,
     begin_wanting,
-    wanted_from,
+    spread_over,
     write_want,
 )
 from catlass_py.codegen.llvm.matmul.reading import Source
 from catlass_py.codegen.llvm.matmul.tiles import (
-    CACHE_LINE,
     PITCH,
     STARTS,
     TILE_ROWS,
@@ -102,10 +101,8 @@ class Scratch(NamedTuple, Generic[Word]):
     """Where the current task begins in each array."""
     table: Word
     """That of the epilogue. The caller fills in all but its addresses."""
-    zeros: Word
-    """What the sums of a tile are before the first block."""
     wanted: Word
-    """The addresses that the next tile fetches while it multiplies. See `prefetching`."""
+    """The addresses that a strip fetches while it multiplies. See `prefetching`."""
     strip: Word
     result: Word
     """A strip of the accumulator, with the halves of a row side by side."""
@@ -127,10 +124,6 @@ def write_module(a: Packer, b: Packer, scales: Scales) -> str:
         setting = Setting(*(words.word(next(numbers)) for _ in Setting._fields))
         scratch = Scratch(*(memory + words.word(next(numbers)) for _ in Scratch._fields))
         shared = _Call(setting, scratch, addresses, words + next(numbers) * WORD_BYTES)
-        with counting(code, a.tiling.sum_bytes, code.lanes * CELL_BYTES) as at:
-            (scratch.zeros + at).store(code.constant(I32, 0))
-        with counting(code, LIST_BYTES, WORD_BYTES) as at:
-            (scratch.wanted + at).set_word(memory)
         size = (setting.rank + len(Task._fields)) * WORD_BYTES
         with counting(code, count) as number:
             task = tasks + number * size
@@ -250,7 +243,7 @@ class _TaskWriter:
     def _multiplier(self, tiling: Tiling, scales: Scales) -> Int:
         name = f"multiply.{type(tiling.dot).__name__}.{scales.name}"
         write = functools.partial(tiling.multiply, scales)
-        return define(self._code, name, 1 + len(Step._fields), write)
+        return define(self._code, name, 2 + len(Turns._fields) + len(Step._fields), write)
 
     def _guarded(self, multiply: Int, start: Int, size: Int, rows: int = 1) -> Int:
         """`multiply`, or its stand-in if these packed bytes hold a number too small for it."""
@@ -296,28 +289,32 @@ class _TaskWriter:
         strip = self._pack_strip(block, row)
         multiply = self._guarded(multiply, strip, block.cells * CELL_BYTES, TILE_ROWS)
         count, width = self._tiles * setting.halves, tiling.cols * CELL_BYTES
-        following = self._next_panel(block, row)
-        with counting(self._code, count) as number:
-            half = number // self._tiles
-            col = (number - half * self._tiles) * tiling.cols
-            # While a tile is multiplied, its share arrives of whatever is needed next.
-            begin_wanting(self._scratch.wanted, block.cells)
-            if not self._a.reader.is_nz:
-                self._prefetch_panel(block, following, row, number, count)
-            if not self._b.reader.is_nz:
-                self._prefetch_block(block, row, half, col)
-            with when(block.is_last):
-                self._prefetch_slots(row, col)
-            partial = self._sums + (row * count + number * TILE_ROWS) * width
+        sums = self._sums + row * count * width
+        begin_wanting(self._scratch.wanted)
+        if not self._a.reader.is_nz:
+            self._prefetch_panel(block, row)
+        if not self._b.reader.is_nz:
+            self._prefetch_block(block, row)
+        with when(block.is_last):
+            self._prefetch_slots(row)
+        with when(block.depth < setting.k):
+            size = count * width * TILE_ROWS
+            self._prefetch(
+                (row + TILE_ROWS < self._rows).choose(sums + size, self._sums), 0, 1, size
+            )
+        turns = spread_over(self._scratch.wanted, count * block.cells)
+        with counting(self._code, setting.halves) as half, counting(self._code, self._tiles) as at:
+            number, col = half * self._tiles + at, at * tiling.cols
+            partial = sums + number * (TILE_ROWS * width)
             result = self._scratch.result + half * setting.result_half + col * CELL_BYTES
             tile = self._scratch.block + number * tiling.tile_bytes(block.cells)
             place = _Place(
                 row, col + half * setting.n, self._cols - col, tile, strip, partial, result
             )
-            self._multiply_tile(multiply, block, place)
+            self._multiply_tile(multiply, block, place, turns.after(number * block.cells))
 
-    def _multiply_tile(self, multiply: Int, block: _Block, place: _Place) -> None:
-        scratch, (a, b), width = self._scratch, self._sources, self._tiling.cols * CELL_BYTES
+    def _multiply_tile(self, multiply: Int, block: _Block, place: _Place, turns: Turns) -> None:
+        (a, b), width = self._sources, self._tiling.cols * CELL_BYTES
         if self._scales is Scales.WHOLE:
             multiply = block.is_last.choose(multiply, self._multiplier(self._tiling, Scales.NONE))
         with self._runs(block) as (number, first, cells):
@@ -328,17 +325,16 @@ class _TaskWriter:
                 starts=place.strip + STARTS + number * CELL_BYTES,
                 tile=place.tile + first * width,
                 cells=cells,
-                wanted=wanted_from(scratch.wanted, first),
-                earlier=(block.start | first).choose(place.partial, scratch.zeros),
+                earlier=(block.start | first).choose(place.partial, 0),
                 result=is_last.choose(place.result, place.partial),
                 stride=is_last.choose(self._setting.result_stride, width),
                 a_scales=a.scales + (a.line + place.row) * a.scale_stride + run * CELL_BYTES,
                 a_scale_stride=a.scale_stride,
                 b_scales=b.scales + run * b.scale_stride + (b.line + place.col) * CELL_BYTES,
             )
-            call(multiply, place.cols, *step)
+            call(multiply, self._rows - place.row, place.cols, *turns.after(first), *step)
 
-    def _prefetch(self, corner: Int, stride: Int, rows: Whole, length: Whole) -> None:
+    def _prefetch(self, corner: Int, stride: Whole, rows: Whole, length: Whole) -> None:
         self._call("want", write_want, self._scratch.wanted, corner, stride, rows, length)
 
     def _next_panel(self, block: _Block, row: Int) -> Int:
@@ -348,45 +344,37 @@ class _TaskWriter:
         k = block.start + has_more.choose(0, block.depth)
         return self._a.reader.address(self._sources[0].moved(has_more.choose(below, 0), k))
 
-    def _prefetch_panel(
-        self, block: _Block, corner: Int, row: Int, number: Int, count: Int
-    ) -> None:
+    def _prefetch_panel(self, block: _Block, row: Int) -> None:
         stride, height, bits = self._setting.a_stride, self._a.panel_rows, self._a.reader.bits
+        corner = self._next_panel(block, row)
         if self._a.reader.runs_along_k:
-            length = (block.depth * bits).ceil_div(8)
-            share = length.ceil_div(count * CACHE_LINE) * CACHE_LINE
-            with when(number * share < length):
-                self._prefetch(corner + number * share, stride, height, share)
+            self._prefetch(corner, stride, height, (block.depth * bits).ceil_div(8))
             return
-        share = block.depth.ceil_div(count * (height // TILE_ROWS))
-        first = ((row - row // height * height) // TILE_ROWS * count + number) * share
-        with when(first < block.depth):
-            length = (corner - corner // CACHE_LINE * CACHE_LINE) + height * bits // 8
-            self._prefetch(corner + first * stride, stride, share, length)
+        share = block.depth.ceil_div(height // TILE_ROWS)
+        first = (row - row // height * height) // TILE_ROWS * share
+        self._prefetch(corner + first * stride, stride, share, height * bits // 8)
 
-    def _prefetch_block(self, block: _Block, row: Int, half: Int, col: Int) -> None:
-        stride, bits = self._setting.b_stride, self._b.reader.bits
-        cols = (self._cols - col).at_most(self._tiling.cols)
-        col += half * self._setting.n
-        if self._b.reader.runs_along_k:
-            runs, elements, offset = cols, block.depth, col * stride
-        else:
-            runs, elements, offset = block.depth, cols, col * bits // 8
-        length = (elements * bits).ceil_div(8)
+    def _prefetch_block(self, block: _Block, row: Int) -> None:
+        """Each strip takes a share of the next one."""
+        setting, reader = self._setting, self._b.reader
+        stride, runs, elements = setting.b_stride, block.depth, self._cols
+        to_half = setting.n * reader.bits // 8
+        if reader.runs_along_k:
+            runs, elements, to_half = elements, runs, setting.n * stride
+        length = (elements * reader.bits).ceil_div(8)
         share = runs.ceil_div(self._rows.ceil_div(TILE_ROWS))
         first = row // TILE_ROWS * share
-        with when(first < runs):
-            corner = block.following + offset + first * stride
+        with when(first < runs), counting(self._code, setting.halves) as half:
+            corner = block.following + half * to_half + first * stride
             self._prefetch(corner, stride, share.at_most(runs - first), length)
 
-    def _prefetch_slots(self, row: Int, col: Int) -> None:
+    def _prefetch_slots(self, row: Int) -> None:
         setting = self._setting
         with counting(self._code, setting.array_count - _FIRST_SLOT) as slot:
             array = slot + _FIRST_SLOT
             down, across = self._row_stride(array), self._stride(array, setting.rank - 1)
             with when(down * across):
-                corner = self._at_row(array, row) + col * across
-                self._prefetch(corner, down, TILE_ROWS, across * self._tiling.cols)
+                self._prefetch(self._at_row(array, row), down, TILE_ROWS, across * self._cols)
 
     def _finish_strip(self, row: Int, height: Int) -> None:
         setting = self._setting

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import attrs
 
-from catlass_py.codegen.llvm.ir.scalars import WORD_BYTES, Int, counting, when
+from catlass_py.codegen.llvm.ir.scalars import Int, counting, when
 from catlass_py.codegen.llvm.ir.vectors import FLOAT, I32, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, FloatDot, QuadDot
+from catlass_py.codegen.llvm.matmul.prefetching import CACHE_LINE, Turns
 
-CACHE_LINE = 64
 TILE_ROWS = 6
 MOST_CELLS = 1024
 """Along K, in one strip or block."""
@@ -45,9 +45,8 @@ class Step(NamedTuple):
     starts: Int
     tile: Int
     cells: Int
-    wanted: Int
-    """An address to prefetch for each cell."""
     earlier: Int
+    """Zero if there is none."""
     result: Int
     stride: Int
     a_scales: Int
@@ -71,11 +70,6 @@ class Tiling:
     def cols(self) -> int:
         """Of a tile. Its sums take 24 of 32 registers (AVX-512, NEON), or 12 of 16 (AVX2)."""
         return self.lanes * (4 if self.lanes == 16 else 2)
-
-    @property
-    def sum_bytes(self) -> int:
-        """Of the sums of a tile."""
-        return TILE_ROWS * self.cols * CELL_BYTES
 
     @property
     def _vector_bytes(self) -> int:
@@ -106,29 +100,34 @@ class Tiling:
                 total[0] = self.dot.add(total[0], (strip + row + at).load(I32), self.dot.of_b(zero))
             (starts + row).store((-total[0].across(operator.add)).shuffle([0]))
 
-    def multiply(self, scales: Scales, cols: Int, *arguments: Int) -> None:
-        """Multiply a tile. The `arguments` are the fields of a `Step`.
+    def multiply(self, scales: Scales, rows: Int, cols: Int, *arguments: Int) -> None:
+        """Multiply a tile. The `arguments` are the fields of `Turns`, and then those of a `Step`.
 
-        Only the first `cols` columns count, so a narrow matrix pays for a part of a tile.
+        Only the first `rows` and `cols` count, so a low or narrow matrix pays for part of a tile.
         """
-        every = self._offsets
-        for halvings in range(len(every).bit_length()):
+        split, every = len(Turns._fields), self._offsets
+        turns, step = Turns(*arguments[:split]), Step(*arguments[split:])
+        needed = cols.at_most(self.cols).ceil_div(self.lanes)
+        is_wide, pairs = needed > len(every) // 2, rows.at_most(TILE_ROWS).ceil_div(2)
+        for height in range(TILE_ROWS, 0, -2):
+            with when(is_wide & pairs.equals(height // 2)):
+                self._multiply(height, every, scales, turns, step)
+        for halvings in range(1, len(every).bit_length()):
             offsets = every[: len(every) >> halvings]
-            needed = cols.at_most(self.cols).ceil_div(self.lanes)
-            with when((needed > len(offsets) // 2) * (needed < len(offsets) + 1)):
-                self._multiply(offsets, scales, Step(*arguments))
+            with when(needed.equals(len(offsets))):
+                self._multiply(TILE_ROWS, offsets, scales, turns, step)
 
-    def _multiply(self, offsets: range, scales: Scales, step: Step) -> None:
+    def _multiply(
+        self, height: int, offsets: range, scales: Scales, turns: Turns, step: Step
+    ) -> None:
         code, kind, width = step.strip.code, self.dot.sum_kind, self.cols * CELL_BYTES
-        places = [(row, offset) for row in range(TILE_ROWS) for offset in offsets]
+        places = [(row, offset) for row in range(height) for offset in offsets]
         sums = [
             (step.starts + row * PITCH).broadcast(kind)
             if isinstance(self.dot, QuadDot)
             else code.constant(kind, 0)
             for row, _ in places
         ]
-        for line in range(0, self.sum_bytes, CACHE_LINE):
-            (step.earlier + line).prefetch()
         if scales is not Scales.NONE:
             for offset in offsets:
                 (step.b_scales + offset).prefetch()
@@ -139,12 +138,18 @@ class Tiling:
                 if not offset:
                     a = (of_a + row * PITCH).broadcast(I32)
                 sums[place] = self.dot.add(sums[place], a, b[offset])
-            (step.wanted + cell * WORD_BYTES).word().prefetch()
-        for total, (row, offset) in zip(sums, places, strict=True):
-            earlier = step.earlier + (row * width + offset)
-            if scales is Scales.BLOCKS:
-                x = earlier.load(FLOAT) + step.scaled(total, row, offset)
-            else:
-                x = earlier.load(kind) + total
-                x = step.scaled(x, row, offset) + 0.0 if scales is Scales.WHOLE else x
-            (step.result + step.stride * row + offset).store(x)
+            turns.after(cell).fetch()
+        for is_first in (True, False):
+            with when(step.earlier.equals(0) if is_first else step.earlier):
+                for x, (row, offset) in zip(sums, places, strict=True):
+                    x = step.scaled(x, row, offset) if scales is Scales.BLOCKS else x
+                    if not is_first:
+                        x = (step.earlier + (row * width + offset)).load(x.kind) + x
+                    x = step.scaled(x, row, offset) if scales is Scales.WHOLE else x
+                    # The cube's sums start at zero, so a scale leaves none of them -0.
+                    x = (
+                        x + 0.0
+                        if scales is Scales.WHOLE or (scales is Scales.BLOCKS and is_first)
+                        else x
+                    )
+                    (step.result + step.stride * row + offset).store(x)
