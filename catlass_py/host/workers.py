@@ -11,8 +11,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from catlass_py._support.integers import ceil_div
-
 Item = TypeVar("Item")
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with the items done and their total."""
@@ -25,15 +23,6 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def far_apart(batches: Sequence[Item], threads: int) -> list[Item]:
-    """Reordered so that those which run at the same time are not neighbours.
-
-    Two threads that touch the same fresh huge page of an output would both clear it.
-    """
-    share = ceil_div(len(batches), threads)
-    return [batch for first in range(share) for batch in batches[first::share]]
 
 
 def report_after(progress: Progress, before: int, total: int, done: int, _: int) -> None:

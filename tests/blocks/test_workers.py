@@ -13,7 +13,7 @@ import threadpoolctl
 
 from catlass_py.host import blas_threads
 from catlass_py.host.blas_threads import SingleThreadedBlas
-from catlass_py.host.workers import far_apart, run_batches
+from catlass_py.host.workers import run_batches
 
 PATIENCE = 20
 
@@ -182,9 +182,3 @@ def test_a_forked_child_has_its_own_threads_and_no_blas_limit():
             finally:
                 os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
-
-
-def test_batches_that_run_together_are_far_apart():
-    assert far_apart(range(7), 2) == [0, 4, 1, 5, 2, 6, 3]
-    assert far_apart(range(3), 1) == far_apart(range(3), 8) == [0, 1, 2]
-    assert far_apart([], 2) == []

@@ -21,7 +21,6 @@ from catlass_py.codegen.llvm.matmul.tiles import MOST_CELLS, MOST_RUNS, TILE_ROW
 from catlass_py.device.cube import MX_BLOCK
 from catlass_py.device.formats import Array
 from catlass_py.host.work import shares, work_of
-from catlass_py.host.workers import far_apart
 
 Runs: TypeAlias = list[list[Array]]
 """Rows of a table of tasks, as batches of one."""
@@ -32,7 +31,9 @@ _THIN_CELLS = 32
 _THIN_BLOCK = 8 * 1024  # Cells.
 _WIDEST = 2048
 _TALLEST = 1026  # Rows, in whole strips. Their sums wait in cache between blocks.
-_RUNS_A_CORE = 8
+_TASKS_A_CORE = 8
+_FINEST_SHARE = 32  # The last tasks need not be smaller than one in so many of a core's work.
+_LINES_A_CUT = 512  # One more task packs an operand again, which so many rows or columns repay.
 _SHORTEST_RUN = 4 * 1024 * 1024  # Multiply-adds of cells.
 _LONGEST_RUN = 1024 * 1024 * 1024  # Likewise: Ctrl-C waits for a run.
 _LONGEST_TASK = 16 * _LONGEST_RUN  # A run holds at least one task.
@@ -84,9 +85,10 @@ def cut(
     )
     down = _spans(heights, blocking.rows, TILE_ROWS)
     across = _spans([n], blocking.cols, tiling.cols)
+    down, across = _with_short_tail(down, across, tiling, items * parts, cores)
     *item, above, left = np.indices((*batch, len(down), len(across))).reshape(len(batch) + 2, -1)
-    (owner, row, rows), (_, col, cols) = down[above].T, across[left].T
-    numbers = max(_MOST_FOLDED // (items * n), cores * _RUNS_A_CORE) if folds_down else len(down)
+    (owner, row, rows, lower), (_, col, cols, narrower) = down[above].T, across[left].T
+    numbers = max(_MOST_FOLDED // (items * n), cores * _TASKS_A_CORE) if folds_down else len(down)
     corner = *(item if groups is None else [owner]), above % numbers, left, row, col
 
     def table_of(start: int, stop: int, place: Array | int) -> Array:
@@ -96,22 +98,55 @@ def cut(
     def runs_of(table: Array) -> Runs:
         task = Task(*table.T[: len(Task._fields)])
         costs = work_of(task.rows, task.cols * halves, ceil_div(task.stop - task.start, group))
-        length = min(max(int(np.sum(costs)) // (cores * _RUNS_A_CORE), _SHORTEST_RUN), _LONGEST_RUN)
-        ends = np.flatnonzero(np.diff((np.cumsum(costs) - costs // 2) // length)) + 1
         followed = np.vstack([table, table[-1]])[:-1]  # The machine code looks one task ahead.
-        return far_apart([[run] for run in np.split(followed, ends)], cores)
+        return [[run] for run in np.split(followed, _ends_of_runs(np.asarray(costs), cores))]
 
-    shared, table = [], table_of(0, k, 0)
+    shared, table, lateness = [], table_of(0, k, 0), lower + narrower
     if parts > 1:
         blocks, places = (k - 1) // blocking.depth, np.arange(len(table))
         bounds = [blocks * part // parts * blocking.depth for part in range(parts + 1)]
         spans = enumerate(itertools.pairwise(bounds))
         shared = runs_of(np.vstack([table_of(*ks, at * len(table) + places) for at, ks in spans]))
         table = table_of(bounds[-1], k, places)
-    order = np.argsort(above // numbers, kind="stable")
+    order = np.lexsort((lateness, above // numbers))
     waves = np.split(table[order], np.flatnonzero(np.diff(above[order] // numbers)) + 1)
     counts = min(numbers, len(down)), len(across)
     return Tasks(blocking, list(map(runs_of, waves)), counts, work, shared, (parts, len(table)))
+
+
+def _ends_of_runs(costs: Array, cores: int) -> list[int]:
+    """Runs get shorter as the work runs out, so that threads end together.
+
+    The long first ones keep threads apart: two that touch a fresh huge page would both clear it.
+    """
+    done, ends = np.cumsum(costs), [0]
+    while ends[-1] < len(costs):
+        before = int(done[ends[-1]] - costs[ends[-1]])
+        length = min(max((int(done[-1]) - before) // (2 * cores), _SHORTEST_RUN), _LONGEST_RUN)
+        ends.append(max(int(done.searchsorted(before + length, "right")), ends[-1] + 1))
+    return ends[1:-1]
+
+
+def _with_short_tail(
+    down: Array, across: Array, tiling: Tiling, copies: int, cores: int
+) -> tuple[Array, Array]:
+    """Halve the last spans of one axis a few times, so that no core waits long for a slower one."""
+    is_down = (len(down), down[:, 2].sum()) > (len(across), across[:, 2].sum())
+    spans, multiple = (down, TILE_ROWS) if is_down else (across, tiling.cols)
+    count = copies * len(down) * len(across)
+    last = min(ceil_div(cores * len(spans), count), len(spans))
+    for halvings in range(spans[:, 2].sum() // (last * _LINES_A_CUT) if cores > 1 else 0):
+        if count << halvings >= cores * _FINEST_SHARE:
+            break
+        halves = [
+            (owner, start + at, size, halvings + 1)
+            for owner, start, length, _ in spans[-last:]
+            for _, at, size, _ in _spans(
+                [length], round_up(ceil_div(length, 2), multiple), multiple
+            )
+        ]
+        spans = np.vstack([spans[:-last], halves])
+    return (spans, across) if is_down else (down, spans)
 
 
 def _parts(area: int, cells: int) -> int:
@@ -160,7 +195,7 @@ def _blocking(
         else:
             break
     # Every core gets as many tasks, as nearly square as may be.
-    while down * across < cores * _RUNS_A_CORE and down * across % cores:
+    while down * across < cores * _TASKS_A_CORE and down * across % cores:
         if m // down > n // across:
             down += 1
         else:
@@ -175,10 +210,10 @@ def _even(extent: int, most: int, multiple: int) -> int:
 
 
 def _spans(extents: Sequence[int], most: int, multiple: int) -> Array:
-    """For extents laid end to end: which one each part is in, its start and its length."""
+    """For extents laid end to end: which one each part is in, its start, its length and a 0."""
     spans, first = [], 0
     for number, extent in enumerate(extents):
         size = _even(extent, most, multiple) if extent else 1
-        spans += [(number, first + at, min(size, extent - at)) for at in range(0, extent, size)]
+        spans += [(number, first + at, min(size, extent - at), 0) for at in range(0, extent, size)]
         first += extent
     return np.array(spans, np.int64)
