@@ -1,20 +1,16 @@
 """Loads and stores of a vector that touch nothing past the end of a row.
 
 `left` is the number of elements from the address to the row's end. Dead lanes load as zero.
+Masked access is slow on many CPUs, so only a row's end takes it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from catlass_py.codegen.llvm.ir.vectors import FLOAT, I1, I32, Code, Vec
-
-_RARELY = '!prof !{!"branch_weights", i32 1, i32 100}'
+from catlass_py.codegen.llvm.ir.vectors import FLOAT, I1, I32, Code, Vec, branch
 
 
 def live_lanes(code: Code, left: str) -> Vec:
-    is_short = code.emit(f"icmp slt i64 {left}, {code.lanes}")
-    count = code.emit(f"select i1 {is_short}, i64 {left}, i64 {code.lanes}")
+    count = code.emit(f"select i1 {_is_short(code, left)}, i64 {left}, i64 {code.lanes}")
     return code.integers(range(code.lanes)) < code.splat(
         I32, code.emit(f"trunc i64 {count} to i32")
     )
@@ -24,14 +20,14 @@ def load(code: Code, kind: str, address: str, left: str) -> Vec:
     own = code.type_of(kind)
     name = _declare(code, "load", kind, own, f"ptr, i32, {code.type_of(I1)}, {own}")
 
-    def partial() -> str:
+    def partial() -> Vec:
         lanes = live_lanes(code, left)
-        return code.emit(
-            f"call {own} @{name}(ptr {address}, i32 1, {lanes}, {own} zeroinitializer)"
+        return code.vector(
+            kind, f"call {own} @{name}(ptr {address}, i32 1, {lanes}, {own} zeroinitializer)"
         )
 
-    arms = _branch(code, left, partial, lambda: code.emit(f"load {own}, ptr {address}, align 1"))
-    return code.vector(kind, f"phi {own} {arms}")
+    whole = f"load {own}, ptr {address}, align 1"
+    return branch(code, _is_short(code, left), partial, lambda: code.vector(kind, whole))
 
 
 def store(x: Vec, address: str, left: str) -> None:
@@ -44,7 +40,8 @@ def store(x: Vec, address: str, left: str) -> None:
         lanes = live_lanes(code, left)
         code.lines.append(f"call void @{name}({x}, ptr {address}, i32 1, {lanes})")
 
-    _branch(code, left, partial, lambda: code.lines.append(f"store {x}, ptr {address}, align 1"))
+    whole = f"store {x}, ptr {address}, align 1"
+    branch(code, _is_short(code, left), partial, lambda: code.lines.append(whole))
 
 
 def _declare(code: Code, access: str, kind: str, result: str, arguments: str) -> str:
@@ -53,17 +50,5 @@ def _declare(code: Code, access: str, kind: str, result: str, arguments: str) ->
     return name
 
 
-def _branch(
-    code: Code, left: str, partial: Callable[[], str | None], whole: Callable[[], str | None]
-) -> str:
-    """Masked access is slow on many CPUs, so only a row's end takes it. Gives a phi's operands."""
-    is_short = code.emit(f"icmp slt i64 {left}, {code.lanes}")
-    stem = is_short.removeprefix("%")
-    code.lines.append(f"br i1 {is_short}, label %{stem}.partial, label %{stem}.whole, {_RARELY}")
-    arms = []
-    for label, write in ((f"{stem}.partial", partial), (f"{stem}.whole", whole)):
-        code.lines.append(f"{label}:")
-        arms.append(f"[{write()}, %{label}]")
-        code.lines.append(f"br label %{stem}.joined")
-    code.lines.append(f"{stem}.joined:")
-    return ", ".join(arms)
+def _is_short(code: Code, left: str) -> str:
+    return code.emit(f"icmp slt i64 {left}, {code.lanes}")

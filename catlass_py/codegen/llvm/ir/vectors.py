@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import attrs
 
@@ -23,8 +23,10 @@ INFINITY_BITS = 0xFF << MANTISSA_WIDTH
 
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}
 _INTEGER_TESTS = {"lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge", "eq": "eq", "ne": "ne"}
+_RARELY = '!prof !{!"branch_weights", i32 1, i32 100}'
 
 Operand: TypeAlias = "Vec | float"
+Arm = TypeVar("Arm", "Vec", None)
 
 
 @attrs.define(eq=False)
@@ -246,16 +248,27 @@ def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
 
 def rarely(name: str, condition: Vec, rare: Callable[[Vec], Vec], x: Vec, usual: Vec) -> Vec:
     """`where(condition, rare(x), usual)`, which computes `rare` only if a lane needs it."""
-    lanes, body = x.code.lanes, x.code.new_function()
-    arguments = [condition, x, usual]
-    own = [Vec(body, each.kind, body.fresh()) for each in arguments]
-    packed = body.emit(f"bitcast {own[0]} to i{lanes}")
-    is_needed = body.emit(f"icmp ne i{lanes} {packed}, 0")
-    body.lines += [
-        f"br i1 {is_needed}, label %rare, label %usual",
-        "usual:",
-        f"ret {own[2]}",
-        "rare:",
-    ]
-    body.define(f"{name}.{lanes}", ", ".join(map(str, own)), where(own[0], rare(own[1]), own[2]))
-    return x.code.call(usual.kind, f"{name}.{lanes}", arguments)
+    code, body, name = x.code, x.code.new_function(), f"{name}.{x.code.lanes}"
+    if name not in code.declarations:
+        own = Vec(body, x.kind, body.fresh())
+        body.define(name, str(own), rare(own))
+    packed = code.emit(f"bitcast {condition} to i{code.lanes}")
+    return branch(
+        code,
+        code.emit(f"icmp ne i{code.lanes} {packed}, 0"),
+        lambda: where(condition, code.call(usual.kind, name, [x]), usual),
+        lambda: usual,
+    )
+
+
+def branch(code: Code, is_rare: str, rare: Callable[[], Arm], usual: Callable[[], Arm]) -> Arm:
+    """Write two ways, neither of which branches again, and give the vector of the one taken."""
+    stem, arms = is_rare.removeprefix("%"), []
+    code.lines.append(f"br i1 {is_rare}, label %{stem}.rare, label %{stem}.usual, {_RARELY}")
+    for label, write in ((f"{stem}.rare", rare), (f"{stem}.usual", usual)):
+        code.lines.append(f"{label}:")
+        if (x := write()) is not None:
+            arms.append(f"[{x.name}, %{label}]")
+        code.lines.append(f"br label %{stem}.joined")
+    code.lines.append(f"{stem}.joined:")
+    return x if x is None else code.vector(x.kind, f"phi {code.type_of(x.kind)} {', '.join(arms)}")

@@ -36,6 +36,7 @@ _EXPM1_SERIES = tuple(1 / math.factorial(power) for power in range(2, 8))
 _ATANH_SERIES = (2 / 3, 2 / 5, 2 / 7, 2 / 9)
 _SQRT_HALF_BITS = 0x3F35_04F3
 _SMALLEST_NORMAL = 2.0**-126
+_EXP_IS_NORMAL = 80.0
 _EXP_OVERFLOWS = 89.0
 _EXP_VANISHES = -104.0
 _SILU_VANISHES = -109.0
@@ -86,18 +87,37 @@ def _exp_in_two_factors(x: Vec, vanishes: float) -> tuple[Vec, Vec]:
     return _exp_near_zero(r) * _power_of_two(first), rest
 
 
+def _by_size(name: str, x: Vec, moderate: Vec, far: Callable[[Vec], Vec]) -> Vec:
+    """Minding the ends of the range doubles the work, and few arguments come near them."""
+    return rarely(f"far_{name}", ~(abs(x) < _EXP_IS_NORMAL), far, x, moderate)
+
+
+def _moderate_exp(x: Vec) -> Vec:
+    n, r = _reduce(x)
+    return (_exp_near_zero(r).bits() + (n << MANTISSA_WIDTH)).as_float()
+
+
 def exp(x: Vec) -> Vec:
-    head, rest = _exp_in_two_factors(x.at_most(_EXP_OVERFLOWS), _EXP_VANISHES)
-    return head * rest
+    def far(x: Vec) -> Vec:
+        head, rest = _exp_in_two_factors(x.at_most(_EXP_OVERFLOWS), _EXP_VANISHES)
+        return head * rest
+
+    return _by_size("exp", x, _moderate_exp(x), far)
 
 
 def sigmoid(x: Vec) -> Vec:
-    head, rest = _exp_in_two_factors(-abs(x), _EXP_VANISHES)
-    return where(x < 0, head * rest, 1.0) / (head + 1)
+    def far(x: Vec) -> Vec:
+        head, rest = _exp_in_two_factors(-abs(x), _EXP_VANISHES)
+        return where(x < 0, head * rest, 1.0) / (head + 1)
+
+    return _by_size("sigmoid", x, 1 / (_moderate_exp(-x) + 1), far)
 
 
 def silu(x: Vec) -> Vec:
-    return _times_sigmoid(x, *_exp_in_two_factors(-abs(x), _SILU_VANISHES))
+    def far(x: Vec) -> Vec:
+        return _times_sigmoid(x, *_exp_in_two_factors(-abs(x), _SILU_VANISHES))
+
+    return _by_size("silu", x, x / (_moderate_exp(-x) + 1), far)
 
 
 def _times_sigmoid(x: Vec, head: Vec, rest: Vec) -> Vec:

@@ -83,10 +83,10 @@ class _Writer:
         code = self._code
         along_rows = [fold for fold in self._loop.reductions if fold.axis == 1]
         self._evaluate(_ONCE)
-        with self._counting("row", "%rows", 1, after="entry"):
+        with self._counting("row", "%rows", 1):
             self._table.begin_row()
             self._evaluate(_EACH_ROW)
-            with self._counting("col", "%cols", code.lanes, after="row.loop"):
+            with self._counting("col", "%cols", code.lanes):
                 head = len(code.lines)
                 code.lines.append("%left = sub i64 %cols, %col")
                 self._evaluate(_EACH_VECTOR)
@@ -105,13 +105,15 @@ class _Writer:
                 self._values[number] = self._value(value)
 
     @contextlib.contextmanager
-    def _counting(self, name: str, end: str, step: int, after: str) -> Iterator[None]:
-        """A loop over `%name` that follows the block `after`."""
+    def _counting(self, name: str, end: str, step: int) -> Iterator[None]:
+        """A loop over `%name`."""
         lines = self._code.lines
         lines += [
+            f"br label %{name}.start",
+            f"{name}.start:",
             f"br label %{name}.loop",
             f"{name}.loop:",
-            f"%{name} = phi i64 [0, %{after}], [%{name}.next, %{name}.latch]",
+            f"%{name} = phi i64 [0, %{name}.start], [%{name}.next, %{name}.latch]",
         ]
         yield
         lines += [
@@ -173,7 +175,7 @@ class _Writer:
             identity = _INFINITY_RANKS[fold.op]
         before = Vec(code, x.kind, code.fresh())
         after = FOLDS[fold.op](before, x)
-        incoming = f"[{x.like(identity).name}, %row.loop], [{after.name}, %col.latch]"
+        incoming = f"[{x.like(identity).name}, %col.start], [{after.name}, %col.latch]"
         code.lines.insert(head, f"{before.name} = phi {code.type_of(x.kind)} {incoming}")
         return after
 
