@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import itertools
 import os
 import queue
@@ -42,18 +43,39 @@ def run_batches(
     order, to the function that it yields. The first exception, Ctrl-C included, stops all threads
     after their current item and is raised here. No thread is at work once this returns or raises.
     """
-    helpers = min(threads or usable_cores(), len(batches)) - 1
+    helpers, team = min(threads or usable_cores(), len(batches)) - 1, _TEAM.get()
     if helpers < 1 and progress is None:
         with new_worker() as work:
             for item in itertools.chain.from_iterable(batches):
+                if team:
+                    team.check()
                 work(item)
         return
-    job = _Job(batches, new_worker)
+    job = _Job(batches, new_worker, team)
     try:
-        _POOL.offer(job, helpers)
+        (team or _POOL).offer(job, helpers)
         job.lead(progress)
     finally:
         job.close()
+
+
+def run_as_team(
+    items: Sequence[Item], work: Callable[[Item], None], threads: int, progress: Progress | None
+) -> None:
+    """As `run_batches`, for large items that each call it in turn.
+
+    Those inner calls get no further threads. One that finds no item left helps with them instead.
+    """
+    team = _Team(items, work, threads)
+    try:
+        _POOL.offer(team, threads - 1)
+        team.lead(progress)
+    finally:
+        team.close()
+
+
+class _StoppedError(Exception):
+    """Abandons an item of a team that has failed elsewhere."""
 
 
 class _Job(Generic[Item]):
@@ -61,9 +83,10 @@ class _Job(Generic[Item]):
         self,
         batches: Sequence[Sequence[Item]],
         new_worker: Callable[[], AbstractContextManager[Callable[[Item], None]]],
+        team: _Team[Any] | None = None,
     ) -> None:
         self._waiting = list(reversed(batches))
-        self._new_worker = new_worker
+        self._new_worker, self._team = new_worker, team
         self._total = sum(map(len, batches))
         self._lock = threading.Lock()
         self._departures: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -77,6 +100,8 @@ class _Job(Generic[Item]):
                 for item in batch:
                     if self._stopped:
                         return
+                    if self._team:
+                        self._team.check()
                     work(item)
                     with self._lock:
                         self._done += 1
@@ -86,14 +111,20 @@ class _Job(Generic[Item]):
         with self._lock:
             return self._waiting.pop() if self._waiting else ()
 
+    def _needs_help(self) -> bool:
+        return not self._stopped and bool(self._waiting)
+
+    def _help(self) -> None:
+        self._work(lambda: None)
+
     def help(self) -> None:
         """Join in from a thread of the pool, unless it is too late."""
         with self._lock:
-            if self._stopped or not self._waiting:
+            if not self._needs_help():
                 return
             self._helpers += 1
         try:
-            self._work(lambda: None)
+            self._help()
         except BaseException as error:
             self._error = self._error or error
             self._stopped = True
@@ -112,12 +143,15 @@ class _Job(Generic[Item]):
                 reported = self._done
                 progress(reported, self._total)
 
-        self._work(report)
+        self._lead(report)
         while self._wait():
             report()
         if self._error is not None:
             raise self._error
         report()
+
+    def _lead(self, report: Callable[[], None]) -> None:
+        self._work(report)
 
     def _wait(self) -> bool:
         """Wait a little for a helper to leave. False if none was at work."""
@@ -144,6 +178,51 @@ class _Job(Generic[Item]):
             raise interrupt
 
 
+class _Team(_Job[Item]):
+    """A job whose items are jobs."""
+
+    def __init__(self, items: Sequence[Item], work: Callable[[Item], None], threads: int) -> None:
+        def within(item: Item) -> None:
+            context = contextvars.copy_context()
+            context.run(_TEAM.set, self)
+            context.run(work, item)
+
+        super().__init__([[item] for item in items], lambda: contextlib.nullcontext(within))
+        self._threads = threads
+        self._inner: queue.SimpleQueue[_Job[Any] | None] = queue.SimpleQueue()
+
+    def offer(self, job: _Job[Any], helpers: int) -> None:
+        for _ in range(helpers):
+            self._inner.put(job)
+
+    def check(self) -> None:
+        if self._stopped:
+            raise _StoppedError
+
+    def _needs_help(self) -> bool:
+        return not self._stopped and self._done < self._total
+
+    def _work(self, after_item: Callable[[], None]) -> None:
+        with contextlib.suppress(_StoppedError):
+            super()._work(after_item)
+        if not self._needs_help():
+            for _ in range(self._threads):
+                self._inner.put(None)
+
+    def _help(self) -> None:
+        super()._help()
+        while self._needs_help():
+            with contextlib.suppress(queue.Empty):
+                if job := self._inner.get(timeout=_WAKE_SECONDS):
+                    job.help()
+
+    def _lead(self, report: Callable[[], None]) -> None:
+        """A thread of the pool then takes the caller's place, since Ctrl-C cannot strike it."""
+        self._work(report)
+        if self._needs_help():
+            _POOL.offer(self, 1, size=self._threads)
+
+
 class _Pool:
     """As many threads as the largest request so far, shared by all callers."""
 
@@ -155,9 +234,9 @@ class _Pool:
         self._lock = threading.Lock()
         self._size = 0
 
-    def offer(self, job: _Job[Any], helpers: int) -> None:
-        if self._size < helpers:
-            self._grow(helpers)
+    def offer(self, job: _Job[Any], helpers: int, size: int = 0) -> None:
+        if self._size < max(helpers, size):
+            self._grow(max(helpers, size))
         for _ in range(min(helpers, self._size)):
             self._jobs.put(job)
 
@@ -175,5 +254,6 @@ class _Pool:
 
 
 _POOL = _Pool()
+_TEAM: contextvars.ContextVar[_Team[Any] | None] = contextvars.ContextVar("team", default=None)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_POOL.reset)

@@ -23,7 +23,9 @@ from catlass_py.host.workers import Progress
 class FusedMatmul:
     """It holds no state of a call, so threads may share it."""
 
-    def __init__(self, plan: Plan, lowered: Lowered, threads: int | None) -> None:
+    def __init__(
+        self, plan: Plan, lowered: Lowered, threads: int | None, cores: int | None = None
+    ) -> None:
         self._plan, self._parameters = plan, lowered.parameters
         self._forms = [plan.graph.meaning.forms[x] for x in lowered.loaded + lowered.stored]
         loop, operands = lowered.loop, plan.operands
@@ -34,7 +36,7 @@ class FusedMatmul:
         if plan.backend == "llvm":
             from catlass_py.blocks.fast.native.engine import NativeEngine
 
-            self._native = NativeEngine(loop, operands, threads=threads)
+            self._native = NativeEngine(loop, operands, threads=threads, cores=cores)
 
     def run(
         self,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from catlass_py.blocks.call.arguments import Arguments, Interface
 from catlass_py.blocks.call.operands import Given, Pair
 from catlass_py.blocks.call.options import Options
-from catlass_py.blocks.fast.bands import MOST_ITEMS, Band, band_rows, bands_of
+from catlass_py.blocks.fast.bands import MOST_ITEMS, band_rows, bands_of
 from catlass_py.blocks.fast.fused import FusedMatmul
 from catlass_py.blocks.fast.stack import Launch
 from catlass_py.blocks.fast.strips import Strips, Values
@@ -25,9 +24,8 @@ from catlass_py.epilogue.meaning.forms import Form, Reduce, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.epilogue.meaning.passes import Round, rounds_of
 from catlass_py.host.in_order import InOrder
-from catlass_py.host.workers import run_batches, usable_cores
+from catlass_py.host.workers import run_as_team, usable_cores
 
-_BANDS_A_THREAD = 4  # With fewer, the last ones would leave threads idle for too long.
 _CACHE_LINE = 64
 
 
@@ -42,12 +40,13 @@ class FastRunner:
         self._keeps_c = any(reads_accumulator(meaning.forms[number]) for number in needed)
         self._steps = steps = steps_of(meaning, self._first.sinks, accumulator, keeps=self._keeps_c)
         self._matmul = FusedMatmul(plan, steps.fused, options.threads) if steps.fused else None
-        self._threads = options.threads or usable_cores()
-        # A fold down the rows within the matmul needs its bands in order.
+        self._cores = usable_cores()
+        self._threads = options.threads or self._cores
         self._alone = None
+        # A fold down the rows within the matmul needs its bands in order.
         if steps.fused and steps.later and all(x.axis for x in steps.fused.loop.reductions):
-            self._alone = FusedMatmul(plan, steps.fused, threads=1)
-        self._rest = Strips(plan, steps.later, options.threads) if steps.later else None
+            self._alone = FusedMatmul(plan, steps.fused, threads=1, cores=1)
+        self._rest = Strips(plan, steps.later) if steps.later else None
         self._from_c: dict[Round, Strips] = {}
         self._is_one_band = not (self._rest or self._keeps_c or math.prod(plan.batch) > MOST_ITEMS)
         self._band_rows = band_rows(plan.n * meaning.b_panels, plan.k)
@@ -85,37 +84,27 @@ class FastRunner:
         plan, progress = self.plan, self._options.progress
         most_rows = self._band_rows if self._rest else None
         bands = bands_of(plan.batch, plan.m, plan.schedule.groups, most_rows) if plan.n else []
-        if self._alone and len(bands) >= _BANDS_A_THREAD * self._threads:
-            self._side_by_side(bands, product, tensors, c)
-            return
-        for done, band in enumerate(bands, 1):
-            kept = self._memory_for(band.numbers, c)
-            if self._matmul:
-                self._matmul.run(product, tensors, band, tuple(kept.values()), None)
-            if self._rest:
-                self._rest.run(band.numbers, tensors, kept)
-            if progress:
-                progress(done, len(bands))
-            del kept  # So that the next band finds the same memory, still in cache.
-
-    def _side_by_side(
-        self, bands: list[Band], product: Pair, tensors: Mapping[Source, Array], c: Array | None
-    ) -> None:
-        """Each thread takes whole bands, which then stay in its own cache."""
-        matmul, rest, folder = self._alone, self._rest, InOrder()
-        assert matmul
-        assert rest
+        folder = InOrder()
+        # A band stays in the cache of one thread. Only the last ones are cut so that all can help.
+        alone = len(bands) - self._cores if self._alone else 0
 
         def work(number: int) -> None:
-            rows = bands[number].numbers
-            kept = self._memory_for(rows, c)
-            matmul.run(product, tensors, bands[number], tuple(kept.values()), None)
-            with np.errstate(all="ignore"):
-                folder.add(number, rest.run_alone(rows, tensors, kept))
+            band, is_alone = bands[number], number < alone
+            kept = self._memory_for(band.numbers, c)
+            if matmul := self._alone if is_alone else self._matmul:
+                matmul.run(product, tensors, band, tuple(kept.values()), None)
+            if self._rest:
+                self._rest.run(
+                    band.numbers, tensors, kept, folder, 1 if is_alone else self._threads
+                )
 
-        batches = [[number] for number in range(len(bands))]
-        progress = self._options.progress
-        run_batches(batches, lambda: contextlib.nullcontext(work), self._threads, progress)
+        if self._alone and len(bands) > 1:
+            run_as_team(range(len(bands)), work, self._threads, progress)
+            return
+        for number in range(len(bands)):
+            work(number)
+            if progress:
+                progress(number + 1, len(bands))
 
     def _memory_for(self, rows: range, c: Array | None) -> Values:
         """For what the matmul leaves to the steps after it."""
@@ -138,12 +127,13 @@ class FastRunner:
         plan = self.plan
         if round not in self._from_c:
             steps = steps_of(plan.graph.meaning, round.sinks, None).later
-            self._from_c[round] = Strips(plan, steps, self._options.threads)
+            self._from_c[round] = Strips(plan, steps)
         rows = range(math.prod(plan.batch) * plan.rows)
         if round.is_single_row and plan.n:
             self._from_c[round].run_once(results.tensors)
         elif rows and plan.n:
-            self._from_c[round].run(rows, results.tensors, {} if c is None else {ACCUMULATOR: c})
+            kept: Values = {} if c is None else {ACCUMULATOR: c}
+            self._from_c[round].run(rows, results.tensors, kept, InOrder(), self._threads)
 
 
 def _fresh(form: Form, rows: int) -> Array:

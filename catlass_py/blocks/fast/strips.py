@@ -23,7 +23,7 @@ from catlass_py.epilogue.meaning.forms import Read, Reduce, Write
 from catlass_py.epilogue.meaning.maps import ACCUMULATOR, Source
 from catlass_py.host.in_order import InOrder
 from catlass_py.host.inputs import batch_item
-from catlass_py.host.workers import run_batches, usable_cores
+from catlass_py.host.workers import run_batches
 
 Action: TypeAlias = Callable[[], object]
 Values: TypeAlias = dict[int | Source, Array]
@@ -35,8 +35,8 @@ _MOST_JOINED = 6  # Strips. Rows that are gathered for them are still copied.
 class Strips:
     """Runs the later steps of one round. It holds no state of a call, so threads may share it."""
 
-    def __init__(self, plan: Plan, steps: Sequence[RunLoop | int], threads: int | None) -> None:
-        self._plan, self._threads = plan, threads or usable_cores()
+    def __init__(self, plan: Plan, steps: Sequence[RunLoop | int]) -> None:
+        self._plan = plan
         self._forms = plan.graph.meaning.forms
         own = [self._forms[number] for step in steps for number in _numbers_of(step)]
         self._height = max(_STRIP_ELEMENTS // max([1, *(form.width for form in own)]), 1)
@@ -66,22 +66,25 @@ class Strips:
         groups = plan.schedule.groups
         self._ends = np.cumsum(groups) if groups else None
 
-    def run(self, rows: range, tensors: Mapping[Source, Array], kept: Values) -> None:
-        """`rows` count through all batch items. `kept` has those rows of what the matmul left."""
-        strips, folder = list(self._cut(rows, self._threads)), InOrder()
+    def run(
+        self,
+        rows: range,
+        tensors: Mapping[Source, Array],
+        kept: Values,
+        folder: InOrder,
+        threads: int,
+    ) -> None:
+        """`rows` count through all batch items. `kept` has those rows of what the matmul left.
 
-        def work(number: int) -> None:
+        `folder` gets what must wait for earlier rows.
+        """
+
+        def work(strip: range) -> None:
             with np.errstate(all="ignore"):
-                folder.add(number, self._run_strip(strips[number], rows, tensors, kept))
+                folder.add(strip.start, self._run_strip(strip, rows, tensors, kept), len(strip))
 
-        batches = [[number] for number in range(len(strips))]
-        run_batches(batches, lambda: contextlib.nullcontext(work), self._threads)
-
-    def run_alone(self, rows: range, tensors: Mapping[Source, Array], kept: Values) -> list[Action]:
-        """As `run`, on this thread only. Gives what must wait for earlier rows."""
-        return [
-            x for strip in self._cut(rows, 1) for x in self._run_strip(strip, rows, tensors, kept)
-        ]
+        batches = [[strip] for strip in self._cut(rows, threads)]
+        run_batches(batches, lambda: contextlib.nullcontext(work), threads)
 
     def run_once(self, tensors: Mapping[Source, Array]) -> None:
         """For values that have one row, and that for each batch item."""

@@ -46,17 +46,22 @@ _SMALL = 256 * 1024  # Elements of the larger operand, up to which the padding d
 class NativeEngine:
     """Runs the calls of one plan. It holds no state of a call, so threads may share it.
 
-    Tasks are cut for the machine's cores whatever `threads` is, so that `threads` changes no bit
-    of a result.
+    Tasks are cut for `cores`, by default the machine's. So `threads` changes no bit.
     """
 
     def __init__(
-        self, loop: Loop, operands: Operands, *, threads: int | None, target: Target | None = None
+        self,
+        loop: Loop,
+        operands: Operands,
+        *,
+        threads: int | None,
+        cores: int | None = None,
+        target: Target | None = None,
     ) -> None:
         self._loop, self._operands, self._halves = loop, operands, operands.b_panels
         self._target = target or host()
         self._slots = [slot for slot in slots_of(loop) if slot.position >= self._halves]
-        self._cores = usable_cores()
+        self._cores = cores or usable_cores()
         self._threads = threads or self._cores
         self._tiling = tiling_for(operands, self._target)
         self._largest = handover.largest_product(operands, self._target)

@@ -122,7 +122,8 @@ def _ends_of_runs(costs: Array, cores: int) -> list[int]:
     done, ends = np.cumsum(costs), [0]
     while ends[-1] < len(costs):
         before = int(done[ends[-1]] - costs[ends[-1]])
-        length = min(max((int(done[-1]) - before) // (2 * cores), _SHORTEST_RUN), _LONGEST_RUN)
+        share = (int(done[-1]) - before) // (2 * cores if cores > 1 else 1)
+        length = min(max(share, _SHORTEST_RUN), _LONGEST_RUN)
         ends.append(max(int(done.searchsorted(before + length, "right")), ends[-1] + 1))
     return ends[1:-1]
 
