@@ -29,7 +29,7 @@ from catlass_py.blocks.fast.native import engine as native_engine  # noqa: E402
 from catlass_py.blocks.fast.native import tasks  # noqa: E402
 from catlass_py.codegen.llvm import jit  # noqa: E402
 from catlass_py.codegen.llvm.matmul import call as matmul  # noqa: E402
-from catlass_py.codegen.llvm.matmul import dots, packing, product, tiles  # noqa: E402
+from catlass_py.codegen.llvm.matmul import dots, multiplying, packing, product, tiles  # noqa: E402
 from catlass_py.codegen.llvm.matmul.reading import MODERATE_SCALES, Reader  # noqa: E402
 
 DTYPES = ["float32", "float16", "bfloat16", "float8_e4m3fn", "int8"]
@@ -322,7 +322,7 @@ def test_a_neon_tile_stays_in_registers(dtype, instruction):
     target, format = jit.Target(ARM, "generic", ("+dotprod",)), as_format(dtype)
     tiling = matmul.tiling_for(Operands(format, format), target)
     a, b = (packing.Packer(tiling, Reader(format, along)) for along in (True, False))
-    module = binding.parse_assembly(product.write_module(a, b, tiles.Scales.NONE))
+    module = binding.parse_assembly(product.write_module(a, b, multiplying.Scales.NONE))
     blocks = re.split(r"\n\.LBB.*:|\n\tb\.", target.machine().emit_assembly(module))
     inner = max(blocks, key=lambda block: block.count(instruction))
     assert inner.count(instruction) == 24

@@ -24,7 +24,7 @@ from catlass_py.host.work import shares, work_of
 
 Runs: TypeAlias = list[list[Array]]
 """Rows of a table of tasks, as batches of one."""
-_BLOCK_CELLS_A_LANE = 8 * 1024  # CPUs with wider vectors also have larger caches.
+_BLOCK_CELLS_A_LANE = 6 * 1024  # CPUs with wider vectors also have larger caches.
 _USUAL_CELLS_A_LANE = 16  # Along K.
 _THIN = 48  # With so few rows, the time goes into reading B, which is quickest in long runs.
 _THIN_CELLS = 32

@@ -18,6 +18,7 @@ from catlass_py.codegen.llvm.ir.vectors import FLOAT
 from catlass_py.codegen.llvm.jit import MachineCode, Target
 from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, dot_for
+from catlass_py.codegen.llvm.matmul.multiplying import Scales
 from catlass_py.codegen.llvm.matmul.packing import Packer
 from catlass_py.codegen.llvm.matmul.prefetching import CACHE_LINE, LIST_BYTES
 from catlass_py.codegen.llvm.matmul.product import (
@@ -26,7 +27,7 @@ from catlass_py.codegen.llvm.matmul.product import (
     Setting,
     write_module,
 )
-from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Scales, Tiling
+from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import FLOAT32, INT32, Array
 

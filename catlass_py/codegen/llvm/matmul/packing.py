@@ -12,7 +12,7 @@ from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot
 from catlass_py.codegen.llvm.matmul.reading import Reader, Source
 from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
 
-_ROWS_AT_ONCE = 4  # Of cells.
+_CELLS_AT_ONCE = 4  # Along K.
 
 
 @attrs.frozen
@@ -87,9 +87,9 @@ class Packer:
         code, tiling, group = block.code, self.tiling, self.tiling.dot.group
         wide, cells = code.with_lanes(tiling.cols), depth.ceil_div(group)
         with (
-            counting(code, cells, _ROWS_AT_ONCE) as first,
+            counting(code, cells.ceil_div(code.lanes) * code.lanes, _CELLS_AT_ONCE) as first,
             counting(code, cols, tiling.cols) as col,
-            counting(code, _ROWS_AT_ONCE) as within,
+            counting(code, _CELLS_AT_ONCE) as within,
         ):
             cell = first + within
             k = cell * group
@@ -107,7 +107,7 @@ class Packer:
             with counting(code, cells, code.lanes) as cell:
                 corner, target = strip + cell * CELL_BYTES, tiling.in_block(block, cells, cell, col)
                 for row, x in enumerate(_transposed(corner)):
-                    (target + row * tiling.cols * CELL_BYTES).store(tiling.dot.of_b(x))
+                    (target + row * tiling.row_bytes).store(tiling.dot.of_b(x))
 
 
 def _paired(low: Vec, high: Vec) -> Vec:

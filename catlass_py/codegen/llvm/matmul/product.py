@@ -15,21 +15,20 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-import attrs
 from typing_extensions import NamedTuple
 
 from catlass_py.codegen.llvm.ir.scalars import (
     WORD_BYTES,
     Int,
     Whole,
-    any_lane,
     call,
     counting,
     define,
     when,
 )
-from catlass_py.codegen.llvm.ir.vectors import I16, Code, Vec
-from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot, QuadDot, UnpackedPairDot
+from catlass_py.codegen.llvm.ir.vectors import Code
+from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, QuadDot
+from catlass_py.codegen.llvm.matmul.multiplying import Multiplier, Scales, Step
 from catlass_py.codegen.llvm.matmul.packing import Packer
 from catlass_py.codegen.llvm.matmul.prefetching import (
     Turns,
@@ -42,15 +41,13 @@ from catlass_py.codegen.llvm.matmul.tiles import (
     PITCH,
     STARTS,
     TILE_ROWS,
-    Scales,
-    Step,
-    Tiling,
 )
-from catlass_py.device.formats import BFLOAT16
 
 ENTRY_POINT = "product"
 Word = TypeVar("Word")
 _SUMS, _A, _B, _FIRST_SLOT = 0, 1, 4, 7
+_CACHED_ROWS = 96  # The sums of so few stay in the core's cache from block to block.
+_STRIPS_AHEAD = 8  # Lines that are fetched earlier leave the cache again before their turn.
 _SHORTEST_RUN = 8  # Cells of int8 in the shortest block that shares a scale.
 
 
@@ -157,6 +154,7 @@ class _Place(NamedTuple):
     strip: Int
     partial: Int
     result: Int
+    has_tiny: Int
 
 
 class _TaskWriter:
@@ -169,8 +167,7 @@ class _TaskWriter:
         self._own = _task_at(task)
         self._rows, self._cols = self._own.rows, self._own.cols
         self._tiles = self._cols.ceil_div(self._tiling.cols)
-        multiplied = a.reader.widen or a.reader.format
-        self._fears_tiny = isinstance(self._tiling.dot, PairDot) and multiplied.dtype == BFLOAT16
+        self._multiplier = Multiplier(a)
 
     def write(self) -> None:
         code, setting, tiling = self._code, self._setting, self._tiling
@@ -190,11 +187,9 @@ class _TaskWriter:
             block = _Block(start, depth, depth.ceil_div(tiling.dot.group), run, is_last, following)
             self._pack_block(b, block)
             size = tiling.tile_bytes(block.cells) * self._tiles * setting.halves
-            multiply = self._guarded(
-                self._multiplier(tiling, self._scales), self._scratch.block, size
-            )
+            has_tiny = self._multiplier.has_tiny(self._scratch.block, size)
             with counting(code, self._rows, TILE_ROWS) as row:
-                self._multiply_strip(multiply, block, row)
+                self._multiply_strip(block, row, has_tiny)
                 with when(is_last):
                     self._finish_strip(row, (self._rows - row).at_most(TILE_ROWS))
 
@@ -240,24 +235,6 @@ class _TaskWriter:
                 "pack_block", b.block, source, self._cols, block.depth, target, self._scratch.strip
             )
 
-    def _multiplier(self, tiling: Tiling, scales: Scales) -> Int:
-        name = f"multiply.{type(tiling.dot).__name__}.{scales.name}"
-        write = functools.partial(tiling.multiply, scales)
-        return define(self._code, name, 2 + len(Turns._fields) + len(Step._fields), write)
-
-    def _guarded(self, multiply: Int, start: Int, size: Int, rows: int = 1) -> Int:
-        """`multiply`, or its stand-in if these packed bytes hold a number too small for it."""
-        if not self._fears_tiny:
-            return multiply
-        pairs = self._code.with_lanes(2 * self._code.lanes)
-        least = [pairs.constant(I16, PairDot.SAFE)]
-        with counting(pairs, size, 2 * pairs.lanes, least) as at:
-            # One below the magnitude, which sends zeros to the top.
-            sizes = [(at + start + row * PITCH).load(I16) - 1 & 0x7FFF for row in range(rows)]
-            least[0] = functools.reduce(Vec.at_most, sizes + least)
-        careful = self._multiplier(attrs.evolve(self._tiling, dot=UnpackedPairDot()), self._scales)
-        return any_lane(least[0] < PairDot.SAFE).choose(careful, multiply)
-
     def _pack_strip(self, block: _Block, row: Int) -> Int:
         """Gives the strip, which may have been packed with those above it."""
         height, strips = self._a.panel_rows, self._scratch.strip
@@ -284,11 +261,11 @@ class _TaskWriter:
         with counting(self._code, block.cells.ceil_div(size)) as number:
             yield number, number * size, (block.cells - number * size).at_most(size)
 
-    def _multiply_strip(self, multiply: Int, block: _Block, row: Int) -> None:
+    def _multiply_strip(self, block: _Block, row: Int, has_tiny: Int) -> None:
         tiling, setting = self._tiling, self._setting
         strip = self._pack_strip(block, row)
-        multiply = self._guarded(multiply, strip, block.cells * CELL_BYTES, TILE_ROWS)
-        count, width = self._tiles * setting.halves, tiling.cols * CELL_BYTES
+        has_tiny |= self._multiplier.has_tiny(strip, block.cells * CELL_BYTES, TILE_ROWS)
+        count, width = self._tiles * setting.halves, tiling.row_bytes
         sums = self._sums + row * count * width
         begin_wanting(self._scratch.wanted)
         if not self._a.reader.is_nz:
@@ -297,7 +274,7 @@ class _TaskWriter:
             self._prefetch_block(block, row)
         with when(block.is_last):
             self._prefetch_slots(row)
-        with when(block.depth < setting.k):
+        with when((block.depth < setting.k) & (self._rows > _CACHED_ROWS)):
             size = count * width * TILE_ROWS
             self._prefetch(
                 (row + TILE_ROWS < self._rows).choose(sums + size, self._sums), 0, 1, size
@@ -309,22 +286,30 @@ class _TaskWriter:
             result = self._scratch.result + half * setting.result_half + col * CELL_BYTES
             tile = self._scratch.block + number * tiling.tile_bytes(block.cells)
             place = _Place(
-                row, col + half * setting.n, self._cols - col, tile, strip, partial, result
+                row,
+                col + half * setting.n,
+                self._cols - col,
+                tile,
+                strip,
+                partial,
+                result,
+                has_tiny,
             )
-            self._multiply_tile(multiply, block, place, turns.after(number * block.cells))
+            self._multiply_tile(block, place, turns.after(number * block.cells))
 
-    def _multiply_tile(self, multiply: Int, block: _Block, place: _Place, turns: Turns) -> None:
-        (a, b), width = self._sources, self._tiling.cols * CELL_BYTES
-        if self._scales is Scales.WHOLE:
-            multiply = block.is_last.choose(multiply, self._multiplier(self._tiling, Scales.NONE))
+    def _multiply_tile(self, block: _Block, place: _Place, turns: Turns) -> None:
+        (a, b), width = self._sources, self._tiling.row_bytes
         with self._runs(block) as (number, first, cells):
             is_last = block.is_last * (first + cells + 1 > block.cells)
             run = block.first_run + number
             step = Step(
+                rows=self._rows - place.row,
+                cols=place.cols,
+                cells=cells,
                 strip=place.strip + first * CELL_BYTES,
                 starts=place.strip + STARTS + number * CELL_BYTES,
                 tile=place.tile + first * width,
-                cells=cells,
+                has_tiny=place.has_tiny,
                 earlier=(block.start | first).choose(place.partial, 0),
                 result=is_last.choose(place.result, place.partial),
                 stride=is_last.choose(self._setting.result_stride, width),
@@ -332,7 +317,12 @@ class _TaskWriter:
                 a_scale_stride=a.scale_stride,
                 b_scales=b.scales + run * b.scale_stride + (b.line + place.col) * CELL_BYTES,
             )
-            call(multiply, self._rows - place.row, place.cols, *turns.after(first), *step)
+            if self._scales is not Scales.WHOLE:
+                self._multiplier.multiply(self._scales, turns.after(first), step)
+                return
+            for scales, applies in (Scales.WHOLE, is_last), (Scales.NONE, is_last.equals(0)):
+                with when(applies):
+                    self._multiplier.multiply(scales, turns, step)
 
     def _prefetch(self, corner: Int, stride: Whole, rows: Whole, length: Whole) -> None:
         self._call("want", write_want, self._scratch.wanted, corner, stride, rows, length)
@@ -355,16 +345,18 @@ class _TaskWriter:
         self._prefetch(corner + first * stride, stride, share, height * bits // 8)
 
     def _prefetch_block(self, block: _Block, row: Int) -> None:
-        """Each strip takes a share of the next one."""
+        """Each of the last strips takes a share of the next one."""
         setting, reader = self._setting, self._b.reader
         stride, runs, elements = setting.b_stride, block.depth, self._cols
         to_half = setting.n * reader.bits // 8
         if reader.runs_along_k:
             runs, elements, to_half = elements, runs, setting.n * stride
         length = (elements * reader.bits).ceil_div(8)
-        share = runs.ceil_div(self._rows.ceil_div(TILE_ROWS))
-        first = row // TILE_ROWS * share
-        with when(first < runs), counting(self._code, setting.halves) as half:
+        strips = self._rows.ceil_div(TILE_ROWS)
+        takers = strips.at_most(_STRIPS_AHEAD)
+        share = runs.ceil_div(takers)
+        first = (row // TILE_ROWS + takers - strips) * share
+        with when((first > -1) & (first < runs)), counting(self._code, setting.halves) as half:
             corner = block.following + half * to_half + first * stride
             self._prefetch(corner, stride, share.at_most(runs - first), length)
 
