@@ -6,11 +6,15 @@ import functools
 import os
 import threading
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import attrs
 import numpy as np
 from llvmlite import binding
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 # Held for every use of LLVM, and across a fork, so that a child never finds LLVM in mid-change.
 _LOCK = threading.RLock()
@@ -52,6 +56,17 @@ class Target:
         return binding.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu, features=",".join(self.features), opt=2, jit=True
         )
+
+
+def compiled_once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that looks for cached code. Threads that miss together would all compile."""
+
+    @functools.wraps(function)
+    def in_turn(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        with _LOCK:
+            return function(*arguments, **named)
+
+    return in_turn
 
 
 @functools.cache

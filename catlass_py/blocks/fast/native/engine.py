@@ -26,7 +26,7 @@ from catlass_py.blocks.fast.native.operands import (
 from catlass_py.blocks.fast.stack import Launch, Stack
 from catlass_py.codegen.backends import compile_loop
 from catlass_py.codegen.kernel import slots_of
-from catlass_py.codegen.llvm.jit import Target, host
+from catlass_py.codegen.llvm.jit import Target, compiled_once, host
 from catlass_py.codegen.llvm.loop.kernel import LlvmKernel
 from catlass_py.codegen.llvm.matmul.call import Layout, Matmul, tiling_for
 from catlass_py.codegen.llvm.matmul.packing import Packer
@@ -158,6 +158,7 @@ class NativeEngine:
         assert right is not None
         return operand_of(stack.a, of_a, -1, left, runs), operand_of(stack.b, of_b, -2, right, runs)
 
+    @compiled_once
     def _prepare(self, stack: Stack, a: Operand, b: Operand) -> tuple[Matmul, tasks.Tasks]:
         _, _, tensors, batch, groups = stack
         tiling, epilogue = self._tiling, compile_loop(self._loop, "llvm")
