@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import attrs
 
-from catlass_py.codegen.llvm.ir.vectors import Code, Vec
+from catlass_py.codegen.llvm.ir.vectors import RARELY, Code, Vec
 
 WORD_BYTES = 8
 Whole: TypeAlias = "Int | int"
@@ -80,7 +80,7 @@ class Int:
         address = self.code.emit(f"getelementptr i64, ptr {self.pointer}, i64 {index}")
         return self._new(f"load i64, ptr {address}, align 1")
 
-    def set_word(self, value: Int) -> None:
+    def set_word(self, value: Whole) -> None:
         self.code.lines.append(f"store i64 {value}, ptr {self.pointer}, align 1")
 
     def load(self, kind: str) -> Vec:
@@ -104,7 +104,8 @@ class Int:
 def any_lane(condition: Vec) -> Int:
     code = condition.code
     mask = code.emit(f"bitcast {condition} to i{code.lanes}")
-    return Int(code, code.emit(f"zext i{code.lanes} {mask} to i64")) > 0
+    is_set = code.emit(f"icmp ne i{code.lanes} {mask}, 0")
+    return Int(code, code.emit(f"zext i1 {is_set} to i64"))
 
 
 @contextlib.contextmanager
@@ -136,10 +137,11 @@ def counting(
 
 
 @contextlib.contextmanager
-def when(condition: Int) -> Iterator[None]:
+def when(condition: Int, *, is_rare: bool = False) -> Iterator[None]:
     code = condition.code
     stem = code.fresh()[1:]
-    code.lines += [f"br {condition.truth}, label %{stem}.then, label %{stem}.end", f"{stem}.then:"]
+    jump = f"br {condition.truth}, label %{stem}.then, label %{stem}.end"
+    code.lines += [f"{jump}, {RARELY}" if is_rare else jump, f"{stem}.then:"]
     yield
     code.lines += [f"br label %{stem}.end", f"{stem}.end:"]
 

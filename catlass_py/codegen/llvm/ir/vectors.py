@@ -23,7 +23,7 @@ INFINITY_BITS = 0xFF << MANTISSA_WIDTH
 
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}
 _INTEGER_TESTS = {"lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge", "eq": "eq", "ne": "ne"}
-_RARELY = '!prof !{!"branch_weights", i32 1, i32 100}'
+RARELY = '!prof !{!"branch_weights", i32 1, i32 100}'
 
 Operand: TypeAlias = "Vec | float"
 Arm = TypeVar("Arm", "Vec", None)
@@ -264,7 +264,7 @@ def rarely(name: str, condition: Vec, rare: Callable[[Vec], Vec], x: Vec, usual:
 def branch(code: Code, is_rare: str, rare: Callable[[], Arm], usual: Callable[[], Arm]) -> Arm:
     """Write two ways, neither of which branches again, and give the vector of the one taken."""
     stem, arms = is_rare.removeprefix("%"), []
-    code.lines.append(f"br i1 {is_rare}, label %{stem}.rare, label %{stem}.usual, {_RARELY}")
+    code.lines.append(f"br i1 {is_rare}, label %{stem}.rare, label %{stem}.usual, {RARELY}")
     for label, write in ((f"{stem}.rare", rare), (f"{stem}.usual", usual)):
         code.lines.append(f"{label}:")
         if (x := write()) is not None:

@@ -155,6 +155,8 @@ def _scratch_sizes(a: Packer, layout: Layout, epilogue: LlvmKernel, row_bytes: i
         corners=(1 + len(layout.operands) + len(epilogue.slots)) * WORD_BYTES,
         table=epilogue.table_bytes,
         wanted=LIST_BYTES,
+        tiny_a=WORD_BYTES,
+        tiny_b=WORD_BYTES,
         strip=max(a.panel_rows, tiling.lanes) * PITCH,
         result=TILE_ROWS * (row_bytes + CACHE_LINE),
         block=round_up(ceil_div(depth, tiling.dot.group), tiling.lanes) * row_bytes,

@@ -6,19 +6,16 @@ import enum
 import functools
 from typing import NamedTuple
 
-from catlass_py.codegen.llvm.ir.scalars import Int, any_lane, call, counting, define, when
-from catlass_py.codegen.llvm.ir.vectors import FLOAT, I16, I32, Vec
+from catlass_py.codegen.llvm.ir.scalars import Int, call, counting, define, when
+from catlass_py.codegen.llvm.ir.vectors import FLOAT, I32, Vec
 from catlass_py.codegen.llvm.matmul.dots import (
     CELL_BYTES,
     FloatDot,
-    PairDot,
     QuadDot,
     UnpackedPairDot,
 )
-from catlass_py.codegen.llvm.matmul.packing import Packer
 from catlass_py.codegen.llvm.matmul.prefetching import Turns
-from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS
-from catlass_py.device.formats import BFLOAT16
+from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
 
 
 class Scales(enum.Enum):
@@ -57,24 +54,10 @@ class Step(NamedTuple):
 
 
 class Multiplier:
-    """Writes the functions that multiply a packed A of some kind."""
+    """Writes the functions that multiply tiles."""
 
-    def __init__(self, a: Packer) -> None:
-        self._tiling = a.tiling
-        multiplied = a.reader.widen or a.reader.format
-        self._fears_tiny = isinstance(a.tiling.dot, PairDot) and multiplied.dtype == BFLOAT16
-
-    def has_tiny(self, start: Int, size: Int, rows: int = 1) -> Int:
-        """Whether these packed bytes hold a number too small for the dot product."""
-        if not self._fears_tiny:
-            return Int(start.code, "0")
-        pairs = start.code.with_lanes(2 * start.code.lanes)
-        least = [pairs.constant(I16, PairDot.SAFE)]
-        with counting(pairs, size, 2 * pairs.lanes, least) as at:
-            # One below the magnitude, which sends zeros to the top.
-            sizes = [(at + start + row * PITCH).load(I16) - 1 & 0x7FFF for row in range(rows)]
-            least[0] = functools.reduce(Vec.at_most, sizes + least)
-        return any_lane(least[0] < PairDot.SAFE)
+    def __init__(self, tiling: Tiling, fears_tiny: bool) -> None:
+        self._tiling, self._fears_tiny = tiling, fears_tiny
 
     def multiply(self, scales: Scales, turns: Turns, step: Step) -> None:
         def write(*words: Int) -> None:

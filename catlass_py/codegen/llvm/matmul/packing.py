@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import attrs
 
-from catlass_py.codegen.llvm.ir.scalars import Int, counting
+from catlass_py.codegen.llvm.ir.scalars import Int, any_lane, counting, when
 from catlass_py.codegen.llvm.ir.vectors import I32, Code, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot
+from catlass_py.codegen.llvm.matmul.prefetching import CACHE_LINE
 from catlass_py.codegen.llvm.matmul.reading import Reader, Source
 from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
+from catlass_py.device.formats import BFLOAT16
 
 _CELLS_AT_ONCE = 4  # Along K.
+
+
+class Order(NamedTuple):
+    """What to pack, and where."""
+
+    source: Source
+    lines: Int
+    depth: Int
+    target: Int
+    tiny: Int
+    """A word that becomes 1 if some number is too small for the dot product."""
 
 
 @attrs.frozen
@@ -22,88 +36,101 @@ class Packer:
     tiling: Tiling
     reader: Reader
 
-    def _elements(self, code: Code, source: Source, left: Int) -> Vec:
-        """A vector along the dense axis, as parts of cells. Past `left` it is zero."""
-        if isinstance(self.tiling.dot, PairDot) and self.reader.is_small_float:
-            return self.reader.look_up(code, source, left)
-        return self.tiling.dot.element(*self.reader.read(code, source, left))
-
-    def _cells(self, code: Code, source: Source, lines: Int, depth: Int) -> Vec:
-        """A cell for each of some `lines` that lie side by side, and have `depth` of K left."""
-        parts = [
-            self._elements(code, source._replace(k=source.k + at), (depth > at).choose(lines, 0))
-            for at in range(self.tiling.dot.group)
-        ]
-        while len(parts) > 1:
-            parts = [_paired(*pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
-        return parts[0]
+    @property
+    def fears_tiny(self) -> bool:
+        multiplied = self.reader.widen or self.reader.format
+        return isinstance(self.tiling.dot, PairDot) and multiplied.dtype == BFLOAT16
 
     @property
     def panel_rows(self) -> int:
         """The rows of A that are packed at once: whole strips, and if need be whole vectors."""
         return TILE_ROWS if self.reader.runs_along_k else math.lcm(TILE_ROWS, self.tiling.lanes)
 
-    def panel(self, source: Source, lines: Int, depth: Int, strips: Int) -> None:
+    def panel(self, order: Order) -> None:
         if self.reader.runs_along_k:
-            self._strip(TILE_ROWS, source, lines, depth, strips)
+            self._strip(TILE_ROWS, order)
         else:
-            self._transposed_panel(source, lines, depth, strips)
+            self._transposed_panel(order)
 
-    def _transposed_panel(self, source: Source, lines: Int, depth: Int, strips: Int) -> None:
+    def block(self, order: Order, spare_strip: Int) -> None:
+        if self.reader.runs_along_k:
+            self._transposed_block(order, spare_strip)
+        else:
+            self._block(order)
+
+    def _elements(self, code: Code, source: Source, left: Int, tiny: Int) -> Vec:
+        """A vector along the dense axis, as parts of cells. Past `left` it is zero."""
+        if isinstance(self.tiling.dot, PairDot) and self.reader.is_small_float:
+            return self.reader.look_up(code, source, left)
+        x = self.tiling.dot.element(*self.reader.read(code, source, left))
+        if self.fears_tiny:
+            # One below the magnitude, which sends zeros to the top.
+            with when(any_lane((x - 1 & 0x7FFF) < PairDot.SAFE), is_rare=True):
+                tiny.set_word(1)
+        return x
+
+    def _cells(self, code: Code, order: Order, line: Int, cell: Int) -> Vec:
+        """A cell for each of some lines that lie side by side."""
+        group, parts = self.tiling.dot.group, []
+        for part in range(group):
+            k = cell * group + part
+            left = (k < order.depth).choose(order.lines - line, 0)
+            parts.append(self._elements(code, order.source.moved(line, k), left, order.tiny))
+        while len(parts) > 1:
+            parts = [_paired(*pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    def _transposed_panel(self, order: Order) -> None:
         """Square by square, each of which is first gathered where it will lie."""
-        code, group = strips.code, self.tiling.dot.group
-        height = (lines.ceil_div(TILE_ROWS) * TILE_ROWS).at_most(self.panel_rows)
+        code = order.target.code
+        height = (order.lines.ceil_div(TILE_ROWS) * TILE_ROWS).at_most(self.panel_rows)
         with (
-            counting(code, depth.ceil_div(group), code.lanes) as first,
+            counting(code, order.depth.ceil_div(self.tiling.dot.group), code.lanes) as first,
             counting(code, height, code.lanes) as top,
         ):
-            corner = strips + top * PITCH + first * CELL_BYTES
+            corner = order.target + top * PITCH + first * CELL_BYTES
             with counting(code, code.lanes) as within:
-                k = (first + within) * group
-                cells = self._cells(code, source.moved(top, k), lines - top, depth - k)
-                (corner + within * PITCH).store(cells)
+                (corner + within * PITCH).store(self._cells(code, order, top, first + within))
             for row, x in enumerate(_transposed(corner)):
                 (corner + row * PITCH).store(x)
 
-    def _strip(self, height: int, source: Source, lines: Int, depth: Int, strip: Int) -> None:
-        """Fill `height` rows of `strip` from `lines` that run along K."""
+    def _strip(self, height: int, order: Order) -> None:
+        """Fill `height` rows of a strip from lines that run along K."""
+        source, lines, depth, strip, tiny = order
         code, group = strip.code, self.tiling.dot.group
         wide = code.with_lanes(code.lanes * group)
         with counting(code, height) as row:
             length = (row < lines).choose(depth, 0)
             start, packed = source.moved(lines=row), strip + row * PITCH
             with counting(code, depth, wide.lanes) as k:
-                x = self._elements(wide, start.moved(k=k), length - k)
+                x = self._elements(wide, start.moved(k=k), length - k, tiny)
                 (packed + k * (CELL_BYTES // group)).store(x)
 
-    def block(self, source: Source, cols: Int, depth: Int, block: Int, spare_strip: Int) -> None:
-        if self.reader.runs_along_k:
-            self._transposed_block(source, cols, depth, block, spare_strip)
-        else:
-            self._block(source, cols, depth, block)
-
-    def _block(self, source: Source, cols: Int, depth: Int, block: Int) -> None:
+    def _block(self, order: Order) -> None:
         """A few rows at a time, so that both reads and writes come in runs."""
-        code, tiling, group = block.code, self.tiling, self.tiling.dot.group
-        wide, cells = code.with_lanes(tiling.cols), depth.ceil_div(group)
+        code, tiling, group = order.target.code, self.tiling, self.tiling.dot.group
+        wide, cells = code.with_lanes(tiling.cols), order.depth.ceil_div(group)
         with (
-            counting(code, cells.ceil_div(code.lanes) * code.lanes, _CELLS_AT_ONCE) as first,
-            counting(code, cols, tiling.cols) as col,
+            counting(code, cells, _CELLS_AT_ONCE) as first,
+            counting(code, order.lines, tiling.cols) as col,
             counting(code, _CELLS_AT_ONCE) as within,
         ):
             cell = first + within
-            k = cell * group
-            packed = self._cells(wide, source.moved(col, k), cols - col, depth - k)
-            tiling.in_block(block, cells, cell, col).store(tiling.dot.of_b(packed))
+            # The CPU does not foresee the jump to the next rows.
+            for part in range(group):
+                later = order.source.moved(col, (cell + _CELLS_AT_ONCE) * group + part)
+                for line in range(0, tiling.cols * self.reader.bits // 8, CACHE_LINE):
+                    (self.reader.address(later) + line).prefetch()
+            packed = tiling.dot.of_b(self._cells(wide, order, col, cell))
+            tiling.in_block(order.target, cells, cell, col).store(packed)
 
-    def _transposed_block(
-        self, source: Source, cols: Int, depth: Int, block: Int, strip: Int
-    ) -> None:
+    def _transposed_block(self, order: Order, strip: Int) -> None:
         """A vector's worth of columns at a time: into `strip`, and from there square by square."""
+        source, cols, depth, block, tiny = order
         code, tiling = block.code, self.tiling
         cells = depth.ceil_div(tiling.dot.group)
         with counting(code, cols.ceil_div(tiling.cols) * tiling.cols, code.lanes) as col:
-            self._strip(code.lanes, source.moved(col), cols - col, depth, strip)
+            self._strip(code.lanes, Order(source.moved(col), cols - col, depth, strip, tiny))
             with counting(code, cells, code.lanes) as cell:
                 corner, target = strip + cell * CELL_BYTES, tiling.in_block(block, cells, cell, col)
                 for row, x in enumerate(_transposed(corner)):

@@ -35,7 +35,7 @@ class Turns(NamedTuple):
 
 def begin_wanting(wanted: Int) -> None:
     """Empty the list. Its first address is harmless, since a walk always takes that."""
-    wanted.set_word(Int(wanted.code, "0"))
+    wanted.set_word(0)
     (wanted + WORD_BYTES).set_word(wanted)
 
 

@@ -29,7 +29,7 @@ from catlass_py.codegen.llvm.ir.scalars import (
 from catlass_py.codegen.llvm.ir.vectors import Code
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, QuadDot
 from catlass_py.codegen.llvm.matmul.multiplying import Multiplier, Scales, Step
-from catlass_py.codegen.llvm.matmul.packing import Packer
+from catlass_py.codegen.llvm.matmul.packing import Order, Packer
 from catlass_py.codegen.llvm.matmul.prefetching import (
     Turns,
     begin_wanting,
@@ -100,6 +100,9 @@ class Scratch(NamedTuple, Generic[Word]):
     """That of the epilogue. The caller fills in all but its addresses."""
     wanted: Word
     """The addresses that a strip fetches while it multiplies. See `prefetching`."""
+    tiny_a: Word
+    tiny_b: Word
+    """Whether what is packed holds a number too small for the dot product."""
     strip: Word
     result: Word
     """A strip of the accumulator, with the halves of a row side by side."""
@@ -154,7 +157,6 @@ class _Place(NamedTuple):
     strip: Int
     partial: Int
     result: Int
-    has_tiny: Int
 
 
 class _TaskWriter:
@@ -167,7 +169,7 @@ class _TaskWriter:
         self._own = _task_at(task)
         self._rows, self._cols = self._own.rows, self._own.cols
         self._tiles = self._cols.ceil_div(self._tiling.cols)
-        self._multiplier = Multiplier(a)
+        self._multiplier = Multiplier(a.tiling, a.fears_tiny or b.fears_tiny)
 
     def write(self) -> None:
         code, setting, tiling = self._code, self._setting, self._tiling
@@ -186,10 +188,8 @@ class _TaskWriter:
             run = start // setting.scale_depth
             block = _Block(start, depth, depth.ceil_div(tiling.dot.group), run, is_last, following)
             self._pack_block(b, block)
-            size = tiling.tile_bytes(block.cells) * self._tiles * setting.halves
-            has_tiny = self._multiplier.has_tiny(self._scratch.block, size)
             with counting(code, self._rows, TILE_ROWS) as row:
-                self._multiply_strip(block, row, has_tiny)
+                self._multiply_strip(block, row)
                 with when(is_last):
                     self._finish_strip(row, (self._rows - row).at_most(TILE_ROWS))
 
@@ -222,18 +222,22 @@ class _TaskWriter:
         """Inner loops get functions of their own, and so all of the registers."""
         call(define(self._code, name, len(arguments), write), *arguments)
 
-    def _pack(self, name: str, write: Callable[..., None], source: Source, *rest: Int) -> None:
-        split = len(source)
-        self._call(name, lambda *own: write(Source(*own[:split]), *own[split:]), *source, *rest)
+    def _pack(self, name: str, write: Callable[..., None], order: Order, *rest: Int) -> None:
+        split, words = len(order.source), (*order.source, *order[1:])
+
+        def unpacked(*own: Int) -> None:
+            write(Order(Source(*own[:split]), *own[split : len(words)]), *own[len(words) :])
+
+        self._call(name, unpacked, *words, *rest)
 
     def _pack_block(self, corner: Source, block: _Block) -> None:
-        setting, b = self._setting, self._b
+        setting, scratch = self._setting, self._scratch
+        scratch.tiny_b.set_word(0)
         with counting(self._code, setting.halves) as half:
             source = corner.moved(half * setting.n, block.start)
-            target = self._scratch.block + half * self._tiles * self._tiling.tile_bytes(block.cells)
-            self._pack(
-                "pack_block", b.block, source, self._cols, block.depth, target, self._scratch.strip
-            )
+            target = scratch.block + half * self._tiles * self._tiling.tile_bytes(block.cells)
+            order = Order(source, self._cols, block.depth, target, scratch.tiny_b)
+            self._pack("pack_block", self._b.block, order, scratch.strip)
 
     def _pack_strip(self, block: _Block, row: Int) -> Int:
         """Gives the strip, which may have been packed with those above it."""
@@ -241,7 +245,9 @@ class _TaskWriter:
         within = row - row // height * height
         with when(within < 1):
             source, lines = self._sources[0].moved(row, block.start), self._rows - row
-            self._pack("pack_panel", self._a.panel, source, lines, block.depth, strips)
+            self._scratch.tiny_a.set_word(0)
+            order = Order(source, lines, block.depth, strips, self._scratch.tiny_a)
+            self._pack("pack_panel", self._a.panel, order)
         strip = strips + within * PITCH
         if isinstance(self._tiling.dot, QuadDot):
             lanes = _SHORTEST_RUN if self._scales is Scales.BLOCKS else self._tiling.lanes
@@ -261,10 +267,9 @@ class _TaskWriter:
         with counting(self._code, block.cells.ceil_div(size)) as number:
             yield number, number * size, (block.cells - number * size).at_most(size)
 
-    def _multiply_strip(self, block: _Block, row: Int, has_tiny: Int) -> None:
+    def _multiply_strip(self, block: _Block, row: Int) -> None:
         tiling, setting = self._tiling, self._setting
         strip = self._pack_strip(block, row)
-        has_tiny |= self._multiplier.has_tiny(strip, block.cells * CELL_BYTES, TILE_ROWS)
         count, width = self._tiles * setting.halves, tiling.row_bytes
         sums = self._sums + row * count * width
         begin_wanting(self._scratch.wanted)
@@ -286,14 +291,7 @@ class _TaskWriter:
             result = self._scratch.result + half * setting.result_half + col * CELL_BYTES
             tile = self._scratch.block + number * tiling.tile_bytes(block.cells)
             place = _Place(
-                row,
-                col + half * setting.n,
-                self._cols - col,
-                tile,
-                strip,
-                partial,
-                result,
-                has_tiny,
+                row, col + half * setting.n, self._cols - col, tile, strip, partial, result
             )
             self._multiply_tile(block, place, turns.after(number * block.cells))
 
@@ -309,7 +307,7 @@ class _TaskWriter:
                 strip=place.strip + first * CELL_BYTES,
                 starts=place.strip + STARTS + number * CELL_BYTES,
                 tile=place.tile + first * width,
-                has_tiny=place.has_tiny,
+                has_tiny=self._scratch.tiny_a.word() | self._scratch.tiny_b.word(),
                 earlier=(block.start | first).choose(place.partial, 0),
                 result=is_last.choose(place.result, place.partial),
                 stride=is_last.choose(self._setting.result_stride, width),
