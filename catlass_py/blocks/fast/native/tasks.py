@@ -176,9 +176,9 @@ def _blocking(
     """
     m, n, k = shape
     deepest = _USUAL_CELLS_A_LANE * tiling.lanes
-    if m <= _THIN:
+    if m <= _THIN and not b_is_transposed:
         in_whole_rows = round_down(_THIN_BLOCK // (n * halves), _THIN_CELLS)
-        deepest = MOST_CELLS if b_is_transposed else min(max(in_whole_rows, _THIN_CELLS), deepest)
+        deepest = min(max(in_whole_rows, _THIN_CELLS), deepest)
     multiple = MX_BLOCK
     if run:
         multiple = math.lcm(run, MX_BLOCK)

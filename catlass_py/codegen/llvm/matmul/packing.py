@@ -1,4 +1,7 @@
-"""Converting the operands of a generated matmul to cells, as the strips and blocks of `tiles`."""
+"""Converting the operands of a generated matmul to cells, as the strips and blocks of `tiles`.
+
+A CPU does not foresee the jump from one row to the next, so the loops fetch a few rows ahead.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,7 @@ from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
 from catlass_py.device.formats import BFLOAT16
 
 _CELLS_AT_ONCE = 4  # Along K.
+_LINES_AHEAD = 4
 
 
 class Order(NamedTuple):
@@ -103,6 +107,7 @@ class Packer:
             length = (row < lines).choose(depth, 0)
             start, packed = source.moved(lines=row), strip + row * PITCH
             with counting(code, depth, wide.lanes) as k:
+                self.reader.address(source.moved(row + _LINES_AHEAD, k)).prefetch()
                 x = self._elements(wide, start.moved(k=k), length - k, tiny)
                 (packed + k * (CELL_BYTES // group)).store(x)
 
@@ -116,7 +121,6 @@ class Packer:
             counting(code, _CELLS_AT_ONCE) as within,
         ):
             cell = first + within
-            # The CPU does not foresee the jump to the next rows.
             for part in range(group):
                 later = order.source.moved(col, (cell + _CELLS_AT_ONCE) * group + part)
                 for line in range(0, tiling.cols * self.reader.bits // 8, CACHE_LINE):

@@ -40,8 +40,9 @@ def begin_wanting(wanted: Int) -> None:
 
 
 def spread_over(wanted: Int, steps: Int) -> Turns:
-    """With more lines than steps, the CPU's own prefetcher is left to fill the gaps."""
-    return Turns(wanted + WORD_BYTES, Int(wanted.code, "0"), wanted.word() * _ONE_ENTRY // steps)
+    """Lines beyond one for each step are left out."""
+    pace = wanted.word().at_most(steps) * _ONE_ENTRY // steps
+    return Turns(wanted + WORD_BYTES, Int(wanted.code, "0"), pace)
 
 
 def write_want(wanted: Int, corner: Int, stride: Int, rows: Int, length: Int) -> None:
