@@ -85,7 +85,8 @@ def cut(
     )
     down = _spans(heights, blocking.rows, TILE_ROWS)
     across = _spans([n], blocking.cols, tiling.cols)
-    down, across = _with_short_tail(down, across, tiling, items * parts, cores)
+    if cores > 1 and parts == 1:
+        down, across = _with_short_tail(down, across, tiling, items, cores)
     *item, above, left = np.indices((*batch, len(down), len(across))).reshape(len(batch) + 2, -1)
     (owner, row, rows, lower), (_, col, cols, narrower) = down[above].T, across[left].T
     numbers = max(_MOST_FOLDED // (items * n), cores * _TASKS_A_CORE) if folds_down else len(down)
@@ -101,14 +102,14 @@ def cut(
         followed = np.vstack([table, table[-1]])[:-1]  # The machine code looks one task ahead.
         return [[run] for run in np.split(followed, _ends_of_runs(np.asarray(costs), cores))]
 
-    shared, table, lateness = [], table_of(0, k, 0), lower + narrower
+    shared, table = [], table_of(0, k, 0)
     if parts > 1:
         blocks, places = (k - 1) // blocking.depth, np.arange(len(table))
         bounds = [blocks * part // parts * blocking.depth for part in range(parts + 1)]
         spans = enumerate(itertools.pairwise(bounds))
         shared = runs_of(np.vstack([table_of(*ks, at * len(table) + places) for at, ks in spans]))
         table = table_of(bounds[-1], k, places)
-    order = np.lexsort((lateness, above // numbers))
+    order = np.lexsort((lower + narrower, above // numbers))  # Halved tasks end their wave.
     waves = np.split(table[order], np.flatnonzero(np.diff(above[order] // numbers)) + 1)
     counts = min(numbers, len(down)), len(across)
     return Tasks(blocking, list(map(runs_of, waves)), counts, work, shared, (parts, len(table)))
@@ -129,23 +130,21 @@ def _ends_of_runs(costs: Array, cores: int) -> list[int]:
 
 
 def _with_short_tail(
-    down: Array, across: Array, tiling: Tiling, copies: int, cores: int
+    down: Array, across: Array, tiling: Tiling, items: int, cores: int
 ) -> tuple[Array, Array]:
     """Halve the last spans of one axis a few times, so that no core waits long for a slower one."""
     is_down = (len(down), down[:, 2].sum()) > (len(across), across[:, 2].sum())
     spans, multiple = (down, TILE_ROWS) if is_down else (across, tiling.cols)
-    count = copies * len(down) * len(across)
+    count = items * len(down) * len(across)
     last = min(ceil_div(cores * len(spans), count), len(spans))
-    for halvings in range(spans[:, 2].sum() // (last * _LINES_A_CUT) if cores > 1 else 0):
+    for halvings in range(spans[:, 2].sum() // (last * _LINES_A_CUT)):
         if count << halvings >= cores * _FINEST_SHARE:
             break
-        halves = [
-            (owner, start + at, size, halvings + 1)
-            for owner, start, length, _ in spans[-last:]
-            for _, at, size, _ in _spans(
-                [length], round_up(ceil_div(length, 2), multiple), multiple
-            )
-        ]
+        halves = []
+        for owner, start, length, _ in spans[-last:]:
+            first = min(round_up(ceil_div(length, 2), multiple), length)
+            pieces = (start, first), (start + first, length - first)
+            halves += [(owner, at, size, halvings + 1) for at, size in pieces if size]
         spans = np.vstack([spans[:-last], halves])
     return (spans, across) if is_down else (down, spans)
 
@@ -211,7 +210,7 @@ def _even(extent: int, most: int, multiple: int) -> int:
 
 
 def _spans(extents: Sequence[int], most: int, multiple: int) -> Array:
-    """For extents laid end to end: which one each part is in, its start, its length and a 0."""
+    """For extents laid end to end: each part's extent, start and length, and its halvings."""
     spans, first = [], 0
     for number, extent in enumerate(extents):
         size = _even(extent, most, multiple) if extent else 1
