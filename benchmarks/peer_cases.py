@@ -147,10 +147,13 @@ class Case(NamedTuple):
         }
         return [a, b, *(makers[name]() for name in self.input_names)]
 
+    def gemm(self, **options):
+        return (GroupedGemm if self.group_count else Gemm)(self._formula(OurOps), **options)
+
     def fused(self, **options):
         """The case in catlass_py, as a function of `arrays()`."""
         names, grouping = self.input_names, {"groups": self.groups} if self.group_count else {}
-        gemm = (GroupedGemm if self.group_count else Gemm)(self._formula(OurOps), **options)
+        gemm = self.gemm(**options)
 
         def call(a, b, *inputs):
             a, b = self.scaled.ours(a, b) if self.scaled else (a, b)

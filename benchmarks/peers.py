@@ -23,7 +23,7 @@ from timing import at_least, at_most, extra_memory, figure, print_table, race, s
 
 from catlass_py.host.workers import usable_cores
 
-OURS, BARE = "catlass_py", "bare f32 `a @ b`"
+OURS, FROZEN, BARE = "catlass_py", "frozen", "bare f32 `a @ b`"
 PEERS = ("NumPy", "torch eager", "torch.compile", "jax.jit")
 HOPELESS = 10  # A route so many times slower than its library's best, on a sample, is dropped.
 BEHIND = 2  # One so far behind on the whole case does not race.
@@ -208,13 +208,19 @@ def small_call(rounds):
     case = CASES[0].with_shape(64, 64, 64)
     arrays = case.arrays()
     functions = {OURS: case.fused(), "NumPy": in_numpy(case)}
+    a, b, *inputs = arrays
+    named = dict(zip(case.input_names, inputs, strict=True))
     calls = {name: functools.partial(function, *arrays) for name, function in functions.items()}
+    calls[FROZEN] = functools.partial(case.gemm().freeze(a, b, **named), a, b, **named)
     for name, call in calls.items():
         check(name, case, call(), reference(case, arrays))
     times = race(calls, rounds, repeats=200)
     print_table(("Repeated call (ms)", *times), [(case.title, *times.values())])
-    ratio = times[OURS].median / times["NumPy"].median
-    return [at_most("Repeated 64×64×64 call against NumPy's", ratio, 10)]
+    ratios = {name: time.median / times["NumPy"].median for name, time in times.items()}
+    return [
+        at_most("Repeated 64×64×64 call against NumPy's", ratios[OURS], 5),
+        at_most("The same, frozen", ratios[FROZEN], 2.5),
+    ]
 
 
 def memory(cases):

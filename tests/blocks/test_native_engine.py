@@ -1,6 +1,7 @@
 """The generated matmul, on this CPU and with its features switched off."""
 
 import functools
+import itertools
 import re
 import tracemalloc
 
@@ -85,6 +86,13 @@ def test_products_are_exact_in_both_layouts_of_each_operand(dtype, is_reduced):
         np.testing.assert_array_equal(multiply(inside_nan(a.T).T, b, target), exact(a, b))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_every_shape_of_a_last_tile_adds_up_over_several_blocks(dtype):
+    a, b = small(0, dtype, (12, 1100), (1100, 128))
+    for m, n in itertools.product(range(7, 13), (65, 81, 97, 128)):
+        np.testing.assert_array_equal(multiply(a[:m], b[:, :n]), exact(a[:m], b[:, :n]))
+
+
 def test_reversed_repeated_and_unaligned_rows():
     a, b = small(1, "float32", (20, 40), (40, 70))
     layouts = [
@@ -116,11 +124,13 @@ def test_every_code_of_an_operand_arrives(dtypes):
     np.testing.assert_array_equal(multiply(np.ones((1, 1), a.dtype), b[None])[0], expected[1])
 
 
+@pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("powers", [(-133, 100), (100, -133), (-70, -70), (-56, -56)])
-def test_one_tiny_bfloat16_product_is_not_flushed(powers):
-    a, b = np.zeros((60, 700), BFLOAT16), np.zeros((700, 90), BFLOAT16)
-    a[59, 699], b[699, 89] = (2.0**power for power in powers)
-    np.testing.assert_array_equal(multiply(a, b), exact(a, b))
+def test_one_tiny_bfloat16_product_is_not_flushed(powers, order):
+    for row, k, col in (59, 699, 89), (0, 0, 0), (47, 2, 64):
+        a, b = np.zeros((60, 700), BFLOAT16, order), np.zeros((700, 90), BFLOAT16, order)
+        a[row, k], b[k, col] = (2.0**power for power in powers)
+        np.testing.assert_array_equal(multiply(a, b), exact(a, b))
 
 
 @pytest.mark.parametrize(
@@ -273,6 +283,15 @@ def test_new_shapes_and_scalars_compile_nothing(monkeypatch):
         np.testing.assert_array_equal(gemm(a, b, alpha=k / 2), np.maximum(exact(a, b) * k / 2, 0))
 
 
+def test_threads_that_start_on_bands_together_compile_one_matmul(monkeypatch):
+    monkeypatch.setattr("catlass_py.blocks.fast.bands._CACHED_ELEMENTS", 1)
+    a, b = small(4, "float32", (2000, 8), (8, 40))
+    engine(Loop((), ()), a, b)
+    matmul._compile.cache_clear()
+    Gemm(fn.softmax, backend="llvm", threads=4)(a, b)
+    assert matmul._compile.cache_info().misses == 1
+
+
 def peak_of(call):
     call()
     tracemalloc.start()
@@ -312,6 +331,14 @@ def test_tasks_cover_the_problem_and_fit_the_buffers(shape, transposed, halves, 
     assert len(set(zip(row, col, strict=True))) == len(rows) == len(down) * len(across)
     for spans, extent in zip((down, across), shape, strict=False):
         assert [0, *map(sum, spans)] == [*(start for start, _ in spans), extent]
+
+
+@pytest.mark.parametrize("shape", [(4096, 4096, 64), (2048, 2048, 1024), (16, 11008, 4096)])
+def test_the_last_runs_are_short_so_that_cores_end_together(shape):
+    cut = tasks.cut((), shape, None, False, tiles.Tiling(dots.FloatDot(), 16), halves=1, cores=2)
+    shares = [run[:, 0] @ run[:, 1] / (shape[0] * shape[1]) for (run,) in cut.waves[0]]
+    assert len(shares) < 32
+    assert max(shares[-2:]) < 1 / 32
 
 
 ARM = "aarch64-unknown-linux-gnu"

@@ -67,7 +67,6 @@ def test_no_temporary_has_the_size_of_the_product(name, monkeypatch):
 @on_both_backends
 @pytest.mark.parametrize("name", EPILOGUES)
 def test_no_bit_depends_on_the_threads(name, backend, monkeypatch):
-    """Two threads take whole bands, and five share the strips of each."""
     monkeypatch.setattr(bands, "_CACHED_ELEMENTS", 1)
     monkeypatch.setattr("catlass_py.blocks.fast.strips._STRIP_ELEMENTS", 8 * 1024)
     a, b, inputs = problem(name, 1500, 256)
@@ -80,7 +79,7 @@ def test_no_bit_depends_on_the_threads(name, backend, monkeypatch):
 
 
 @on_both_backends
-def test_bands_side_by_side_add_every_row_of_every_group(backend, monkeypatch):
+def test_bands_on_two_threads_add_every_row_of_every_group(backend, monkeypatch):
     monkeypatch.setattr(bands, "_CACHED_ELEMENTS", 1)
     rng, groups = np.random.default_rng(0), [300, 0, 1, 700, 99, 130]
     a, b = rng.integers(-4, 5, (1240, 8), "int8"), rng.integers(-4, 5, (6, 8, 37), "int8")

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 import signal
 import threading
@@ -13,7 +14,7 @@ import threadpoolctl
 
 from catlass_py.host import blas_threads
 from catlass_py.host.blas_threads import SingleThreadedBlas
-from catlass_py.host.workers import run_batches
+from catlass_py.host.workers import run_as_team, run_batches
 
 PATIENCE = 20
 
@@ -99,10 +100,52 @@ def test_callers_on_several_threads_and_inside_a_worker():
         assert list(callers.map(total, range(8))) == [450] * 8
 
 
+@pytest.mark.parametrize("last", ["caller", "helper"])
+def test_a_team_helps_whoever_has_the_last_item_and_takes_no_more_threads(last):
+    meet_in_threads(6)
+    caller, started, met = threading.get_ident(), threading.Barrier(2), threading.Barrier(2)
+    busy, counts = set(), []
+
+    def inner(item):
+        busy.add(item)
+        met.wait(PATIENCE)
+        time.sleep(0.002)
+        counts.append(len(busy))
+        met.wait(PATIENCE)
+        busy.remove(item)
+
+    def work(_):
+        started.wait(PATIENCE)
+        if (threading.get_ident() == caller) == (last == "caller"):
+            run(12, inner, 6)
+
+    run_as_team(range(2), work, 2, None)
+    assert (len(counts), max(counts)) == (12, 2)
+
+
+@pytest.mark.parametrize("inner_threads", [1, 3])
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_a_failure_stops_the_other_items_of_a_team_midway(error, inner_threads):
+    caller, started, done = threading.get_ident(), threading.Barrier(3), []
+
+    def work(_):
+        started.wait(PATIENCE)
+        if threading.get_ident() == caller:
+            raise error
+        run(5000, lambda item: done.append(time.sleep(1e-3)), inner_threads)
+
+    with pytest.raises(error):
+        run_as_team(range(3), work, 3, None)
+    count = len(done)
+    time.sleep(0.02)
+    assert len(done) == count < 5000
+
+
 def test_the_pool_keeps_no_array_alive():
     array = np.zeros(3)
     reference = weakref.ref(array)
     run(4, array.fill, 4)
+    run_as_team([4, 4], functools.partial(run, work=array.fill, threads=4), 4, None)
     del array
     assert reference() is None
 

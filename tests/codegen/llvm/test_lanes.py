@@ -87,6 +87,17 @@ def test_elementary_functions_are_within_four_ulp(dtype, target):
         assert (np.signbit(actual) == np.signbit(exact))[exact == 0].all(), value
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_far_argument_changes_no_bit_in_the_lanes_beside_it(target):
+    loop = instruction_loop(FLOAT32, exact=False)
+    calm = np.random.default_rng(3).normal(0, 9, 999).astype(FLOAT32)
+    mixed = calm.copy()
+    mixed[::3] = np.resize([np.nan, -np.inf, 85, -100, 1e30], 333)
+    results = (results_of(loop, target, x, x, x) for x in (calm, mixed))
+    for value, alone, beside in zip(loop.values[3:], *results, strict=True):
+        assert not mismatches(alone[1::3], beside[1::3]).size, value
+
+
 def test_the_comparisons_notice_a_wrong_lane():
     right = np.array([0.0, 1.0, np.nan, np.inf], FLOAT32)
     wrong = np.array([-0.0, 1 + 5 * 2.0**-23, 1.0, 3e38], FLOAT32)
