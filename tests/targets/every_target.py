@@ -74,7 +74,7 @@ CPUS = {
     "zen4": lambda: x86("zen4", *BOTH),
     "avx512": lambda: x86("avx512", "float"),
     "avxvnni": lambda: x86("avxvnni", *BOTH),
-    "avx2": lambda: x86("avx2", "float"),
+    "avx2": lambda: x86("avx2", *BOTH),
     "sse2": lambda: x86("sse2"),
     "nehalem": nehalem,
 }

@@ -59,9 +59,8 @@ class PairDot(UnpackedPairDot):
     """The bits of 2**-56."""
 
     def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
-        pairs = total.code.with_lanes(2 * total.code.lanes)
-        a, b = (pairs.vector("bfloat", f"bitcast {x} to {pairs.type_of('bfloat')}") for x in (a, b))
-        return _instruction("avx512bf16.dpbf16ps", total, b, a)
+        pairs = _halves(b, "bfloat"), _halves(a, "bfloat")
+        return _instruction("avx512bf16.dpbf16ps.512", total, total, *pairs)
 
 
 class QuadDot(FloatDot):
@@ -81,7 +80,20 @@ class QuadDot(FloatDot):
         return cells ^ 0x8080_8080 - 2**32
 
     def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
-        return _instruction("avx512.vpdpbusd", total, b, a)
+        return _instruction(f"avx512.vpdpbusd.{8 * CELL_BYTES * a.code.lanes}", total, total, b, a)
+
+
+class ShortPairDot(FloatDot):
+    """Bytes as pairs of int16, for AVX2 without VNNI. Its product of bytes would saturate."""
+
+    group = 2
+    sum_kind = I32
+
+    def element(self, x: Vec, dtype: DType) -> Vec:
+        return x.to("sext", I16)
+
+    def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
+        return total + _instruction("avx2.pmadd.wd", total, _halves(b, I16), _halves(a, I16))
 
 
 class SignedQuadDot(FloatDot):
@@ -106,12 +118,16 @@ class SignedQuadDot(FloatDot):
         return halves[0].shuffle(range(lanes), halves[1])
 
 
-def _instruction(stem: str, total: Vec, *operands: Vec) -> Vec:
-    code = total.code
-    name = f"llvm.x86.{stem}.{8 * CELL_BYTES * code.lanes}"
-    types = ", ".join(x.code.type_of(x.kind) for x in (total, *operands))
-    code.declarations[name] = f"declare {code.type_of(total.kind)} @{name}({types})"
-    return code.call(total.kind, name, [total, *operands])
+def _halves(cells: Vec, kind: str) -> Vec:
+    code = cells.code.with_lanes(2 * cells.code.lanes)
+    return code.vector(kind, f"bitcast {cells} to {code.type_of(kind)}")
+
+
+def _instruction(stem: str, like: Vec, *operands: Vec) -> Vec:
+    code, name = like.code, f"llvm.x86.{stem}"
+    types = ", ".join(x.code.type_of(x.kind) for x in operands)
+    code.declarations[name] = f"declare {code.type_of(like.kind)} @{name}({types})"
+    return code.call(like.kind, name, operands)
 
 
 def dot_for(operands: Operands, target: Target) -> FloatDot | None:
@@ -122,10 +138,10 @@ def dot_for(operands: Operands, target: Target) -> FloatDot | None:
         return None
     if operands.a.is_integer and target.is_arm:
         return SignedQuadDot() if "+dotprod" in features else None
+    if operands.a.is_integer and target.lanes == 16:
+        return QuadDot() if "+avx512vnni" in features else None
     if operands.a.is_integer:
-        return (
-            QuadDot() if ("+avx512vnni" if target.lanes == 16 else "+avxvnni") in features else None
-        )
+        return QuadDot() if "+avxvnni" in features else ShortPairDot()
     # A scale can take an MX element below the range of bfloat16.
     fits_pairs = operands.a.dtype == BFLOAT16 or (operands.a.bits <= 8 and not operands.mx)
     # Only on AMD's cores is the instruction known to be quicker than float32.
