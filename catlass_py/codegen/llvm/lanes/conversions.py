@@ -79,14 +79,18 @@ def widen(x: Vec, dtype: DType) -> Vec:
     if not x.code.has_half:
         return _decode(x, dtype)
     if dtype == FLOAT8_E4M3:
-        return where((x & 0x7F).compare("eq", 0x7F), math.nan, widen_finite(x, as_format(dtype)))
+        # With the sign's copy cleared, only NaN's code carries into the top bit of the exponent.
+        half = x.to("sext", I16) << 7 & ~0x4000
+        return widen(half | half + 0x80 & 0x4000, FLOAT16) * 2.0**8
     half = x if dtype == FLOAT16 else x.to("zext", I16) << 8
     return half.to("bitcast", HALF).to("fpext", FLOAT)
 
 
-def widen_scale(codes: Vec) -> Vec:
+def widen_scale(codes: Vec, *, is_normal: bool) -> Vec:
     """An e8m0 code is an exponent field. The lowest is subnormal, and the highest NaN."""
     field = codes.to("zext", I32)
+    if is_normal:
+        return (field << MANTISSA_WIDTH).as_float()
     is_extreme = (field + 1 & 0xFF) < 2
     return (field << MANTISSA_WIDTH | where(is_extreme, 1 << MANTISSA_WIDTH - 1, 0)).as_float()
 

@@ -129,7 +129,9 @@ class Reader(NamedTuple):
         """The scales or the offsets of a vector, in float32."""
         assert self.scale is not None
         x = self._stored_scales(code, source, first, left)
-        return conversions.widen_scale(x) if self.scale is E8M0 else widen(x, self.scale.dtype)
+        if self.scale is E8M0:
+            return conversions.widen_scale(x, is_normal=self.is_moderate)
+        return widen(x, self.scale.dtype)
 
     def _stored_scales(self, code: Code, source: Source, first: Int, left: Int) -> Vec:
         """Along K, a vector lies within one block."""
