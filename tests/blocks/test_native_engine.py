@@ -75,10 +75,10 @@ def inside_nan(x):
     return framed[1:-1, 1:-1]
 
 
-@pytest.mark.parametrize("is_reduced", [False, True])
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_products_are_exact_in_both_layouts_of_each_operand(dtype, is_reduced):
-    target = ("avxvnni" if dtype == "int8" else "avx2") if is_reduced else "llvm"
+@pytest.mark.parametrize(
+    ("dtype", "target"), [*itertools.product(DTYPES, ["llvm", "avx2"]), ("int8", "avxvnni")]
+)
+def test_products_are_exact_in_both_layouts_of_each_operand(dtype, target):
     for m, n, k in SHAPES:
         a, b = small(0, dtype, (m, k), (k, n))
         for right in (inside_nan(b), inside_nan(b.T).T):
@@ -93,6 +93,17 @@ def test_every_shape_of_a_last_tile_adds_up_over_several_blocks(dtype):
         np.testing.assert_array_equal(multiply(a[:m], b[:, :n]), exact(a[:m], b[:, :n]))
 
 
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
+def test_a_step_past_the_end_of_k_finds_nothing_of_the_block_before(orders):
+    a, b = small(0, "float32", (50, 310), (310, 20))
+    a[0], b[:, 0] = np.inf, np.inf
+    for k in range(301, 310):
+        left, right = np.array(a[:, :k], order=orders[0]), np.array(b[:k], order=orders[1])
+        product = multiply(left, right, "avx2")
+        np.testing.assert_array_equal(product[1:, 1:], exact(left[1:], right[:, 1:]))
+        assert product[0, 0] == np.inf
+
+
 def test_reversed_repeated_and_unaligned_rows():
     a, b = small(1, "float32", (20, 40), (40, 70))
     layouts = [
@@ -104,9 +115,10 @@ def test_reversed_repeated_and_unaligned_rows():
         np.testing.assert_array_equal(multiply(layout(a), layout(b)), exact(layout(a), layout(b)))
 
 
-def test_int8_is_exact_where_the_offset_sums_wrap():
+@pytest.mark.parametrize("target", ["llvm", "avx2"])
+def test_int8_is_exact_at_the_extremes_where_sums_could_wrap_or_saturate(target):
     a = np.array([[-128], [127], [-1]], INT8).repeat(131_071, axis=1)
-    np.testing.assert_array_equal(multiply(a, a.T.copy()), exact(a, a.T))
+    np.testing.assert_array_equal(multiply(a, a.T.copy(), target), exact(a, a.T))
 
 
 @pytest.mark.parametrize(
@@ -352,7 +364,7 @@ def test_a_neon_tile_stays_in_registers(dtype, instruction):
     module = binding.parse_assembly(product.write_module(a, b, multiplying.Scales.NONE))
     blocks = re.split(r"\n\.LBB.*:|\n\tb\.", target.machine().emit_assembly(module))
     inner = max(blocks, key=lambda block: block.count(instruction))
-    assert inner.count(instruction) == 24
+    assert inner.count(instruction) == 24 * tiling.step_cells
     assert not re.search(r"\b(sp|st[rp1]|mov)\b", inner)
 
 

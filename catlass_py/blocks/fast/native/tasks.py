@@ -25,7 +25,7 @@ from catlass_py.host.work import shares, work_of
 Runs: TypeAlias = list[list[Array]]
 """Rows of a table of tasks, as batches of one."""
 _BLOCK_CELLS_A_LANE = 6 * 1024  # CPUs with wider vectors also have larger caches.
-_USUAL_CELLS_A_LANE = 16  # Along K.
+_USUAL_CELLS = 256  # Along K.
 _THIN = 48  # With so few rows, the time goes into reading B, which is quickest in long runs.
 _THIN_CELLS = 32
 _THIN_BLOCK = 8 * 1024  # Cells.
@@ -174,7 +174,7 @@ def _blocking(
     A block holds a whole number of each `run` of cells that shares a scale.
     """
     m, n, k = shape
-    deepest = _USUAL_CELLS_A_LANE * tiling.lanes
+    deepest = _USUAL_CELLS
     if m <= _THIN and not b_is_transposed:
         in_whole_rows = round_down(_THIN_BLOCK // (n * halves), _THIN_CELLS)
         deepest = min(max(in_whole_rows, _THIN_CELLS), deepest)

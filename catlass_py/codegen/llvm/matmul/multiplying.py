@@ -97,14 +97,17 @@ class Multiplier:
         if scales is not Scales.NONE:
             for offset in offsets:
                 (step.b_scales + offset).prefetch()
-        with counting(code, step.cells, carried=sums) as cell:
-            of_b = step.tile + cell * self._tiling.row_bytes
-            b = {offset: (of_b + offset).load(I32) for offset in offsets}
-            for place, (row, offset) in enumerate(places):
-                if not offset:
-                    a = (step.strip + cell * CELL_BYTES + row * PITCH).broadcast(I32)
-                sums[place] = dot.add(sums[place], a, b[offset])
-            turns.after(cell).fetch()
+        at_once, width = self._tiling.step_cells, self._tiling.row_bytes
+        with counting(code, step.cells.ceil_div(at_once), carried=sums) as turn:
+            of_a = step.strip + turn * (at_once * CELL_BYTES)
+            of_b = step.tile + turn * (at_once * width)
+            for cell in range(at_once):
+                b = {offset: (of_b + (cell * width + offset)).load(I32) for offset in offsets}
+                for place, (row, offset) in enumerate(places):
+                    if not offset:
+                        a = (of_a + (cell * CELL_BYTES + row * PITCH)).broadcast(I32)
+                    sums[place] = dot.add(sums[place], a, b[offset])
+            turns.after(turn).fetch()
         for is_first in (True, False):
             with when(step.earlier.equals(0) if is_first else step.earlier):
                 for total, (row, offset) in zip(sums, places, strict=True):

@@ -15,11 +15,13 @@ from catlass_py.codegen.llvm.ir.vectors import I32, Code, Vec
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, PairDot
 from catlass_py.codegen.llvm.matmul.prefetching import CACHE_LINE
 from catlass_py.codegen.llvm.matmul.reading import Reader, Source
-from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
+from catlass_py.codegen.llvm.matmul.tiles import CELLS_AT_ONCE, PITCH, TILE_ROWS, Tiling
 from catlass_py.device.formats import BFLOAT16
 
-_CELLS_AT_ONCE = 4  # Along K.
 _LINES_AHEAD = 4
+_NARROWEST_READ = (
+    16  # Elements. Narrow types are decoded in 16 bits, and so many fill AVX2's vectors.
+)
 
 
 class Order(NamedTuple):
@@ -102,7 +104,7 @@ class Packer:
         """Fill `height` rows of a strip from lines that run along K."""
         source, lines, depth, strip, tiny = order
         code, group = strip.code, self.tiling.dot.group
-        wide = code.with_lanes(code.lanes * group)
+        wide = code.with_lanes(max(code.lanes * group, _NARROWEST_READ))
         with counting(code, height) as row:
             length = (row < lines).choose(depth, 0)
             start, packed = source.moved(lines=row), strip + row * PITCH
@@ -116,13 +118,13 @@ class Packer:
         code, tiling, group = order.target.code, self.tiling, self.tiling.dot.group
         wide, cells = code.with_lanes(tiling.cols), order.depth.ceil_div(group)
         with (
-            counting(code, cells, _CELLS_AT_ONCE) as first,
+            counting(code, cells, CELLS_AT_ONCE) as first,
             counting(code, order.lines, tiling.cols) as col,
-            counting(code, _CELLS_AT_ONCE) as within,
+            counting(code, CELLS_AT_ONCE) as within,
         ):
             cell = first + within
             for part in range(group):
-                later = order.source.moved(col, (cell + _CELLS_AT_ONCE) * group + part)
+                later = order.source.moved(col, (cell + CELLS_AT_ONCE) * group + part)
                 for line in range(0, tiling.cols * self.reader.bits // 8, CACHE_LINE):
                     (self.reader.address(later) + line).prefetch()
             packed = tiling.dot.of_b(self._cells(wide, order, col, cell))
@@ -151,12 +153,15 @@ def _paired(low: Vec, high: Vec) -> Vec:
 def _transposed(corner: Int) -> list[Vec]:
     """The columns of a square of cells in a strip.
 
-    It interleaves the upper rows with the lower ones, once for each bit of a lane's number.
+    For each bit of a lane's number, rows that differ in it trade the lanes that differ in it.
+    Unlike interleaving, that seldom crosses the 128-bit halves of a register.
     """
-    rows = [(corner + row * PITCH).load(I32) for row in range(corner.code.lanes)]
-    count, half = len(rows), len(rows) // 2
-    orders = [[at + lane // 2 + lane % 2 * count for lane in range(count)] for at in (0, half)]
-    for _ in range(count.bit_length() - 1):
-        pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [upper.shuffle(order, lower) for upper, lower in pairs for order in orders]
+    count = corner.code.lanes
+    rows = [(corner + row * PITCH).load(I32) for row in range(count)]
+    for bit in (1 << place for place in range(count.bit_length() - 1)):
+        kept = [lane - bit + count if lane & bit else lane for lane in range(count)]
+        rows = [
+            rows[row & ~bit].shuffle([lane + (row & bit) for lane in kept], rows[row | bit])
+            for row in range(count)
+        ]
     return rows

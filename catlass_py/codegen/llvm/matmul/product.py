@@ -284,7 +284,8 @@ class _TaskWriter:
             self._prefetch(
                 (row + TILE_ROWS < self._rows).choose(sums + size, self._sums), 0, 1, size
             )
-        turns = spread_over(self._scratch.wanted, count * block.cells)
+        steps = block.cells.ceil_div(tiling.step_cells)
+        turns = spread_over(self._scratch.wanted, count * steps)
         with counting(self._code, setting.halves) as half, counting(self._code, self._tiles) as at:
             number, col = half * self._tiles + at, at * tiling.cols
             partial = sums + number * (TILE_ROWS * width)
@@ -293,7 +294,7 @@ class _TaskWriter:
             place = _Place(
                 row, col + half * setting.n, self._cols - col, tile, strip, partial, result
             )
-            self._multiply_tile(block, place, turns.after(number * block.cells))
+            self._multiply_tile(block, place, turns.after(number * steps))
 
     def _multiply_tile(self, block: _Block, place: _Place, turns: Turns) -> None:
         (a, b), width = self._sources, self._tiling.row_bytes
@@ -316,7 +317,8 @@ class _TaskWriter:
                 b_scales=b.scales + run * b.scale_stride + (b.line + place.col) * CELL_BYTES,
             )
             if self._scales is not Scales.WHOLE:
-                self._multiplier.multiply(self._scales, turns.after(first), step)
+                later = turns.after(first // self._tiling.step_cells)
+                self._multiplier.multiply(self._scales, later, step)
                 return
             for scales, applies in (Scales.WHOLE, is_last), (Scales.NONE, is_last.equals(0)):
                 with when(applies):
