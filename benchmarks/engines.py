@@ -44,6 +44,7 @@ def ratios(rounds):
         at_most(f"{cost}, llvm backend", deep["llvm"] / deep[BARE], 1.15),
         at_most(f"{cost}, numpy backend", deep["numpy"] / deep[BARE], 1.15),
         at_most(f"{cost}, checked mode", deep["checked"] / deep[BARE], 8),
+        at_most("The same at 4096×4096×64", shallow["checked"] / shallow[BARE], 15),
     ]
 
 
