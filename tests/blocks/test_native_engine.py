@@ -364,7 +364,7 @@ def test_a_neon_tile_stays_in_registers(dtype, instruction):
     module = binding.parse_assembly(product.write_module(a, b, multiplying.Scales.NONE))
     blocks = re.split(r"\n\.LBB.*:|\n\tb\.", target.machine().emit_assembly(module))
     inner = max(blocks, key=lambda block: block.count(instruction))
-    assert inner.count(instruction) == 24 * tiling.step_cells
+    assert inner.count(instruction) == 24
     assert not re.search(r"\b(sp|st[rp1]|mov)\b", inner)
 
 

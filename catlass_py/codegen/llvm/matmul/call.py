@@ -27,7 +27,7 @@ from catlass_py.codegen.llvm.matmul.product import (
     Setting,
     write_module,
 )
-from catlass_py.codegen.llvm.matmul.tiles import PITCH, TILE_ROWS, Tiling
+from catlass_py.codegen.llvm.matmul.tiles import CELLS_AT_ONCE, PITCH, TILE_ROWS, Tiling
 from catlass_py.device.cube import Operands
 from catlass_py.device.formats import FLOAT32, INT32, Array
 
@@ -66,7 +66,12 @@ class Layout(NamedTuple):
 def tiling_for(operands: Operands, target: Target) -> Tiling | None:
     """How `target` multiplies these types, or None if that is left to BLAS."""
     dot = dot_for(operands, target)
-    return None if dot is None else Tiling(dot, target.lanes)
+    if dot is None:
+        return None
+    # AVX2's twelve multiplies a cell are too few to hide the work of the loop. Sums of integers
+    # stay rolled, since LLVM would regroup them and run out of registers.
+    unrolls = target.lanes == 8 and not target.is_arm and dot.sum_kind == FLOAT
+    return Tiling(dot, target.lanes, CELLS_AT_ONCE if unrolls else 1)
 
 
 @functools.lru_cache(maxsize=64)

@@ -13,7 +13,7 @@ import operator
 import attrs
 
 from catlass_py.codegen.llvm.ir.scalars import Int, counting
-from catlass_py.codegen.llvm.ir.vectors import FLOAT, I32
+from catlass_py.codegen.llvm.ir.vectors import I32
 from catlass_py.codegen.llvm.matmul.dots import CELL_BYTES, FloatDot
 from catlass_py.codegen.llvm.matmul.prefetching import CACHE_LINE
 
@@ -34,20 +34,13 @@ class Tiling:
 
     dot: FloatDot
     lanes: int
+    step_cells: int = 1
+    """Along K, in one step of a tile's loop. It divides `CELLS_AT_ONCE`."""
 
     @property
     def cols(self) -> int:
         """Of a tile. Its sums take 24 of 32 registers (AVX-512, NEON), or 12 of 16 (AVX2)."""
         return self.lanes * (4 if self.lanes == 16 else 2)
-
-    @property
-    def step_cells(self) -> int:
-        """Along K, in one step of a tile's loop. Strips and blocks are padded to whole steps.
-
-        The twelve instructions of one cell in AVX2 are too few to hide a step's own work.
-        Integer sums are not unrolled, since LLVM would regroup them and run out of registers.
-        """
-        return CELLS_AT_ONCE if self.lanes == 8 and self.dot.sum_kind == FLOAT else 1
 
     @property
     def row_bytes(self) -> int:
