@@ -19,9 +19,7 @@ from catlass_py.codegen.llvm.matmul.tiles import CELLS_AT_ONCE, PITCH, TILE_ROWS
 from catlass_py.device.formats import BFLOAT16
 
 _LINES_AHEAD = 4
-_NARROWEST_READ = (
-    16  # Elements. Narrow types are decoded in 16 bits, and so many fill AVX2's vectors.
-)
+_NARROWEST_READ = 16  # Elements. Narrow types are decoded in 16 bits, and so many fill a vector.
 
 
 class Order(NamedTuple):
