@@ -62,7 +62,7 @@ def products_a_second(dtype):
         places = [memory + 4 * tiling.lanes * number for number in range(SUMS + 1)]
         cells, sums = places.pop().load(I32), [at.load(tiling.dot.sum_kind) for at in places]
         with counting(memory.code, TURNS, carried=sums):
-            sums[:] = [tiling.dot.add(total, cells, cells) for total in sums]
+            sums[:] = [tiling.dot.add(total, total.bits(), cells) for total in sums]
         for at, total in zip(places, sums, strict=True):
             at.store(total)
 
