@@ -27,7 +27,7 @@ Runs: TypeAlias = list[list[Array]]
 _BLOCK_CELLS_A_LANE = 6 * 1024  # CPUs with wider vectors also have larger caches.
 _USUAL_CELLS = 256  # Along K.
 _THIN = 48  # With so few rows, the time goes into reading B, which is quickest in long runs.
-_THIN_CELLS = 32
+_THIN_CELLS = 512  # Divided by the lanes: a narrow tile needs more steps to repay its sums.
 _THIN_BLOCK = 8 * 1024  # Cells.
 _WIDEST = 2048
 _TALLEST = 1026  # Rows, in whole strips. Their sums wait in cache between blocks.
@@ -176,8 +176,8 @@ def _blocking(
     m, n, k = shape
     deepest = _USUAL_CELLS
     if m <= _THIN and not b_is_transposed:
-        in_whole_rows = round_down(_THIN_BLOCK // (n * halves), _THIN_CELLS)
-        deepest = min(max(in_whole_rows, _THIN_CELLS), deepest)
+        least = _THIN_CELLS // tiling.lanes
+        deepest = min(max(round_down(_THIN_BLOCK // (n * halves), least), least), deepest)
     multiple = MX_BLOCK
     if run:
         multiple = math.lcm(run, MX_BLOCK)
