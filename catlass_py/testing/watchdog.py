@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import numbers
 import threading
-import time
 
 from catlass_py.errors import ArgumentError
 
@@ -30,7 +29,7 @@ class Watchdog:
         self.feed()
 
     def feed(self) -> None:
-        self._last_fed = time.monotonic()
+        self._waited = 0.0
 
     def __enter__(self) -> Watchdog:
         self._thread.start()
@@ -41,8 +40,13 @@ class Watchdog:
         self._thread.join()
 
     def _watch(self) -> None:
-        while self._timeout and not self._finished.wait(min(self._timeout / 4, 1)):
-            if time.monotonic() - self._last_fed > self._timeout:
+        if self._timeout is None:
+            return
+        tick = min(self._timeout / 4, 1)
+        # Not by the clock: a pause of the whole process, as for garbage collection, is no stall.
+        while not self._finished.wait(tick):
+            self._waited += tick
+            if self._waited > self._timeout:
                 self.feed()
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(self._watched), ctypes.py_object(Stalled)

@@ -1,9 +1,14 @@
+import ctypes
+import itertools
+import time
+
 import pytest
 
 from catlass_py.errors import ArgumentError, ScheduleError
 from catlass_py.scheduler import BlockCoord, SplitKScheduler, make_schedule
 from catlass_py.scheduler.registry import SCHEDULERS
 from catlass_py.testing import check_scheduler
+from catlass_py.testing.watchdog import Stalled, Watchdog
 from tests.scheduler.samples import RoundRobin
 
 
@@ -119,3 +124,13 @@ def test_the_cores_of_the_largest_chip_are_tried():
         return range(self.block_idx % 32, self.m_cnt * self.n_cnt, self.block_num)
 
     assert failure(numbers=numbers).cores == 33
+
+
+def test_a_pause_of_the_whole_process_is_no_stall():
+    sleep_holding_the_gil = ctypes.PyDLL(None).usleep
+    with Watchdog(0.2) as watchdog:
+        sleep_holding_the_gil(400_000)
+        time.sleep(0.02)
+        watchdog.feed()
+        with pytest.raises(Stalled):
+            sum(1 for _ in itertools.count())
