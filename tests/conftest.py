@@ -18,5 +18,6 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    """Spare each full garbage collection the walk through all tests and all that they import."""
+    """Collect garbage seldom, and without walking through all tests and all that they import."""
     gc.freeze()
+    gc.set_threshold(20_000)
