@@ -202,6 +202,11 @@ class Vec:
             return self
         return self.code.vector(kind, f"{conversion} {self} to {self.code.type_of(kind)}")
 
+    def regrouped(self, kind: str, lanes: int) -> Vec:
+        """The same bits, in so many lanes of another width."""
+        code = self.code.with_lanes(lanes)
+        return code.vector(kind, f"bitcast {self} to {code.type_of(kind)}")
+
     def bits(self) -> Vec:
         return self.to("bitcast", I32)
 

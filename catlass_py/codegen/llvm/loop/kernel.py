@@ -21,7 +21,7 @@ _LONGEST_DOUBLED = 32  # Values. Longer loops would spill registers, and take lo
 
 
 def _lanes_for(loop: Loop, target: Target) -> int:
-    """A series such as exp's waits on its own steps, so with AVX it takes two registers at once."""
+    """A series such as exp's waits on its own steps, so AVX2 and up take two registers at once."""
     has_series = any(isinstance(x, Apply) and not x.instruction.exact for x in loop.values)
     has_room = "+avx2" in target.features and len(loop.values) <= _LONGEST_DOUBLED
     return target.lanes * (2 if has_series and has_room and not loop.reductions else 1)

@@ -59,7 +59,7 @@ class PairDot(UnpackedPairDot):
     """The bits of 2**-56."""
 
     def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
-        pairs = _halves(b, "bfloat"), _halves(a, "bfloat")
+        pairs = (x.regrouped("bfloat", 2 * x.code.lanes) for x in (b, a))
         return _instruction("avx512bf16.dpbf16ps.512", total, total, *pairs)
 
 
@@ -93,7 +93,8 @@ class ShortPairDot(FloatDot):
         return x.to("sext", I16)
 
     def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
-        return total + _instruction("avx2.pmadd.wd", total, _halves(b, I16), _halves(a, I16))
+        pairs = (x.regrouped(I16, 2 * x.code.lanes) for x in (b, a))
+        return total + _instruction("avx2.pmadd.wd", total, *pairs)
 
 
 class SignedQuadDot(FloatDot):
@@ -110,17 +111,12 @@ class SignedQuadDot(FloatDot):
         total.code.declarations[name] = (
             f"declare <4 x i32> @{name}(<4 x i32>, <16 x i8>, <16 x i8>)"
         )
-        octets, halves = total.code.with_lanes(16), []
+        halves = []
         for register in (range(4), range(4, lanes)):
             own, *cells = (x.shuffle(register) for x in (total, b, a))
-            quads = [octets.vector(I8, f"bitcast {x} to {octets.type_of(I8)}") for x in cells]
+            quads = [x.regrouped(I8, 16) for x in cells]
             halves.append(own.code.call(I32, name, [own, *quads]))
         return halves[0].shuffle(range(lanes), halves[1])
-
-
-def _halves(cells: Vec, kind: str) -> Vec:
-    code = cells.code.with_lanes(2 * cells.code.lanes)
-    return code.vector(kind, f"bitcast {cells} to {code.type_of(kind)}")
 
 
 def _instruction(stem: str, like: Vec, *operands: Vec) -> Vec:

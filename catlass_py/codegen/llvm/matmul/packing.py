@@ -145,7 +145,7 @@ def _paired(low: Vec, high: Vec) -> Vec:
     """Lanes of twice the width."""
     code, kind = low.code, f"i{2 * low.width}"
     both = low.shuffle([at // 2 + at % 2 * code.lanes for at in range(2 * code.lanes)], high)
-    return code.vector(kind, f"bitcast {both} to {code.type_of(kind)}")
+    return both.regrouped(kind, code.lanes)
 
 
 def _transposed(corner: Int) -> list[Vec]:

@@ -113,7 +113,7 @@ class Reader(NamedTuple):
         if not self.is_paired:
             return pieces[0]
         words = pieces[0].to("zext", I16)
-        return code.vector(I8, f"bitcast {words | words << 4} to {code.type_of(I8)}")
+        return (words | words << 4).regrouped(I8, code.lanes)
 
     def _widened(self, code: Code, source: Source, x: Vec, left: Int) -> Vec:
         """The prologue. A step in float32 that is rounded to float16 is that step in float16."""
